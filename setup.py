@@ -1,0 +1,39 @@
+"""Packaging. Tool settings are in pyproject.toml."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "tftrain/__init__.py").read_text())[0]
+RECIPES = [f"tftrain.configs.{path.name}" for path in HERE.glob("configs/[a-z]*") if path.is_dir()]
+
+setup(
+    name="tftrain",
+    version=VERSION,
+    description="A multi-tower TensorFlow 2 trainer in which a config and a seed define a run",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["tftrain*"]), "tftrain.configs", *RECIPES],
+    package_dir={"tftrain.configs": "configs"},
+    package_data={"tftrain": ["py.typed"], "tftrain.configs": ["*.flags"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "av>=18",
+        "filelock>=3.16",
+        "keras>=3.16,<4",
+        "ml-collections>=1.1",
+        "numpy>=2",
+        "opencv-python-headless>=4.10",
+        "pandas>=2.2",
+        "tensorboard>=2.22",
+        "tensorflow>=2.22,<3",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "gpu": ["tensorflow[and-cuda]>=2.22,<3"],
+        "dev": ["hypothesis", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "scikit-learn"],
+    },
+)

@@ -1,0 +1,112 @@
+"""One config key: its type, range and meaning, and how its value is read."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+from tftrain.errors import InputError, suggestion
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    """A key whose default is a tuple holds a list; one whose default is None may be left unset."""
+
+    name: str
+    default: Any
+    help: str
+    kind: type | None = None  # Of the value or the list's items, if the default does not show it.
+    choices: tuple[Any, ...] = ()
+    least: float | None = 0
+    most: float | None = None
+    harmless: bool = False  # Whether it may change on resume, because it cannot alter the run.
+
+    @property
+    def item_kind(self) -> type:
+        if self.kind:
+            return self.kind
+        if isinstance(self.default, tuple):
+            return type(self.default[0]) if self.default else str
+        return type(self.default)
+
+    def parse(self, text: str) -> Any:
+        """Reads a value as it is typed on a command line."""
+        if self.default is None and text.lower() in ("", "none", "auto"):
+            return None
+        if not isinstance(self.default, tuple):
+            return self._parse_item(text)
+        if text[:1] + text[-1:] in ("()", "[]"):
+            text = text[1:-1]
+        items = (item.strip().strip("'\"") for item in text.split(","))
+        return tuple(self._parse_item(item) for item in items if item)
+
+    def check(self, value: Any) -> Any:
+        """Returns the value in its normal form, or says what is wrong with it."""
+        if value is None and self.default is None:
+            return None
+        if isinstance(self.default, tuple):
+            items = value if isinstance(value, list | tuple) else [value]
+            return tuple(self._check_item(item) for item in items)
+        return self._check_item(value)
+
+    def _parse_item(self, text: str) -> Any:
+        try:
+            if self.item_kind is bool:
+                return _TRUTH[text.strip().lower()]
+            if self.item_kind is int and not text.isdecimal():
+                return float(text)  # 1e6 is a whole number too; `check` refuses 1.5.
+            return self.item_kind(text)
+        except (KeyError, ValueError):
+            raise self._wrong_type(text) from None
+
+    def _check_item(self, value: Any) -> Any:
+        kind = self.item_kind
+        if kind in (int, float):
+            value = self._check_number(value)
+        elif kind is str and hasattr(value, "__fspath__"):
+            value = str(value)
+        elif not isinstance(value, kind):
+            raise self._wrong_type(value)
+        if self.choices and value not in self.choices:
+            names = [str(choice) for choice in self.choices]
+            raise InputError(
+                f"{self.name} must be one of {', '.join(names)}, not {value!r}."
+                + (suggestion(value, names) if kind is str else "")
+            )
+        return value
+
+    def _check_number(self, value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise self._wrong_type(value)
+        if not math.isfinite(value) or (self.item_kind is int and value % 1):
+            raise self._wrong_type(value)
+        number = self.item_kind(value)
+        if self.least is not None and number < self.least:
+            raise InputError(f"{self.name} must be at least {self.least}, not {number}.")
+        if self.most is not None and number > self.most:
+            raise InputError(f"{self.name} must be at most {self.most}, not {number}.")
+        return number
+
+    def _wrong_type(self, value: Any) -> InputError:
+        expected = _KIND_NAMES[self.item_kind]
+        if isinstance(self.default, tuple):
+            expected = f"a list, written a,b, with each item {expected}"
+        return InputError(f"{self.name} must be {expected}, not {value!r}.")
+
+
+def own_key(name: str, value: Any) -> Key:
+    """Describes a key that a user's task adds, by the value that its recipe gives."""
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    kinds = {type(item) for item in items if item is not None} or {str}
+    if kinds == {int, float}:
+        kinds = {float}
+    if len(kinds) > 1 or not kinds <= set(_KIND_NAMES):
+        raise InputError(
+            f"{name} holds {value!r}, which a run cannot store. "
+            "Use a number, text, true or false, or a list of one of these."
+        )
+    default = tuple(value) if isinstance(value, list) else value
+    return Key(name, default, "", kind=kinds.pop(), least=None)

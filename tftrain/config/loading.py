@@ -1,0 +1,125 @@
+"""From a recipe and overrides to one checked, locked config."""
+
+import runpy
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from tftrain.config import rules
+from tftrain.config.engine_keys import ENGINE_KEYS
+from tftrain.config.key import Key, own_key
+from tftrain.config.task_keys import TASK_KEYS
+from tftrain.errors import InputError, suggestion
+
+Flat = dict[str, Any]  # Values under dotted names, such as "train.steps".
+
+# A user's task may add keys anywhere else. Here a new key is far more likely a typo.
+_ENGINE_SECTIONS = ("train.", "optimizer.", "schedule.", "bn.", "checkpoint.", "eval.", "log.")
+_PACKAGE = Path(__file__).parents[1]
+
+
+def default_config(task: str) -> ConfigDict:
+    """Returns the defaults for a built-in task's name, or for "module:attribute".
+
+    A built-in task's config is locked. Your own task's is open, so that you can add keys.
+    """
+    config = _nest({name: key.default for name, key in keys_of(task).items()} | {"task": task})
+    if task in TASK_KEYS:
+        return config.lock()
+    config.model = ConfigDict(type_safe=False)
+    return config
+
+
+def keys_of(task: object) -> dict[str, Key]:
+    if not isinstance(task, str) or (task not in TASK_KEYS and ":" not in task):
+        raise InputError(
+            f"task must be one of {', '.join(TASK_KEYS)} or module:attribute, not {task!r}."
+            + suggestion(str(task), TASK_KEYS)
+        )
+    return {key.name: key for key in (*ENGINE_KEYS, *TASK_KEYS.get(task, ()))}
+
+
+def shipped_recipes() -> dict[str, Path]:
+    # The wheel holds configs/ inside the package; a checkout holds it beside.
+    folder = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(folder.glob("*/*.py"))}
+
+
+def load_recipe(name: str) -> Flat:
+    """Runs `get_config()` of a Python file, given by its path or a shipped recipe's name."""
+    shipped = shipped_recipes()
+    path = Path(name).expanduser()
+    if not path.is_file():
+        if name not in shipped:
+            raise InputError(
+                f"--config={name} is neither a file nor a shipped recipe."
+                f"{suggestion(name, shipped)} The recipes are {', '.join(shipped)}."
+            )
+        path = shipped[name]
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        config = get_config() if callable(get_config) else None
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        reason = " ".join(str(error).split())
+        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {reason}") from None
+    if not isinstance(config, ConfigDict | Mapping):
+        raise InputError(f"{path} must define get_config(), and that must return a ConfigDict.")
+    return flatten(config)
+
+
+def resolve(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigDict:
+    """Lays a recipe's values over the defaults and command-line text over both, and checks all."""
+    overrides = overrides or {}
+    keys = keys_of(overrides.get("task", values.get("task", "")))
+    is_own_task = values.get("task") not in TASK_KEYS
+    for name, value in values.items():
+        if name not in keys:
+            if not is_own_task or name.startswith(_ENGINE_SECTIONS):
+                raise _unknown(name, keys)
+            keys[name] = own_key(name, value)
+    flat = {name: key.default for name, key in keys.items()} | values
+    if "train.epochs" in overrides:
+        flat["train.steps"] = 0  # The user's epochs win over the recipe's steps.
+    for name, text in overrides.items():
+        if name not in keys:
+            raise _unknown(name, keys)
+        flat[name] = keys[name].parse(text)
+    config = _nest({name: keys[name].check(value) for name, value in flat.items()})
+    rules.anchor_paths(config)
+    rules.check_combinations(config)
+    return config.lock()
+
+
+def flatten(config: Any, prefix: str = "") -> Flat:
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = tuple(value) if isinstance(value, list) else value
+    return flat
+
+
+def _nest(flat: Flat) -> ConfigDict:
+    # `Key.check` does the typing: it also takes a list for a tuple, and one item for a list.
+    config = ConfigDict(type_safe=False)
+    for name, value in flat.items():
+        *sections, last = name.split(".")
+        node = config
+        for section in sections:
+            if section not in node:
+                node[section] = ConfigDict(type_safe=False)
+            node = node[section]
+        node[last] = value
+    return config
+
+
+def _unknown(name: str, keys: Mapping[str, Key]) -> InputError:
+    same_ending = [key for key in keys if key.rpartition(".")[2] == name.rpartition(".")[2]]
+    hint = f" Did you mean {' or '.join(same_ending)}?" if same_ending else suggestion(name, keys)
+    return InputError(f"Unknown config key {name}.{hint}")

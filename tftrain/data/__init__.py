@@ -1,0 +1,1 @@
+"""Samplers, the input pipeline, readers and augmentation."""

@@ -1,0 +1,36 @@
+"""Files that tftrain makes once and shares between runs, outside any data folder."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import filelock
+
+from tftrain.console import log
+from tftrain.errors import InputError
+
+
+def cache_root() -> Path:
+    if own := os.environ.get("TFTRAIN_CACHE"):
+        return Path(own)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tftrain"
+
+
+def synthetic_data(name: str, write: Callable[[Path], None]) -> Path:
+    """Returns a generated data set's folder. A trainer and its evaluator may ask at once."""
+    folder = cache_root() / name
+    log.info(f"No data.root was given, so this run uses synthetic data, in {folder}")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                partial = folder.with_name(f"{name}.partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                write(partial)
+                partial.rename(folder)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {folder}: {error}. Set TFTRAIN_CACHE to a folder that you can write."
+        ) from None
+    return folder

@@ -1,0 +1,101 @@
+"""From a split to stacked arrays: towers for training, padded batches for evaluation."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from tftrain.data.samplers import Stream, generator
+from tftrain.errors import InputError, UnreadableError
+from tftrain.task import Arrays, Example, Split
+
+_RETRY_SECONDS = 0.05
+_MAX_STAND_INS = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Loaded:
+    arrays: Arrays  # Empty if no example could be read.
+    indices: list[int]  # The split's index for each row that is not padding.
+    unreadable: dict[int, str]  # Why an index could not be read.
+    replaced: int = 0
+
+
+class TowerLoader:
+    """Loads any tower of any step, as a function of the seed and that position alone."""
+
+    def __init__(self, split: Split, seed: int, batch_size: int, tower_size: int) -> None:
+        self.split = split
+        self.towers = batch_size // tower_size
+        self._seed = seed
+        self._tower_size = tower_size
+        self._sampler = functools.lru_cache(maxsize=8)(split.sampler(seed, batch_size, tower_size))
+
+    def __call__(self, step: int, tower: int) -> Loaded:
+        slots = range(tower * self._tower_size, (tower + 1) * self._tower_size)
+        wanted = [int(index) for index in self._sampler(step)[slots.start : slots.stop]]
+        unreadable: dict[int, str] = {}
+        pairs = zip(wanted, slots, strict=True)
+        rows = [self._fill(index, step, slot, unreadable) for index, slot in pairs]
+        indices = [index for index, _ in rows]
+        replaced = sum(got != index for got, index in zip(indices, wanted, strict=True))
+        return Loaded(_stack(self.split, rows), indices, unreadable, replaced)
+
+    def _fill(
+        self, index: int, step: int, slot: int, unreadable: dict[int, str]
+    ) -> tuple[int, Example]:
+        rng = functools.partial(generator, self._seed, Stream.AUGMENT, step, slot)
+        for attempt in range(_MAX_STAND_INS):
+            try:
+                return index, _load(self.split, index, rng)
+            except UnreadableError as error:
+                unreadable[index] = str(error)
+            stand_in = generator(self._seed, Stream.STAND_IN, step, slot, attempt)
+            index = int(stand_in.integers(len(self.split)))
+        raise InputError(
+            f"{_MAX_STAND_INS} training examples in a row cannot be read. Check data.root. "
+            f"The first: {next(iter(unreadable.values()))}"
+        )
+
+
+def load_padded(split: Split, seed: int, size: int, number: int) -> Loaded:
+    """Loads an evaluation batch. An unreadable example is left out, never swapped for another."""
+    rows, unreadable = [], {}
+    for index in range(number * size, min((number + 1) * size, len(split))):
+        rng = functools.partial(generator, seed, Stream.EVALUATE, index)
+        try:
+            rows.append((index, _load(split, index, rng)))
+        except UnreadableError as error:
+            unreadable[index] = str(error)
+    # Padding repeats a real example, since zeros can make a model divide by zero.
+    arrays = _stack(split, rows + rows[:1] * (size - len(rows))) if rows else {}
+    return Loaded(arrays, [index for index, _ in rows], unreadable)
+
+
+def _load(split: Split, index: int, rng: Callable[[], np.random.Generator]) -> Example:
+    """Tries twice, for network file systems, with the same random numbers both times."""
+    try:
+        return split.load(index, rng())
+    except (UnreadableError, OSError):
+        time.sleep(_RETRY_SECONDS)
+    try:
+        return split.load(index, rng())
+    except OSError as error:
+        raise UnreadableError(f"{split.name(index)}: {error}") from error
+
+
+def _stack(split: Split, rows: list[tuple[int, Example]]) -> Arrays:
+    arrays = {}
+    for key in rows[0][1]:
+        column = [np.asarray(example[key]) for _, example in rows]
+        for (index, _), value in zip(rows, column, strict=True):
+            if value.shape != column[0].shape:
+                raise InputError(
+                    f"{key!r} has shape {value.shape} in {split.name(index)} and "
+                    f"{column[0].shape} in {split.name(rows[0][0])}. Split.load must pad or "
+                    "resize every example to one shape."
+                )
+        arrays[key] = np.stack(column)
+    return arrays

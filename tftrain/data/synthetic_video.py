@@ -1,0 +1,49 @@
+"""Generated videos whose classes differ only in motion: no single frame tells them apart."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+
+# Directions (x, y). Mirroring a clip keeps its class.
+_MOTIONS = {"falling": (0, 1), "rising": (0, -1), "sideways": (1, 0), "still": (0, 0)}
+_CLIPS_PER_CLASS = {"train": 100, "val": 25}
+_HEIGHT, _WIDTH, _FRAMES = 48, 64, 32
+
+
+def write_moving_shapes(root: Path) -> None:
+    rng = np.random.default_rng(0)
+    for split, count in _CLIPS_PER_CLASS.items():
+        for name, direction in _MOTIONS.items():
+            (root / split / name).mkdir(parents=True)
+            for number in range(count):
+                write_video(root / split / name / f"{number:03d}.mp4", _clip(direction, rng))
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], rate: int = 25) -> None:
+    """Encodes RGB frames as H.264, to the same pixels on every run."""
+    with av.open(str(path), "w") as container:
+        options = {"preset": "veryfast", "crf": "20", "threads": "1"}
+        stream = container.add_stream("libx264", rate, options)
+        for number, frame in enumerate(frames):
+            if not number:
+                stream.height, stream.width = frame.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
+
+
+def _clip(direction: tuple[int, int], rng: np.random.Generator) -> list[np.ndarray]:
+    patches = rng.integers(0, 110, (4, 5, 3), dtype=np.uint8)
+    background = cv2.resize(patches, (_WIDTH, _HEIGHT), interpolation=cv2.INTER_CUBIC)
+    shapes = np.zeros_like(background)
+    for _ in range(5):
+        shape = np.zeros_like(background)
+        colour = rng.integers(120, 256, 3).tolist()
+        cv2.circle(shape, (_WIDTH // 2, _HEIGHT // 2), int(rng.integers(4, 8)), colour, -1)
+        shapes = np.maximum(shapes, np.roll(shape, rng.integers(0, (_HEIGHT, _WIDTH)), (0, 1)))
+    speed = np.multiply(direction, (rng.choice([-1, 1]), 1)) * rng.uniform(0.6, 1.2)
+    # Shapes wrap round the edges, so their position says nothing about where they are going.
+    shifts = (np.round(speed * time).astype(int) for time in range(_FRAMES))
+    return [np.maximum(background, np.roll(shapes, shift, (1, 0))) for shift in shifts]

@@ -1,0 +1,148 @@
+"""Decodes chosen frames of a video file, seeking where its timestamps can be trusted."""
+
+import bisect
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+
+from tftrain.errors import UnreadableError
+
+Transform = Callable[[np.ndarray], np.ndarray]
+
+_INDEXED_FILES = 4096
+# Some encoders end a stream with a packet or two that hold no picture.
+_EMPTY_LAST_PACKETS = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class _Index:
+    frames: int
+    times: np.ndarray | None  # Each frame's timestamp, in display order, if the file has them.
+    keyframes: list[int]  # Timestamps, rising.
+
+
+def count_frames(path: Path) -> int:
+    return _index(path).frames
+
+
+def read_frames(
+    path: Path, numbers: Sequence[int], transform: Transform = lambda frame: frame
+) -> list[np.ndarray]:
+    """Returns upright RGB frames by their number, from 0, in any order and with repeats.
+
+    `transform` runs on each as soon as it is decoded, so full-size frames never pile up.
+    """
+    index = _index(path)
+    wanted = sorted(set(numbers))
+    converter = VideoReformatter()  # It keeps its tables from frame to frame.
+
+    def convert(frame: av.VideoFrame) -> np.ndarray:
+        pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        turns = round(frame.rotation / 90) % 4
+        return transform(np.ascontiguousarray(np.rot90(pixels, turns)) if turns else pixels)
+
+    found = {}
+    if index.times is not None:
+        with _open(path) as container, contextlib.suppress(av.FFmpegError):
+            for number, frame in _by_seeking(container, index, wanted):
+                found[number] = convert(frame)
+    if len(found) < len(wanted):
+        with _open(path) as container:
+            found = {n: convert(frame) for n, frame in _by_counting(path, container, index, wanted)}
+    return [found[number] for number in numbers]
+
+
+@contextlib.contextmanager
+def _open(path: Path) -> Iterator[InputContainer]:
+    try:
+        if not path.stat().st_size:
+            raise UnreadableError(f"{path}: the file is empty")
+        # "file:" keeps a name with a colon from being read as a protocol, and the list keeps a
+        # playlist from reaching out to the network.
+        options = {"protocol_whitelist": "file"}
+        with av.open(f"file:{path}", metadata_errors="ignore", options=options) as container:
+            if not container.streams.video:
+                raise UnreadableError(f"{path}: it has no video stream")
+            if container.streams.video[0].codec_context is None:
+                raise UnreadableError(f"{path}: there is no decoder for its video stream")
+            container.streams.video[0].thread_count = 1  # Files are decoded in parallel instead.
+            yield container
+    except FileNotFoundError:
+        raise UnreadableError(f"{path}: the file is missing") from None
+    except av.FFmpegError as error:
+        raise UnreadableError(f"{path}: cut off, damaged or not a video ({error.strerror})") from None
+
+
+def _index(path: Path) -> _Index:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        raise UnreadableError(f"{path}: the file is missing") from None
+    return _build_index(path, status.st_size, status.st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=_INDEXED_FILES)
+def _build_index(path: Path, size: int, _modified: int) -> _Index:
+    """Lists the packets without decoding them. Headers lie about frame counts and rates."""
+    times, keyframes = [], []
+    with _open(path) as container:
+        stream = container.streams.video[0]
+        entries = stream.index_entries
+        if len(entries) and entries[len(entries) - 1].pos + entries[len(entries) - 1].size > size:
+            raise UnreadableError(f"{path}: the file is cut off")
+        for packet in container.demux(stream):
+            if packet.is_keyframe and packet.pts is not None:
+                keyframes.append(packet.pts)
+            if packet.size and not packet.is_discard:
+                times.append(packet.pts)
+        # AVI and bare streams store no display times, so FFmpeg guesses them.
+        guessed = container.format.name == "avi" and stream.codec_context.has_b_frames
+    if not times:
+        raise UnreadableError(f"{path}: its video stream has no frames")
+    if guessed or None in times or len(set(times)) < len(times) or not keyframes:
+        return _Index(len(times), None, [])
+    return _Index(len(times), np.sort(np.array(times)), sorted(keyframes))
+
+
+def _by_seeking(
+    container: InputContainer, index: _Index, wanted: list[int]
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Stops short if a frame is not where the index has it."""
+    assert index.times is not None
+    stream = container.streams.video[0]
+    frames = container.decode(stream)
+    reached = index.keyframes[0]
+    for number in wanted:
+        time = int(index.times[number])
+        keyframe = index.keyframes[max(bisect.bisect_right(index.keyframes, time) - 1, 0)]
+        if keyframe > reached:
+            container.seek(keyframe, stream=stream)
+            frames = container.decode(stream)
+        frame = next((each for each in frames if each.pts is None or each.pts >= time), None)
+        if frame is None or frame.pts != time:
+            return
+        reached = time
+        yield number, frame
+
+
+def _by_counting(
+    path: Path, container: InputContainer, index: _Index, wanted: list[int]
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    waiting = wanted[::-1]
+    count, frame = 0, None
+    for count, frame in enumerate(container.decode(video=0), 1):
+        if count - 1 == waiting[-1]:
+            yield waiting.pop(), frame
+            if not waiting:
+                return
+    if frame is None or count < index.frames - _EMPTY_LAST_PACKETS:
+        raise UnreadableError(f"{path}: cut off or damaged: {count} of {index.frames} frames decode")
+    for number in waiting:
+        yield number, frame

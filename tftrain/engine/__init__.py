@@ -1,0 +1,1 @@
+"""The trainer and the evaluator. Nothing here imports a built-in task."""

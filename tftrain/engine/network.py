@@ -1,0 +1,122 @@
+"""A task's Keras model, seen as a pure function of named weights."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from ml_collections import ConfigDict
+
+from tftrain.errors import InputError, some, suggestion
+from tftrain.task import Task
+from tftrain.weights.names import named_layers, named_weights
+
+_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
+
+
+def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]:
+    """Returns the names that start with any prefix, or all if there is none."""
+    for prefix in prefixes:
+        if not any(name.startswith(prefix) for name in names):
+            starts = list(dict.fromkeys(name.partition("/")[0] for name in names))
+            raise InputError(
+                f"{key} has the prefix {prefix!r}, which matches nothing."
+                f"{suggestion(prefix, [*starts, *names])} Names start with: {some(starts, 12)}."
+            )
+    return [name for name in names if not prefixes or name.startswith(tuple(prefixes))]
+
+
+class Network:
+    """The model's own variables only hold the first weights.
+
+    Training state lives elsewhere and is passed in as tensors. That is why stock layers need no
+    change: their statistics and seeds become outputs and inputs that the engine controls.
+    """
+
+    def __init__(self, task: Task, config: ConfigDict) -> None:
+        self.model = _build(task, config)
+        self.weights = named_weights(self.model)
+        weight_ids = {id(weight) for weight in self.weights.values()}
+        variables = {id(variable): variable for variable in self.model.variables}
+        self.seeds = [variable for key, variable in variables.items() if key not in weight_ids]
+        layers = named_layers(self.model).items()
+        self.batch_norms = {
+            path: layer
+            for path, layer in layers
+            if isinstance(layer, keras.layers.BatchNormalization) and layer.built
+        }
+        self._freeze(config)
+        self.trained = [name for name, weight in self.weights.items() if weight.trainable]
+        if not self.trained:
+            raise InputError("No variable is left to train. Check train.trainable and bn.frozen.")
+        for layer in self.batch_norms.values():
+            layer.synchronized = layer.synchronized or config.bn.sync
+        self.synchronized = any(layer.synchronized for layer in self.live_batch_norms.values())
+
+    @property
+    def live_batch_norms(self) -> dict[str, keras.layers.BatchNormalization]:
+        return {path: layer for path, layer in self.batch_norms.items() if layer.trainable}
+
+    def first_weights(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(weight.numpy()) for name, weight in self.weights.items()}
+
+    def weight_specs(self) -> dict[str, tf.TensorSpec]:
+        return {name: tf.TensorSpec(tuple(w.shape), w.dtype) for name, w in self.weights.items()}
+
+    def scope(
+        self, weights: Mapping[str, tf.Tensor], seeds: tf.Tensor | None = None
+    ) -> keras.StatelessScope:
+        """Inside it the model reads these weights and seeds, and its assignments are recorded."""
+        mapping = [(weight, weights[name]) for name, weight in self.weights.items()]
+        for number, state in enumerate(self.seeds):
+            mapping.append((state, tf.zeros(2, tf.int32) if seeds is None else seeds[number]))
+        return keras.StatelessScope(mapping, collect_losses=True)
+
+    def assigned(
+        self, scope: keras.StatelessScope, weights: Mapping[str, tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
+        """The new values of the weights that layers assigned to, such as moving statistics."""
+        current = {name: scope.get_current_value(weight) for name, weight in self.weights.items()}
+        return {name: value for name, value in current.items() if value is not weights[name]}
+
+    @contextlib.contextmanager
+    def bn_momentum(self, momentum: Any) -> Iterator[None]:
+        """Traces batch norm with this momentum, which may be a tensor. None keeps each layer's."""
+        layers = [] if momentum is None else list(self.batch_norms.values())
+        own = [layer.momentum for layer in layers]
+        for layer in layers:
+            layer.momentum = momentum
+        try:
+            yield
+        finally:
+            for layer, value in zip(layers, own, strict=True):
+                layer.momentum = value
+
+    def _freeze(self, config: ConfigDict) -> None:
+        chosen = set(select(list(self.weights), config.train.trainable, "train.trainable"))
+        for name, weight in self.weights.items():
+            if name not in chosen and weight.trainable:
+                weight.trainable = False
+        for path, layer in self.batch_norms.items():
+            # Keras runs a batch-norm layer in inference mode once the layer itself is frozen.
+            if config.bn.frozen or not any(name.startswith(path) for name in chosen):
+                layer.trainable = False
+
+
+def _build(task: Task, config: ConfigDict) -> keras.Model:
+    keras.utils.set_random_seed(config.seed)
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(_POLICIES[config.train.precision])
+    try:
+        with tf.device("CPU:0"):
+            model = task.build_model()
+    finally:
+        keras.config.set_dtype_policy(before)
+    if not isinstance(model, keras.Layer) or not model.built or not model.weights:
+        raise InputError(
+            f"{type(task).__name__}.build_model must return a Keras model whose weights exist. "
+            "Start it with keras.Input, or call it once on an example."
+        )
+    return model

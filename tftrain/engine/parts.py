@@ -1,0 +1,88 @@
+"""Builds all that training needs, and so finds bad input before anything is written."""
+
+import dataclasses
+import hashlib
+
+import tensorflow as tf
+from ml_collections import ConfigDict
+
+from tftrain.data.loaders import TowerLoader
+from tftrain.engine.cluster import Cluster
+from tftrain.engine.evaluation import Evaluator
+from tftrain.engine.feed import SeededTowers
+from tftrain.engine.network import Network
+from tftrain.engine.optimizer import Optimizer
+from tftrain.engine.schedules import Schedule
+from tftrain.engine.sweep import specs_of
+from tftrain.engine.tower import Tower
+from tftrain.errors import InputError
+from tftrain.rundir.run import Description
+from tftrain.task import Split, Task
+
+
+class Parts:
+    """The parts of a run that follow from its config alone."""
+
+    def __init__(self, task: Task, cluster: Cluster, first_step: int = 0) -> None:
+        """`first_step` is where the run will probably start: nothing earlier is loaded."""
+        self.config = config = task.config
+        self.cluster = cluster
+        self.unit = task.unit
+        if config.train.deterministic:
+            tf.config.experimental.enable_op_determinism()
+        self.split = task.open_split("train")
+        if not len(self.split):
+            raise InputError("The training split is empty. Check data.root and data.train.")
+        self.schedule = Schedule(config, len(self.split))
+        self.network = network = Network(task, config)
+        _settle_xla(config, network, cluster)
+        trained = {name: network.weights[name] for name in network.trained}
+        self.optimizer = Optimizer(config, trained)
+        loader = TowerLoader(self.split, config.seed, config.train.batch_size, config.train.tower_size)
+        self.towers = SeededTowers(loader, config.seed, len(network.seeds))
+        self.template = self.towers(first_step, cluster.index * loader.towers // cluster.size).arrays
+        self.tower = Tower(task, network, config)
+        self.tower.check(specs_of(self.template))
+        self.traced_tower = self.tower.traced(specs_of(self.template))
+        self.evaluator = Evaluator(task, network, cluster, config) if config.eval.every else None
+        splits = {"train": _summarize(self.split)}
+        if self.evaluator:
+            self.evaluator.check_metric()
+            splits["eval"] = _summarize(self.evaluator.split)
+        classes = [str(name) for name in task.classes]
+        self.description = Description(config.to_dict(), classes, self.schedule.steps, splits)
+
+    @property
+    def changing(self) -> list[str]:
+        """The weights that training moves: by their gradient, or as statistics."""
+        return [*self.network.trained, *self.traced_tower.structured_outputs.statistics]
+
+    def identity(self) -> dict[str, object]:
+        """What must be equal on all workers. Their data may be mounted in different places."""
+        description = self.description
+        values = {k: v for k, v in description.values.items() if k not in _PER_HOST}
+        devices = dataclasses.astuple(self.cluster.devices)
+        return values | {"classes": description.classes, "examples": description.splits, "devices": devices}
+
+
+_PER_HOST = ("data.root", "data.train", "data.eval", "data.threads", "init.weights")
+
+
+def _settle_xla(config: ConfigDict, network: Network, cluster: Cluster) -> None:
+    """Decides an automatic `train.xla` for good, since XLA changes dropout masks and rounding."""
+    if config.train.xla is None:
+        config.train.xla = cluster.devices.kind == "GPU" and not network.synchronized
+    towers = config.train.batch_size // config.train.tower_size
+    if network.synchronized and (config.train.xla or towers != cluster.replicas):
+        raise InputError(
+            "Synchronised batch norm (bn.sync, or a layer's synchronized=True) needs "
+            f"train.xla=false and one tower per device; here {towers} towers meet "
+            f"{cluster.replicas} devices. Change train.tower_size or --devices, or turn it off."
+        )
+
+
+def _summarize(split: Split) -> dict[str, object]:
+    digest = hashlib.sha256()
+    for index in range(len(split)):
+        digest.update(split.identity(index).encode(errors="surrogateescape") + b"\0")
+    return {"examples": len(split), "digest": digest.hexdigest()[:32]}

@@ -1,0 +1,56 @@
+"""The lines that open a run's log: devices, towers, data, parameters and arithmetic."""
+
+import math
+from collections.abc import Iterable
+
+import tensorflow as tf
+
+from tftrain.config.rules import lr_multipliers
+from tftrain.engine.parts import Parts
+
+
+def describe_plan(parts: Parts) -> str:
+    config, cluster, description = parts.config, parts.cluster, parts.description
+    train, weights = config.train, parts.network.weights
+
+    def size(names: Iterable[str]) -> int:
+        return sum(math.prod(weights[name].shape) for name in names)
+
+    hosts = f" on each of {cluster.size} workers" if cluster.size > 1 else ""
+    modes = [train.precision] + ["XLA"] * train.xla + ["deterministic"] * train.deterministic
+    counts = [f"{split['examples']:,} {name}" for name, split in description.splits.items()]
+    classes = f", {len(description.classes):,} classes" if description.classes else ""
+    work = multiply_adds(parts.traced_tower.graph) / train.tower_size
+    lines = [
+        f"Devices: {cluster.devices.count} {cluster.devices.kind}{hosts} ({', '.join(modes)})",
+        f"Step: {train.batch_size} examples in {parts.towers.loader.towers} towers of "
+        f"{train.tower_size}; {description.steps:,} steps, {description.epoch(description.steps):.1f} epochs",
+        f"Data: {' and '.join(counts)} examples{classes}",
+        f"Model: {size(parts.network.trained):,} trainable and "
+        f"{size(weights) - size(parts.changing):,} frozen parameters; "
+        f"{work / 1e6:,.1f} million multiply-adds per example",
+    ]
+    for pattern, factor in lr_multipliers(config).items():
+        names = parts.optimizer.groups[pattern]
+        lines.append(f"Rate x{factor:g}: {pattern} ({len(names)} variables, {size(names):,} parameters)")
+    return "\n".join(lines)
+
+
+def multiply_adds(graph: tf.Graph) -> int:
+    """Counts the forward pass's convolutions and matrix products, outside any loop."""
+    total = 0
+    for op in graph.get_operations():
+        if op.name.startswith("gradient_tape/") or not op.outputs or len(op.inputs) != 2:
+            continue
+        shapes = [op.outputs[0].shape, op.inputs[1].shape]
+        if not all(shape.is_fully_defined() for shape in shapes):
+            continue
+        outputs, kernel = shapes[0].num_elements(), shapes[1]
+        if op.type in ("Conv2D", "Conv3D"):
+            total += outputs * math.prod(kernel[:-1])
+        elif op.type == "DepthwiseConv2dNative":
+            total += outputs * math.prod(kernel[:2])
+        elif op.type in ("MatMul", "BatchMatMulV2", "BatchMatMulV3"):
+            transposed = op.get_attr("transpose_b" if op.type == "MatMul" else "adj_y")
+            total += outputs * kernel[-1 if transposed else -2]
+    return total

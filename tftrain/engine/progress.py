@@ -1,0 +1,100 @@
+"""Shows how training goes: a bar on a terminal, plain lines otherwise."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+from tftrain.console import log
+from tftrain.rundir.records import Record
+from tftrain.rundir.scoreboard import metrics_of
+
+_SLOW_INPUT = 0.1  # The share of time spent waiting above which the loader is named as the limit.
+_VERDICT_SECONDS = 30
+
+
+class Progress:
+    """Speeds count the time in steps and waiting for their input, not in evaluations."""
+
+    def __init__(self, first_step: int, steps: int, batch_size: int, unit: str) -> None:
+        self._steps = steps
+        self._batch_size = batch_size
+        self._unit = unit
+        self._first_step = first_step
+        self._since: float | None = None
+        self._window = [0.0, 0.0, 0.0]  # Steps, seconds, and seconds of waiting.
+        self._total = [0.0, 0.0, 0.0]
+        self._has_judged = False
+        self._bar = tqdm(
+            total=steps,
+            initial=first_step,
+            file=sys.stdout,
+            disable=not sys.stdout.isatty(),
+            leave=False,
+            dynamic_ncols=True,
+            smoothing=0.05,
+            bar_format="{n}/{total} |{bar}| {remaining} left{postfix}",
+        )
+
+    def advance(self, scalars: dict[str, float], seconds: float, waited: float) -> None:
+        if self._since is None:
+            self._since = time.monotonic()  # The first step holds the tracing.
+        else:
+            self._total = [a + b for a, b in zip(self._total, (1, seconds, waited), strict=True)]
+        self._window = [a + b for a, b in zip(self._window, (1, seconds, waited), strict=True)]
+        if not self._bar.disable:
+            rate = self._window[0] * self._batch_size / self._window[1]
+            headline = _pairs({k: v for k, v in scalars.items() if k == "loss" or k.startswith("metric/")})
+            self._bar.set_postfix_str(f"{headline}, {rate:.1f} {self._unit}/s", refresh=False)
+            self._bar.update()
+
+    def take_speeds(self) -> dict[str, float]:
+        (steps, seconds, waited), self._window = self._window, [0.0, 0.0, 0.0]
+        rate = steps * self._batch_size / seconds
+        return {"examples_per_second": rate, "input_wait": waited / seconds}
+
+    def show(self, record: Record) -> None:
+        step = record["step"]
+        several = sum(name.startswith("loss/") for name in record) > 1
+        shown = ("loss", "metric/") if several else ("metric/",)
+        values = {k: v for k, v in record.items() if k.startswith(shown) or k == "loss"}
+        line = (
+            f"step {step}/{self._steps}: {_pairs(values)}, lr {record['lr']:.3g}, "
+            f"{record['examples_per_second']:.1f} {self._unit}/s, "
+            f"input wait {record['input_wait']:.0%}, {self._time_left(step)} left"
+        )
+        log.info(line, extra={"console": self._bar.disable})
+        self._judge_input()
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _time_left(self, step: int) -> str:
+        timed = step - self._first_step - 1
+        if not timed or self._since is None:
+            return "?"
+        return tqdm.format_interval((time.monotonic() - self._since) / timed * (self._steps - step))
+
+    def _judge_input(self) -> None:
+        _, seconds, waited = self._total
+        if not self._has_judged and seconds > _VERDICT_SECONDS and waited > _SLOW_INPUT * seconds:
+            self._has_judged = True
+            log.warning(
+                f"Loading examples is the limit: the devices wait for input {waited / seconds:.0%} "
+                "of the time. Use more cores (data.threads), smaller files or a faster disk."
+            )
+
+
+def describe_evaluation(record: Record) -> str:
+    metrics = metrics_of(record)
+    if len(metrics) > 1 and metrics["score"] in list(metrics.values())[1:]:
+        del metrics["score"]  # It repeats another.
+    unreadable = f", {record['unreadable']} unreadable" if record.get("unreadable") else ""
+    return f"eval at step {record['step']}: {_pairs(metrics)} ({record['examples']} examples{unreadable})"
+
+
+def _pairs(values: Record) -> str:
+    return ", ".join(
+        f"{name.removeprefix('metric/')} {'nan' if value is None else format(value, '.4g')}"
+        for name, value in values.items()
+    )

@@ -1,0 +1,65 @@
+"""All that the chief writes into the run directory while it trains."""
+
+import time
+
+from ml_collections import ConfigDict
+
+from tftrain.console import log
+from tftrain.engine.evaluation import Evaluation
+from tftrain.engine.progress import describe_evaluation
+from tftrain.rundir import locks
+from tftrain.rundir.checkpoint import Checkpoint
+from tftrain.rundir.records import Record, Records
+from tftrain.rundir.run import Description, RunDir
+from tftrain.rundir.saver import BackgroundSaver
+from tftrain.rundir.scoreboard import Scoreboard
+from tftrain.rundir.store import CheckpointStore
+from tftrain.rundir.summaries import Summaries
+
+
+class Recorder:
+    """The caller holds the trainer's lock."""
+
+    def __init__(
+        self, run: RunDir, config: ConfigDict, description: Description, start: Checkpoint
+    ) -> None:
+        """Brings the directory back to the step that the run starts from."""
+        self._records = Records(run.train)
+        self.scoreboard = Scoreboard(run, config.eval)
+        store = CheckpointStore(run)
+        store.clear_after(start.step)
+        self._records.drop_after(start.step)
+        for folder in run.path.glob("eval*/"):
+            with locks.records_lock(folder):
+                Records(folder).drop_after(start.step)
+        run.write(description)
+        if start.step and start.step not in store.steps():  # A fork must not need its source again.
+            store.add(start)
+        self._saver = BackgroundSaver(store, config.checkpoint.keep)
+        self._saved_at = time.monotonic()
+        self._summaries = Summaries(run.train)
+        self._summaries.text("config", run.config_file.read_text(encoding="utf-8"), start.step)
+
+    def seconds_unsaved(self) -> float:
+        self._saver.check()
+        return time.monotonic() - self._saved_at
+
+    def add_record(self, record: Record) -> None:
+        self._summaries.scalars(record)
+        self._records.append(record)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self._saver.save(checkpoint)
+        self._saved_at = time.monotonic()
+
+    def add_evaluation(self, evaluation: Evaluation) -> None:
+        self._saver.wait()  # No record without its checkpoint.
+        log.info(describe_evaluation(self.scoreboard.add(evaluation.record, evaluation.checkpoint)))
+
+    def finish(self) -> None:
+        self._saver.wait()
+
+    def close(self) -> None:
+        self._saver.close()
+        self._summaries.close()
+        self.scoreboard.close()

@@ -1,0 +1,78 @@
+"""Where a run starts: its own checkpoint, another run's, a weights file, or its seed."""
+
+import dataclasses
+
+from tftrain.console import log
+from tftrain.engine.changes import find_changes
+from tftrain.engine.parts import Parts
+from tftrain.engine.state import first_values
+from tftrain.errors import InputError
+from tftrain.rundir.checkpoint import MODEL, Checkpoint
+from tftrain.rundir.run import RunDir
+from tftrain.rundir.store import CheckpointStore
+from tftrain.weights.sources import read_weights
+from tftrain.weights.warm_start import match, warm_start
+
+
+def find_start(
+    parts: Parts, run: RunDir, fork: tuple[RunDir, str] | None, allow_changes: bool
+) -> Checkpoint:
+    """Returns the state to train from. It reads and reports, and writes nothing."""
+    if CheckpointStore(run).steps():
+        stored = CheckpointStore(run).read()
+        log.info(f"Resuming from step {stored.step}.")
+        _review_changes(parts, run, stored.step, allow_changes)
+        return _restore(parts, stored, allow_changes)
+    if fork:
+        source, which = fork
+        stored = CheckpointStore(source).read(which)
+        log.info(f"Forking {source.path} at step {stored.step}.")
+        # Changing something is the point of a fork, and the source run is safe from it.
+        _review_changes(parts, source, stored.step, allow_changes=True)
+        return _restore(parts, stored, allow_changes)
+    weights = parts.network.first_weights()
+    if source_name := parts.config.init.weights:
+        found = warm_start(weights, read_weights(source_name), source_name)
+        log.info(f"Warm start from {source_name}:\n{found.report()}")
+        weights |= {name: x.astype(weights[name].dtype) for name, x in found.loaded.items()}
+    return fresh_start(parts, weights)
+
+
+def fresh_start(parts: Parts, weights: dict | None = None) -> Checkpoint:
+    weights = weights or parts.network.first_weights()
+    return Checkpoint(0, first_values(weights, parts.changing, parts.optimizer, parts.config))
+
+
+def _review_changes(parts: Parts, run: RunDir, step: int, allow_changes: bool) -> None:
+    changes = find_changes(run.read(), parts.description, step)
+    serious = [change for change in changes if not change.harmless]
+    if serious and not allow_changes:
+        lines = "".join(f"\n  {change.text}" for change in serious)
+        raise InputError(
+            f"{run.path} holds a different run. These changes would alter it:{lines}\n"
+            "Undo them, choose another --workdir, or pass --allow_changes to go on regardless."
+        )
+    for change in changes:
+        log.info(f"Changed {change.text}")
+    if step > parts.schedule.steps:
+        raise InputError(
+            f"The run is at step {step}, past its length of {parts.schedule.steps} steps. "
+            "Raise train.steps or train.epochs."
+        )
+
+
+def _restore(parts: Parts, stored: Checkpoint, allow_changes: bool) -> Checkpoint:
+    # The stored weights go in first, so that an average that is new starts from them.
+    weights = parts.network.first_weights()
+    fresh = fresh_start(parts, weights | match(weights, stored.section(MODEL)).loaded)
+    found = match(fresh.values, stored.values)
+    lost = [name for name in found.unused if name.startswith(MODEL)]
+    if found.missing or found.other_shape or lost:
+        if not allow_changes:
+            raise InputError(
+                f"The checkpoint of step {stored.step} does not hold this run's state:\n"
+                f"{found.report()}\nUse init.weights to take only the weights that fit, or pass "
+                "--allow_changes to start the rest afresh."
+            )
+        log.warning(f"Only a part of the state was restored:\n{found.report()}")
+    return dataclasses.replace(stored, values={**fresh.values, **found.loaded})

@@ -1,0 +1,56 @@
+"""All that a run remembers between steps, as one flat set of named variables."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from ml_collections import ConfigDict
+
+from tftrain.engine.optimizer import Optimizer
+from tftrain.rundir.checkpoint import AVERAGE, MODEL
+
+LOSS_SCALE, GOOD_STEPS = "loss_scale/value", "loss_scale/good_steps"
+
+
+def first_values(
+    weights: Mapping[str, Any], changing: Iterable[str], optimizer: Optimizer, config: ConfigDict
+) -> dict[str, np.ndarray]:
+    """The state at step 0. `changing` names the weights that training moves."""
+    values = {MODEL + name: np.asarray(value) for name, value in weights.items()}
+    values |= optimizer.first_values()
+    if config.train.ema:
+        floats = [name for name in changing if values[MODEL + name].dtype.kind == "f"]
+        values |= {AVERAGE + name: values[MODEL + name] for name in floats}
+    if config.train.precision == "float16":
+        values[LOSS_SCALE] = np.array(config.train.loss_scale, np.float32)
+        values[GOOD_STEPS] = np.array(0, np.int64)
+    return values
+
+
+class State:
+    """Every replica has a copy and applies the same update to it, so the copies stay equal.
+
+    A checkpoint is this set and no other, so no variable can be left out of one.
+    """
+
+    def __init__(self, strategy: tf.distribute.Strategy, values: Mapping[str, Any]) -> None:
+        """Among several workers, all start from the chief's values."""
+        self._strategy = strategy
+        with strategy.scope():
+            self.variables = {
+                name: tf.Variable(values[name], trainable=False) for name in sorted(values)
+            }
+
+    def section(self, prefix: str) -> dict[str, tf.Variable]:
+        items = self.variables.items()
+        return {name.removeprefix(prefix): v for name, v in items if name.startswith(prefix)}
+
+    def snapshot(self) -> dict[str, tf.Tensor]:
+        """Host tensors that later steps do not alter.
+
+        On the CPU this copies nothing: the next update moves a variable to a new buffer instead.
+        """
+        local = self._strategy.experimental_local_results
+        with tf.device("CPU:0"):
+            return {name: tf.identity(local(v)[0]) for name, v in self.variables.items()}

@@ -1,0 +1,96 @@
+"""Runs a pure function of (weights, batch) over numbered batches, on all devices of a cluster."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from ml_collections import ConfigDict
+
+from tftrain.data.loaders import Loaded
+from tftrain.data.pipeline import Pipeline
+from tftrain.engine.cluster import Cluster
+from tftrain.engine.network import Network
+from tftrain.engine.tower import Tensors
+from tftrain.errors import InputError, RunError
+from tftrain.task import Arrays
+
+
+def specs_of(arrays: Arrays) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec(x.shape, x.dtype) for name, x in arrays.items()}
+
+
+class Sweep:
+    """Batches are fixed and only dealt out, so results do not depend on the number of devices.
+
+    There is no collective inside: a worker or device that has no batch left simply stops.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Tensors, Tensors], Tensors],
+        load: Callable[[int], Loaded],
+        count: int,
+        network: Network,
+        cluster: Cluster,
+        config: ConfigDict,
+    ) -> None:
+        self.numbers = range(cluster.index, count, cluster.size)
+        self._devices = cluster.devices.names
+        template = _first_readable(load, count)
+
+        def load_own(position: int) -> tuple[Arrays, Loaded]:
+            loaded = load(self.numbers[position])
+            return loaded.arrays, dataclasses.replace(loaded, arrays={})
+
+        self._pipeline = Pipeline(load_own, template, config.data.threads)
+        self._dataset = self._pipeline.dataset(len(self.numbers))
+        one = tf.function(function, jit_compile=bool(config.train.xla), autograph=False)
+        self._one = one.get_concrete_function(network.weight_specs(), specs_of(template))
+        self._round = tf.function(self._on_each_device, autograph=False)
+
+    def __call__(self, weights: Mapping[str, Any]) -> Iterator[tuple[Loaded, Arrays]]:
+        """Yields what was loaded and the function's result, for each of this worker's batches."""
+        placed = []
+        for device in self._devices:
+            with tf.device(device):
+                placed.append({name: tf.identity(value) for name, value in weights.items()})
+        batches, positions = iter(self._dataset), itertools.count()
+        while taken := list(itertools.islice(batches, len(placed))):
+            sources = [self._pipeline.note(next(positions)) for _ in taken]
+            try:
+                results = self._round(placed[: len(taken)], taken)
+            except tf.errors.ResourceExhaustedError as error:
+                raise RunError(
+                    "The device ran out of memory in evaluation. Lower eval.batch_size, "
+                    "or give the evaluator a device of its own."
+                ) from error
+            for source, result in zip(sources, results, strict=True):
+                yield source, {name: _to_host(value) for name, value in result.items()}
+
+    def close(self) -> None:
+        self._pipeline.close()
+
+    def _on_each_device(self, weights: list[Tensors], batches: list[Tensors]) -> list[Tensors]:
+        results = []
+        for device, own_weights, batch in zip(self._devices, weights, batches, strict=False):
+            with tf.device(device):
+                results.append(self._one(own_weights, batch))
+        return results
+
+
+def _to_host(tensor: tf.Tensor) -> np.ndarray:
+    is_half = tensor.dtype in (tf.float16, tf.bfloat16)
+    return tensor.numpy().astype(np.float32) if is_half else tensor.numpy()
+
+
+def _first_readable(load: Callable[[int], Loaded], count: int) -> Arrays:
+    reason = "The split is empty."
+    for number in range(count):
+        loaded = load(number)
+        if loaded.arrays:
+            return loaded.arrays
+        reason = next(iter(loaded.unreadable.values()))
+    raise InputError(f"No evaluation example can be read. Check data.root and data.eval. {reason}")

@@ -1,0 +1,120 @@
+"""One forward and backward pass, as a pure function."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from ml_collections import ConfigDict
+
+from tftrain.console import log
+from tftrain.engine.network import Network, select
+from tftrain.errors import InputError, some
+from tftrain.task import Task
+
+Tensors = dict[str, tf.Tensor]
+
+SEEDS = "_seeds"  # The batch's entry that holds a seed for each random layer, shape [layers, 2].
+_UNSEEDED_OPS = ("Random", "TruncatedNormal", "Multinomial")
+
+
+class TowerResult(NamedTuple):
+    loss: tf.Tensor  # The sum of the selected losses.
+    losses: Tensors
+    metrics: Tensors
+    gradients: Tensors
+    statistics: Tensors  # New values of the weights that layers assign to.
+
+
+class Tower:
+    """Touches no variable, so it is traced once for all replicas and XLA can compile it."""
+
+    def __init__(self, task: Task, network: Network, config: ConfigDict) -> None:
+        self._task = task
+        self._network = network
+        self._train = config.train
+        self._sets_momentum = config.bn.decay or config.bn.momentum is not None
+        self._unreached: list[str] = []
+        xla = bool(config.train.xla)
+        self._function = tf.function(self._with_momentum, jit_compile=xla, autograph=False)
+
+    def traced(self, batch: dict[str, tf.TensorSpec]) -> Any:
+        """Returns the graph function of (weights, batch, loss scale, batch-norm momentum)."""
+        scalar = tf.TensorSpec((), tf.float32)
+        weights = self._network.weight_specs()
+        return self._function.get_concrete_function(weights, batch, scalar, scalar)
+
+    def check(self, batch: dict[str, tf.TensorSpec]) -> None:
+        """Finds, before training, what would break the promise or waste the run."""
+        traced = self.traced(batch)
+        if traced.variables:
+            raise InputError(
+                f"The task uses variables outside its model ({some(v.name for v in traced.variables)}), "
+                "which would be neither trained nor saved. Make them weights of the model, and "
+                "give keras.random functions a SeedGenerator that a layer holds."
+            )
+        kinds = {op.type for op in traced.graph.get_operations()}
+        if unseeded := sorted(kind for kind in kinds if kind.startswith(_UNSEEDED_OPS)):
+            log.warning(
+                f"The task draws from tf.random ({some(unseeded)}), so its results depend on the "
+                "devices and on restarts. Use keras.random with a layer's SeedGenerator."
+            )
+        if len(self._unreached) == len(self._network.trained):
+            raise InputError(
+                "No selected loss depends on a trained variable. "
+                "Check train.losses and train.trainable."
+            )
+        if self._unreached:
+            log.warning(f"No selected loss depends on {some(self._unreached)}.")
+
+    def momentum(self, value: tf.Tensor) -> Any:
+        return self._network.bn_momentum(value if self._sets_momentum else None)
+
+    def compute(self, weights: Tensors, batch: Tensors, loss_scale: tf.Tensor) -> TowerResult:
+        batch = dict(batch)
+        trained = {name: weights[name] for name in self._network.trained}
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(trained)
+            with self._network.scope(weights, batch.pop(SEEDS)) as scope:
+                losses, metrics = self._losses(batch)
+            chosen = select(list(losses), self._train.losses, "train.losses")
+            loss = tf.add_n([losses[name] for name in chosen])
+        gradients = self._finish(tape.gradient(loss, trained, loss_scale), trained, loss_scale)
+        return TowerResult(loss, losses, metrics, gradients, self._network.assigned(scope, weights))
+
+    def _with_momentum(
+        self, weights: Tensors, batch: Tensors, loss_scale: tf.Tensor, momentum: tf.Tensor
+    ) -> TowerResult:
+        with self.momentum(momentum):
+            return self.compute(weights, batch, loss_scale)
+
+    def _losses(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        model = self._network.model
+        result = self._task.losses(model, batch)
+        if not isinstance(result, tuple) or len(result) != 2 or not result[0]:
+            raise InputError('Task.losses must return two dicts, such as {"class": loss}, {}.')
+        losses, metrics = (_scalars(part) for part in result)
+        if added := [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in model.losses]:
+            losses["regularization"] = losses.get("regularization", 0.0) + tf.add_n(added)
+        return losses, metrics
+
+    def _finish(self, raw: dict[str, Any], trained: Tensors, loss_scale: tf.Tensor) -> Tensors:
+        """Makes the gradients dense, unscales them, and clips them if each tower is to."""
+        self._unreached = [name for name, gradient in raw.items() if gradient is None]
+        gradients = [
+            tf.zeros_like(trained[name]) if gradient is None else tf.convert_to_tensor(gradient)
+            for name, gradient in raw.items()
+        ]
+        if self._train.precision == "float16":
+            gradients = [gradient / loss_scale for gradient in gradients]
+        if self._train.clip_per_tower:
+            gradients, _ = tf.clip_by_global_norm(gradients, self._train.clip_norm)
+        return dict(zip(raw, gradients, strict=True))
+
+
+def _scalars(named: Tensors) -> Tensors:
+    scalars = {name: tf.cast(value, tf.float32) for name, value in named.items()}
+    for name, value in scalars.items():
+        if value.shape.rank:
+            raise InputError(
+                f"Task.losses gave {name!r} the shape {value.shape}. Reduce it to a scalar mean."
+            )
+    return {name: tf.ensure_shape(value, ()) for name, value in scalars.items()}

@@ -1,0 +1,95 @@
+"""Scores a checkpoint of a run, or with --watch each one as it appears.
+
+Usage: python -m tftrain.evaluate --workdir=DIR [--checkpoint=latest|best|STEP] [--watch]
+"""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from tftrain import cli, config, console, runtime, tasks
+from tftrain.console import log
+from tftrain.errors import InputError
+from tftrain.rundir import locks, variants
+from tftrain.rundir.records import Records
+from tftrain.rundir.run import RunDir
+
+if TYPE_CHECKING:
+    from tftrain.engine.daemon import RunScorer
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
+flags.DEFINE_string("checkpoint", "latest", "latest, best or a step.", FLAGS)
+flags.DEFINE_string("devices", "auto", "auto, gpu:0,1 for those GPUs, or cpu:4 for four logical CPUs.", FLAGS)
+flags.DEFINE_string("name", "", "Write to eval-NAME/. With overrides, it defaults to a name made from them.", FLAGS)
+flags.DEFINE_bool("watch", False, "Score every checkpoint once, in order, and exit after the final one.", FLAGS)
+flags.DEFINE_bool("newest_only", False, "With --watch, pass over checkpoints that a newer one has overtaken.", FLAGS)
+flags.DEFINE_float("poll_seconds", 5, "With --watch, the time between looks.", 0.01, flag_values=FLAGS)
+flags.DEFINE_float("timeout_seconds", 0, "With --watch, exit after this long with nothing new; 0 is never.", 0, flag_values=FLAGS)
+
+
+def main(overrides: cli.Overrides) -> int:
+    run = RunDir(FLAGS.workdir)
+    _check_flags()
+    if run.exists() or not FLAGS.watch:
+        config.resolve(run.read().values, overrides)
+    run.check_writable()
+    folder = variants.folder_for(run, FLAGS.name, overrides)
+    if FLAGS.watch:
+        _watch(run, folder, overrides)
+    else:
+        _score_one(run, folder, overrides)
+    return 0
+
+
+def _check_flags() -> None:
+    if FLAGS.watch and FLAGS["checkpoint"].present:
+        raise InputError("--watch scores every checkpoint. Leave out --checkpoint or --watch.")
+    for name in ("newest_only", "timeout_seconds"):
+        if FLAGS[name].value and not FLAGS.watch:
+            raise InputError(f"--{name} works only with --watch. Add that.")
+
+
+def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunScorer":
+    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(run.read().values["task"]))
+    from tftrain.engine.daemon import RunScorer
+
+    return RunScorer(run, folder, tasks.make_task, overrides, FLAGS.devices)
+
+
+def _score_one(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
+    with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
+        from tftrain.engine.progress import describe_evaluation
+        from tftrain.rundir.store import CheckpointStore
+
+        stored = CheckpointStore(run).read(FLAGS.checkpoint)
+        record = Records(folder).read().get(stored.step)
+        if record is None:
+            evaluation = scorer.evaluate(stored)
+            variants.claim(run, folder, overrides)
+            record = scorer.record(evaluation)
+    log.info(f"{describe_evaluation(record)}\nThe record is in {Records(folder).path}")
+
+
+def _watch(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
+    # Announced before TensorFlow loads, so that retention spares even the first checkpoints.
+    announced = contextlib.nullcontext() if FLAGS.newest_only else locks.watching(folder)
+    with announced, console.log_file() as log_file:
+        variants.claim(run, folder, overrides)
+        log_file.open(folder / "log.txt")
+        log.info(f"Watching {run.path}")
+        finished = False
+        if run.wait_for_start(FLAGS.poll_seconds, FLAGS.timeout_seconds):
+            with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
+                from tftrain.engine.daemon import Watcher
+
+                watcher = Watcher(scorer, FLAGS.newest_only)
+                finished = watcher.watch(FLAGS.poll_seconds, FLAGS.timeout_seconds)
+        gave_up = f"Nothing new for {FLAGS.timeout_seconds:g} seconds, and the run is not finished."
+        log.info("The run's final checkpoint has been scored." if finished else gave_up)
+
+
+if __name__ == "__main__":
+    cli.run(main, FLAGS, __doc__)

@@ -1,0 +1,1 @@
+"""Keras layers that pick their implementation by device."""

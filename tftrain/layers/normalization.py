@@ -1,0 +1,81 @@
+"""Batch norm on the CPU's fused kernel, group norm, and the normalisation of pixels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tftrain.layers import placement
+from tftrain.layers.convolution import dimensions
+
+
+@keras.saving.register_keras_serializable("tftrain")
+class BatchNorm(keras.layers.BatchNormalization):
+    """Keras's layer, with the same variables and results, in fewer passes over memory."""
+
+    def call(self, inputs: tf.Tensor, training: bool | None = None, mask: Any = None) -> tf.Tensor:
+        is_plain = self.axis == -1 and mask is None and not (self.synchronized or self.renorm)
+        if not (training and self.trainable and is_plain and placement.on_cpu()):
+            return super().call(inputs, training=training, mask=mask)
+        channels = inputs.shape[-1]
+        sizes = dimensions(inputs)
+        # The kernel wants four axes, and cares only which is the last.
+        shape = [-1, *sizes[-3:]] if len(sizes) >= 4 else [-1, 1, 1, channels]
+        outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
+            x=tf.reshape(tf.cast(inputs, tf.float32), shape),
+            scale=self.gamma.value if self.scale else tf.ones(channels),
+            offset=self.beta.value if self.center else tf.zeros(channels),
+            mean=tf.zeros(0),
+            variance=tf.zeros(0),
+            epsilon=self.epsilon,
+        )
+        # The kernel reports the unbiased variance, and Keras keeps the biased one.
+        count = tf.cast(math.prod(sizes[:-1]), tf.float32)
+        variance = variance * ((count - 1) / count)
+        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(moving.value * self.momentum + value * (1.0 - self.momentum))
+        return tf.cast(tf.reshape(outputs, sizes), self.compute_dtype)
+
+
+def make_norm(kind: str, channels: int, epsilon: float, name: str) -> keras.Layer:
+    """`kind` is "batch" or "group". Group norm takes up to 32 groups, of 4 channels or more."""
+    if kind == "batch":
+        return BatchNorm(momentum=0.9, epsilon=epsilon, name=name)
+    groups = max(n for n in range(1, 33) if n == 1 or (channels % n == 0 and channels >= 4 * n))
+    return keras.layers.GroupNormalization(groups, epsilon=epsilon, name=name)
+
+
+@keras.saving.register_keras_serializable("tftrain")
+class NormalizePixels(keras.Layer):
+    """Maps RGB from 0..255 to (x / 255 - mean) / deviation.
+
+    The two are weights, so they come with a warm start and go with every checkpoint.
+    """
+
+    def __init__(self, mean: Sequence[float], deviation: Sequence[float], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._first = {"mean": list(mean), "deviation": list(deviation)}
+
+    def build(self, input_shape: Any) -> None:
+        self.mean, self.deviation = (
+            self.add_weight(
+                name=name,
+                shape=(len(values),),
+                initializer=keras.initializers.Constant(values),
+                trainable=False,
+                autocast=False,
+            )
+            for name, values in self._first.items()
+        )
+
+    def call(self, pixels: tf.Tensor) -> tf.Tensor:
+        x = (tf.cast(pixels, tf.float32) / 255 - self.mean.value) / self.deviation.value
+        return tf.cast(x, self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {name: list(x) for name, x in self._first.items()}

@@ -1,0 +1,28 @@
+"""Accuracy and cross-entropy."""
+
+import numpy as np
+
+
+def top_k(scores: np.ndarray, labels: np.ndarray, k: int) -> float:
+    """The share of rows [n, classes] whose label is among the k highest scores.
+
+    Ties go to the lower class, as in argmax, and a row with a NaN is wrong.
+    """
+    own = np.take_along_axis(scores, labels[:, None], 1)
+    earlier = np.arange(scores.shape[1]) < labels[:, None]
+    ahead = ((scores > own) | ((scores == own) & earlier)).sum(1)
+    return float(np.mean((ahead < k) & ~np.isnan(scores).any(1)))
+
+
+def cross_entropy(logits: np.ndarray, labels: np.ndarray) -> float:
+    shifted = logits - logits.max(1, keepdims=True)
+    own = np.take_along_axis(shifted, labels[:, None], 1)[:, 0]
+    return float(np.mean(np.log(np.exp(shifted).sum(1, dtype=np.float64)) - own))
+
+
+def single_label_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    return {
+        "top1": top_k(logits, labels, 1),
+        "top5": top_k(logits, labels, 5),
+        "loss": cross_entropy(logits, labels),
+    }

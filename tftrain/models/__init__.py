@@ -1,0 +1,1 @@
+"""Plain Keras models, usable without the trainer."""

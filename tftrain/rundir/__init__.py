@@ -1,0 +1,1 @@
+"""The run directory: its config, checkpoints, metrics, summaries and locks."""

@@ -1,0 +1,40 @@
+"""The eval-NAME/ folders, which keep scores under other settings apart from the run's own."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from tftrain.errors import InputError
+from tftrain.rundir import files, locks
+from tftrain.rundir.run import RunDir
+
+
+def folder_for(run: RunDir, name: str, overrides: Mapping[str, str]) -> Path:
+    """Returns the folder for evaluations with these overrides, without making it."""
+    if not name and not overrides:
+        return run.eval
+    if name and not re.fullmatch(r"[\w.=,+-]{1,100}", name):
+        raise InputError(f"--name={name} must be up to 100 letters, digits and _.=,+- only.")
+    folder = run.path / f"eval-{name or _name_from(overrides)}"
+    stored = folder / "overrides.json"
+    if (folder / "metrics.jsonl").exists() and stored.exists():
+        earlier = json.loads(stored.read_text(encoding="utf-8"))
+        if earlier != overrides:
+            raise InputError(f"{folder} holds scores with the overrides {earlier}. Change --name.")
+    return folder
+
+
+def claim(run: RunDir, folder: Path, overrides: Mapping[str, str]) -> None:
+    """Makes the folder, and notes what its scores were computed with."""
+    with files.writing(folder), locks.records_lock(folder):
+        if folder != run.eval:
+            files.replace_text(folder / "overrides.json", json.dumps(overrides, indent=2) + "\n")
+
+
+def _name_from(overrides: Mapping[str, str]) -> str:
+    text = ",".join(f"{key}={value}" for key, value in sorted(overrides.items()))
+    plain = re.sub(r"[^A-Za-z0-9_.=,-]+", "_", text)[:60]
+    digest = hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:8]
+    return plain if plain == text else f"{plain}-{digest}"

@@ -1,0 +1,73 @@
+"""Process-wide settings that must be made before TensorFlow is imported."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+
+
+def import_tensorflow(tuned_layers: bool = True) -> None:
+    """Imports TensorFlow and Keras without their start-up noise.
+
+    Environment variables that the user has set win over ours.
+
+    Args:
+        tuned_layers: whether the model is made of tftrain's layers. oneDNN is left to TensorFlow's
+            default otherwise, since its Conv3D is up to 100 times slower on some shapes.
+    """
+    if "tensorflow" in sys.modules:
+        return
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if tuned_layers:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", str(int(_onednn_is_faster())))
+    _keep_freed_memory()
+    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
+    with _held_stderr() if quiet else contextlib.nullcontext():
+        import keras  # noqa: F401
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if quiet:
+        tf.get_logger().setLevel(logging.ERROR)
+
+
+def _onednn_is_faster() -> bool:
+    """oneDNN wins on Intel's AVX-512 cores; on AMD's its filter gradient is far slower."""
+    try:
+        processor = Path("/proc/cpuinfo").read_text()
+    except OSError:
+        return False
+    return "GenuineIntel" in processor and "avx512f" in processor
+
+
+def _keep_freed_memory() -> None:
+    """Stops glibc from unmapping each large tensor, only to fault its pages in again next step."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextlib.contextmanager
+def _held_stderr() -> Iterator[None]:
+    """Drops what C++ code prints before it has read its log level, unless the block fails."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

@@ -1,0 +1,55 @@
+"""Trains a model, or resumes: run the same command again.
+
+Usage: python -m tftrain.train --config=video/small --workdir=DIR [--config.KEY=VALUE ...]
+"""
+
+from absl import flags
+
+from tftrain import cli, config, runtime, tasks
+from tftrain.errors import InputError
+from tftrain.rundir.run import RunDir
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string(
+    "config", "", "A shipped recipe, or a Python file with get_config(). An existing run or "
+    "--resume_from brings its own.", FLAGS,
+)  # fmt: skip
+flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
+flags.DEFINE_string("devices", "auto", "auto, gpu:0,1 for those GPUs, or cpu:4 for four logical CPUs.", FLAGS)
+flags.DEFINE_string("resume_from", "", "RUN:STEP forks that checkpoint's full state into --workdir.", FLAGS)
+flags.DEFINE_bool("allow_changes", False, "Resume even if the config or data alters the run.", FLAGS)
+
+
+def main(overrides: cli.Overrides) -> int:
+    run = RunDir(FLAGS.workdir)
+    fork = _parse_fork(FLAGS.resume_from, run) if FLAGS.resume_from else None
+    resolved = config.resolve(_base_values(run, fork), overrides)
+    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
+    from tftrain.engine.trainer import train
+
+    signal = train(tasks.make_task(resolved), run, FLAGS.devices, fork, FLAGS.allow_changes)
+    return 128 + signal if signal else 0
+
+
+def _parse_fork(text: str, run: RunDir) -> tuple[RunDir, str]:
+    path, _, which = text.rpartition(":")
+    if not which.isdecimal() and which not in ("latest", "best"):
+        path, which = text, "latest"
+    source = RunDir(path, "--resume_from")
+    if source.path == run.path:
+        raise InputError("--resume_from forks into a new folder. Choose another --workdir.")
+    return source, which
+
+
+def _base_values(run: RunDir, fork: tuple[RunDir, str] | None) -> config.Flat:
+    if FLAGS.config:
+        return config.load_recipe(FLAGS.config)
+    if run.exists():
+        return run.read().values
+    if fork:
+        return fork[0].read().values
+    raise InputError(f"--config is missing, and {run.path} holds no run. Try --config=video/small.")
+
+
+if __name__ == "__main__":
+    cli.run(main, FLAGS, __doc__)

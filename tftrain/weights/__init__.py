@@ -1,0 +1,1 @@
+"""Variable names, warm starts and foreign weight formats."""
