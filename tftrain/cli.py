@@ -19,9 +19,7 @@ _COMMON_HELP = """\
   --flagfile=FILE: Reads more flags from a file, one per line. Later flags win."""
 
 
-def run(
-    main: Callable[[Overrides], int], values: flags.FlagValues, usage: str | None
-) -> NoReturn:
+def run(main: Callable[[Overrides], int], values: flags.FlagValues, usage: str | None) -> NoReturn:
     """Parses the command line into `values`, calls `main` and exits with its status."""
     try:
         if {"--help", "-h", "--helpshort", "--helpfull"} & set(sys.argv[1:]):
@@ -68,7 +66,9 @@ def parse(arguments: Sequence[str], values: flags.FlagValues) -> Overrides:
     return overrides
 
 
-def _pairs(arguments: Sequence[str], open_files: tuple[Path, ...]) -> Iterator[tuple[str, str | None]]:
+def _pairs(
+    arguments: Sequence[str], open_files: tuple[Path, ...]
+) -> Iterator[tuple[str, str | None]]:
     """Yields each flag's name and value, with flagfiles read in place.
 
     absl cannot do this part: it knows no `--config.KEY`, and misreads a flagfile with a BOM.

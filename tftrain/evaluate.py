@@ -22,12 +22,31 @@ if TYPE_CHECKING:
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
 flags.DEFINE_string("checkpoint", "latest", "latest, best or a step.", FLAGS)
-flags.DEFINE_string("devices", "auto", "auto, gpu:0,1 for those GPUs, or cpu:4 for four logical CPUs.", FLAGS)
-flags.DEFINE_string("name", "", "Write to eval-NAME/. With overrides, it defaults to a name made from them.", FLAGS)
-flags.DEFINE_bool("watch", False, "Score every checkpoint once, in order, and exit after the final one.", FLAGS)
-flags.DEFINE_bool("newest_only", False, "With --watch, pass over checkpoints that a newer one has overtaken.", FLAGS)
-flags.DEFINE_float("poll_seconds", 5, "With --watch, the time between looks.", 0.01, flag_values=FLAGS)
-flags.DEFINE_float("timeout_seconds", 0, "With --watch, exit after this long with nothing new; 0 is never.", 0, flag_values=FLAGS)
+flags.DEFINE_string(
+    "devices", "auto", "auto, gpu:0,1 for those GPUs, or cpu:4 for four logical CPUs.", FLAGS
+)
+flags.DEFINE_string(
+    "name", "", "Write to eval-NAME/. With overrides, it defaults to a name made from them.", FLAGS
+)
+flags.DEFINE_bool(
+    "watch", False, "Score every checkpoint once, in order, and exit after the final one.", FLAGS
+)
+flags.DEFINE_bool(
+    "newest_only",
+    False,
+    "With --watch, pass over checkpoints that a newer one has overtaken.",
+    FLAGS,
+)
+flags.DEFINE_float(
+    "poll_seconds", 5, "With --watch, the time between looks.", 0.01, flag_values=FLAGS
+)
+flags.DEFINE_float(
+    "timeout_seconds",
+    0,
+    "With --watch, exit after this long with nothing new; 0 is never.",
+    0,
+    flag_values=FLAGS,
+)
 
 
 def main(overrides: cli.Overrides) -> int:

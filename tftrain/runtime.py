@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -29,7 +30,7 @@ def import_tensorflow(tuned_layers: bool = True) -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", str(int(_onednn_is_faster())))
     _keep_freed_memory()
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
-    with _held_stderr() if quiet else contextlib.nullcontext():
+    with _no_collection(), _held_stderr() if quiet else contextlib.nullcontext():
         import keras  # noqa: F401
         import tensorflow as tf
 
@@ -53,6 +54,17 @@ def _keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Spares the garbage collector, now and later, the million objects that the imports make."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager

@@ -44,7 +44,9 @@ def keys_of(task: object) -> dict[str, Key]:
 
 def shipped_recipes() -> dict[str, Path]:
     # The wheel holds configs/ inside the package; a checkout holds it beside.
-    folder = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+    folder = (
+        _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+    )
     return {f"{path.parent.name}/{path.stem}": path for path in sorted(folder.glob("*/*.py"))}
 
 

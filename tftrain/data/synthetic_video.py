@@ -43,7 +43,7 @@ def _clip(direction: tuple[int, int], rng: np.random.Generator) -> list[np.ndarr
         colour = rng.integers(120, 256, 3).tolist()
         cv2.circle(shape, (_WIDTH // 2, _HEIGHT // 2), int(rng.integers(4, 8)), colour, -1)
         shapes = np.maximum(shapes, np.roll(shape, rng.integers(0, (_HEIGHT, _WIDTH)), (0, 1)))
-    speed = np.multiply(direction, (rng.choice([-1, 1]), 1)) * rng.uniform(0.6, 1.2)
+    speed = np.multiply(direction, (rng.choice([-1, 1]), 1)) * rng.uniform(1.0, 1.8)
     # Shapes wrap round the edges, so their position says nothing about where they are going.
     shifts = (np.round(speed * time).astype(int) for time in range(_FRAMES))
     return [np.maximum(background, np.roll(shapes, shift, (1, 0))) for shift in shifts]

@@ -77,7 +77,9 @@ def _open(path: Path) -> Iterator[InputContainer]:
     except FileNotFoundError:
         raise UnreadableError(f"{path}: the file is missing") from None
     except av.FFmpegError as error:
-        raise UnreadableError(f"{path}: cut off, damaged or not a video ({error.strerror})") from None
+        raise UnreadableError(
+            f"{path}: cut off, damaged or not a video ({error.strerror})"
+        ) from None
 
 
 def _index(path: Path) -> _Index:
@@ -143,6 +145,8 @@ def _by_counting(
             if not waiting:
                 return
     if frame is None or count < index.frames - _EMPTY_LAST_PACKETS:
-        raise UnreadableError(f"{path}: cut off or damaged: {count} of {index.frames} frames decode")
+        raise UnreadableError(
+            f"{path}: cut off or damaged: {count} of {index.frames} frames decode"
+        )
     for number in waiting:
         yield number, frame

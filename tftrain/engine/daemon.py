@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.config import resolve
@@ -22,8 +23,6 @@ from tftrain.rundir.run import Description, RunDir
 from tftrain.rundir.scoreboard import Scoreboard
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Task
-
-import tensorflow as tf
 
 
 class RunScorer:
@@ -101,7 +100,9 @@ class Watcher:
                 continue
             if self._is_over():
                 return True
-            left = last_news + timeout_seconds - time.monotonic() if timeout_seconds else poll_seconds
+            left = (
+                last_news + timeout_seconds - time.monotonic() if timeout_seconds else poll_seconds
+            )
             if left <= 0:
                 return False
             time.sleep(min(poll_seconds, left))
@@ -133,7 +134,9 @@ class Watcher:
         if final not in self._steps:
             return False
         if final not in self._shown:
-            raise RunError(f"The final checkpoint, step {final}, is damaged. Run the trainer again.")
+            raise RunError(
+                f"The final checkpoint, step {final}, is damaged. Run the trainer again."
+            )
         return True
 
     def _stamp(self, step: int) -> int:

@@ -31,7 +31,9 @@ def claim_devices(request: str, towers: int | None = None, workers: int = 1) -> 
         towers: the towers to share out, or None if any number of devices will do.
         workers: how many processes make the same request.
     """
-    form = re.fullmatch(r"auto|cpu(?::(\d+))?|gpu(?::(\d+(?:,\d+)*))?", "".join(request.lower().split()))
+    form = re.fullmatch(
+        r"auto|cpu(?::(\d+))?|gpu(?::(\d+(?:,\d+)*))?", "".join(request.lower().split())
+    )
     if not form:
         raise InputError(f"--devices={request} is not understood. Write auto, gpu:0,1 or cpu:4.")
     gpus = tf.config.list_physical_devices("GPU")

@@ -14,6 +14,8 @@ from tftrain.errors import InputError, some
 UPDATES = "optimizer/updates"
 
 Variables = Mapping[str, tf.Variable]
+Slots = Sequence[tf.Variable]
+Numbers = Mapping[str, tf.Tensor]
 
 
 class Optimizer:
@@ -27,7 +29,6 @@ class Optimizer:
         self._settings = settings = config.optimizer
         self._trained = trained
         self._is_sgd = settings.name in ("sgd", "sgdw")
-        self._decay_is_l2 = settings.name in ("sgd", "adam")
         factors = lr_multipliers(config)
         self.groups = _group(trained, list(factors), "optimizer.lr_multipliers")
         self._factors = {n: factors[p] for p, names in self.groups.items() for n in names}
@@ -38,7 +39,10 @@ class Optimizer:
         }
         if not settings.decay_norm_and_bias:
             spared |= {name for name, weight in trained.items() if len(weight.shape) < 2}
-        self._decayed = set(trained) - spared if settings.weight_decay else set()
+        decayed = set(trained) - spared if settings.weight_decay else set()
+        # The step adds L2 decay to the gradient, before it clips.
+        self.l2_decayed = decayed if settings.name in ("sgd", "adam") else set()
+        self._decoupled = decayed - self.l2_decayed
 
     def first_values(self) -> dict[str, np.ndarray]:
         values = {UPDATES: np.array(0, np.int64)}
@@ -46,35 +50,33 @@ class Optimizer:
             values |= {slot: np.zeros(weight.shape, weight.dtype) for slot in self._slots(name)}
         return values
 
-    def add_l2(
-        self, gradients: dict[str, tf.Tensor], weights: Mapping[str, tf.Tensor]
-    ) -> dict[str, tf.Tensor]:
-        """L2 decay is part of the gradient, so it comes before clipping."""
-        names = [name for name in gradients if self._decay_is_l2 and name in self._decayed]
-        decay = self._settings.weight_decay
-        return gradients | {name: gradients[name] + decay * weights[name] for name in names}
-
     def apply(
-        self, gradients: Mapping[str, tf.Tensor], lr: tf.Tensor, weights: Variables, state: Variables
+        self,
+        gradients: Mapping[str, tf.Tensor],
+        lr: tf.Tensor,
+        weights: Variables,
+        state: Variables,
     ) -> None:
         """Updates this replica's copy of the weights and of the slots in `state`."""
-        count = tf.cast(state[UPDATES] + 1, tf.float32)
-        state[UPDATES].assign_add(1)
-        powers = (self._settings.beta1**count, self._settings.beta2**count)
+        settings = self._settings
+        count = tf.cast(state[UPDATES].assign_add(1), tf.float32)
+        names = ("momentum", "beta1", "beta2", "epsilon", "weight_decay")
+        numbers = {name: tf.constant(settings[name], tf.float32) for name in names}
+        numbers |= {f"{name}_power": numbers[name] ** count for name in ("beta1", "beta2")}
+        rates = {factor: lr * factor for factor in {1.0, *self._factors.values()}}
         for name, gradient in gradients.items():
             weight, slots = weights[name], [state[slot] for slot in self._slots(name)]
-            rate = lr * self._factors[name] if name in self._factors else lr
-            decoupled = name in self._decayed and not self._decay_is_l2
-            decay = self._settings.weight_decay if decoupled else 0
-            if self._settings.name == "lamb":
-                self._lamb(weight, gradient, rate, slots, powers, decay)
+            rate = rates[self._factors.get(name, 1.0)]
+            decays = name in self._decoupled
+            if settings.name == "lamb":
+                _lamb(weight, gradient, rate, slots, numbers, decays)
             else:
-                if decay:
-                    weight.assign_sub(rate * decay * weight)
+                if decays:
+                    _descend(weight, rate * numbers["weight_decay"], weight.read_value())
                 if self._is_sgd:
-                    self._sgd(weight, gradient, rate, slots)
+                    self._sgd(weight, gradient, rate, slots, numbers)
                 else:
-                    self._adam(weight, gradient, rate, slots, powers)
+                    _adam(weight, gradient, rate, slots, numbers)
             if constraint := self._trained[name].constraint:
                 weight.assign(constraint(weight.read_value()))
 
@@ -86,10 +88,15 @@ class Optimizer:
         return [f"optimizer/{slot}/{name}"] if self._settings.momentum else []
 
     def _sgd(
-        self, weight: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, slots: list[tf.Variable]
+        self,
+        weight: tf.Variable,
+        gradient: tf.Tensor,
+        rate: tf.Tensor,
+        slots: Slots,
+        numbers: Numbers,
     ) -> None:
         if not slots:
-            weight.assign_sub(rate * gradient)
+            _descend(weight, rate, gradient)
             return
         ops, settings = tf.raw_ops, self._settings
         kernel = (
@@ -100,52 +107,48 @@ class Optimizer:
             accum=slots[0].handle,
             lr=rate,
             grad=gradient,
-            momentum=settings.momentum,
+            momentum=numbers["momentum"],
             use_nesterov=settings.nesterov,
         )
 
-    def _adam(
-        self,
-        weight: tf.Variable,
-        gradient: tf.Tensor,
-        rate: tf.Tensor,
-        slots: list[tf.Variable],
-        powers: tuple[tf.Tensor, tf.Tensor],
-    ) -> None:
-        tf.raw_ops.ResourceApplyAdam(
-            var=weight.handle,
-            m=slots[0].handle,
-            v=slots[1].handle,
-            beta1_power=powers[0],
-            beta2_power=powers[1],
-            lr=rate,
-            beta1=self._settings.beta1,
-            beta2=self._settings.beta2,
-            epsilon=self._settings.epsilon,
-            grad=gradient,
-        )
 
-    def _lamb(
-        self,
-        weight: tf.Variable,
-        gradient: tf.Tensor,
-        rate: tf.Tensor,
-        slots: list[tf.Variable],
-        powers: tuple[tf.Tensor, tf.Tensor],
-        decay: float,
-    ) -> None:
-        """As in You et al. (2020): the decay is inside the step that the trust ratio scales."""
-        settings = self._settings
-        first = settings.beta1 * slots[0] + (1 - settings.beta1) * gradient
-        second = settings.beta2 * slots[1] + (1 - settings.beta2) * tf.square(gradient)
-        step = first / (1 - powers[0]) / (tf.sqrt(second / (1 - powers[1])) + settings.epsilon)
-        if decay:
-            step += decay * weight
-        weight_norm, step_norm = tf.norm(weight), tf.norm(step)
-        trust = tf.where((weight_norm > 0) & (step_norm > 0), weight_norm / step_norm, 1.0)
-        slots[0].assign(first)
-        slots[1].assign(second)
-        weight.assign_sub(rate * trust * step)
+def _descend(weight: tf.Variable, rate: tf.Tensor, direction: tf.Tensor) -> None:
+    tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=rate, delta=direction)
+
+
+def _adam(
+    weight: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, slots: Slots, numbers: Numbers
+) -> None:
+    names = ("beta1", "beta2", "beta1_power", "beta2_power", "epsilon")
+    tf.raw_ops.ResourceApplyAdam(
+        var=weight.handle,
+        m=slots[0].handle,
+        v=slots[1].handle,
+        lr=rate,
+        grad=gradient,
+        **{name: numbers[name] for name in names},
+    )
+
+
+def _lamb(
+    weight: tf.Variable,
+    gradient: tf.Tensor,
+    rate: tf.Tensor,
+    slots: Slots,
+    numbers: Numbers,
+    decays: bool,
+) -> None:
+    """As in You et al. (2020): the decay is inside the step that the trust ratio scales."""
+    value = weight.read_value()
+    first = slots[0].assign_add((1 - numbers["beta1"]) * (gradient - slots[0]))
+    second = slots[1].assign_add((1 - numbers["beta2"]) * (tf.square(gradient) - slots[1]))
+    spread = tf.sqrt(second / (1 - numbers["beta2_power"])) + numbers["epsilon"]
+    step = first / (1 - numbers["beta1_power"]) / spread
+    if decays:
+        step += numbers["weight_decay"] * value
+    weight_norm, step_norm = tf.norm(value), tf.norm(step)
+    trust = tf.where((weight_norm > 0) & (step_norm > 0), weight_norm / step_norm, 1.0)
+    _descend(weight, rate * trust, step)
 
 
 def _group(names: Iterable[str], patterns: Sequence[str], key: str) -> dict[str, list[str]]:

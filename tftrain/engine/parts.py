@@ -38,9 +38,13 @@ class Parts:
         _settle_xla(config, network, cluster)
         trained = {name: network.weights[name] for name in network.trained}
         self.optimizer = Optimizer(config, trained)
-        loader = TowerLoader(self.split, config.seed, config.train.batch_size, config.train.tower_size)
+        loader = TowerLoader(
+            self.split, config.seed, config.train.batch_size, config.train.tower_size
+        )
         self.towers = SeededTowers(loader, config.seed, len(network.seeds))
-        self.template = self.towers(first_step, cluster.index * loader.towers // cluster.size).arrays
+        self.template = self.towers(
+            first_step, cluster.index * loader.towers // cluster.size
+        ).arrays
         self.tower = Tower(task, network, config)
         self.tower.check(specs_of(self.template))
         self.traced_tower = self.tower.traced(specs_of(self.template))
@@ -55,14 +59,18 @@ class Parts:
     @property
     def changing(self) -> list[str]:
         """The weights that training moves: by their gradient, or as statistics."""
-        return [*self.network.trained, *self.traced_tower.structured_outputs.statistics]
+        return [*self.network.trained, *self.tower.statistics]
 
     def identity(self) -> dict[str, object]:
         """What must be equal on all workers. Their data may be mounted in different places."""
         description = self.description
         values = {k: v for k, v in description.values.items() if k not in _PER_HOST}
         devices = dataclasses.astuple(self.cluster.devices)
-        return values | {"classes": description.classes, "examples": description.splits, "devices": devices}
+        return values | {
+            "classes": description.classes,
+            "examples": description.splits,
+            "devices": devices,
+        }
 
 
 _PER_HOST = ("data.root", "data.train", "data.eval", "data.threads", "init.weights")

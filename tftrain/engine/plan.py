@@ -32,7 +32,9 @@ def describe_plan(parts: Parts) -> str:
     ]
     for pattern, factor in lr_multipliers(config).items():
         names = parts.optimizer.groups[pattern]
-        lines.append(f"Rate x{factor:g}: {pattern} ({len(names)} variables, {size(names):,} parameters)")
+        lines.append(
+            f"Rate x{factor:g}: {pattern} ({len(names)} variables, {size(names):,} parameters)"
+        )
     return "\n".join(lines)
 
 

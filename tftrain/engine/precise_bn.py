@@ -21,7 +21,9 @@ class PreciseBatchNorm:
 
     def __init__(self, task: Task, network: Network, cluster: Cluster, config: ConfigDict) -> None:
         train = config.train
-        loader = TowerLoader(task.open_split("train"), config.seed, train.batch_size, train.tower_size)
+        loader = TowerLoader(
+            task.open_split("train"), config.seed, train.batch_size, train.tower_size
+        )
         towers = SeededTowers(loader, config.seed, len(network.seeds))
 
         def statistics(weights: Tensors, batch: Tensors) -> Tensors:

@@ -44,7 +44,9 @@ class Progress:
         self._window = [a + b for a, b in zip(self._window, (1, seconds, waited), strict=True)]
         if not self._bar.disable:
             rate = self._window[0] * self._batch_size / self._window[1]
-            headline = _pairs({k: v for k, v in scalars.items() if k == "loss" or k.startswith("metric/")})
+            headline = _pairs(
+                {k: v for k, v in scalars.items() if k == "loss" or k.startswith("metric/")}
+            )
             self._bar.set_postfix_str(f"{headline}, {rate:.1f} {self._unit}/s", refresh=False)
             self._bar.update()
 

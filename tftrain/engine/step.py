@@ -1,8 +1,7 @@
 """The training step: towers, one all-reduce, and an update that is applied whole or not at all."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,9 @@ import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.engine.optimizer import Optimizer
+from tftrain.engine.packing import pack, unpack
 from tftrain.engine.state import GOOD_STEPS, LOSS_SCALE, State
-from tftrain.engine.tower import Tensors, Tower, TowerResult
+from tftrain.engine.tower import Tensors, Tower, TowerResult, clip, norm_of
 from tftrain.errors import RunError
 from tftrain.rundir.checkpoint import AVERAGE, MODEL
 
@@ -44,14 +44,16 @@ class Step:
         self._synchronized = synchronized
         # Sums of a few float32 values are all but exact in float64, so their order is no matter.
         self._sum_type = tf.float64 if config.train.deterministic else tf.float32
-        self._names: list[str] = []
+        self._weight_decay = config.optimizer.weight_decay
         self._function = tf.function(self._all_replicas, autograph=False)
 
     def __call__(self, towers: Any, lr: float, momentum: float, has_news: bool = False) -> Outcome:
         """`towers` holds, for each replica, arrays of shape [its towers, tower size, ...]."""
         try:
-            report, finite = self._function(towers, tf.constant([lr, momentum, has_news], "float32"))
-            applied, news, *scalars = report.numpy().tolist()
+            report, finite = self._function(
+                towers, tf.constant([lr, momentum, has_news], "float32")
+            )
+            applied, news, norm, scale, *values = report.numpy().tolist()
         except tf.errors.ResourceExhaustedError as error:
             raise RunError(
                 f"The device ran out of memory with train.tower_size={self._train.tower_size}. "
@@ -59,12 +61,17 @@ class Step:
                 "dropout work per tower, so a run with checkpoints also needs --allow_changes."
             ) from error
         failed = [] if applied else np.flatnonzero(~np.concatenate(finite)).tolist()
-        return Outcome(dict(zip(self._names, scalars, strict=True)), bool(applied), news > 0, failed)
+        scalars = dict(zip(self._tower.scalars, values, strict=True)) | {"grad_norm": norm}
+        if LOSS_SCALE in self._state.variables:
+            scalars["loss_scale"] = scale
+        return Outcome(scalars, bool(applied), news > 0, failed)
 
     def _all_replicas(self, towers: Any, inputs: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         local = self._strategy.experimental_local_results
         first = local(towers)[0]
-        traced = self._tower.traced({k: tf.TensorSpec(x.shape[1:], x.dtype) for k, x in first.items()})
+        traced = self._tower.traced(
+            {k: tf.TensorSpec(x.shape[1:], x.dtype) for k, x in first.items()}
+        )
         lr, momentum, news = tf.unstack(inputs)
 
         @tf.autograph.experimental.do_not_convert
@@ -86,97 +93,93 @@ class Step:
                 return self._tower.compute(weights, batch, scale)
             return traced(weights, batch, scale, momentum)
 
-        like = traced.structured_outputs
-        sums, towers_finite = self._sum_towers(compute, towers, like)
-        sums, news = _all_reduce((sums, tf.cast(news, self._sum_type)))
-        mean = tf.nest.map_structure(self._mean, sums, like)
+        sizes = [x.shape[0] for x in traced.structured_outputs]
+        total, towers_finite = self._sum_towers(compute, towers, sizes)
+        mean, news = self._mean_of_replicas(total, news)
 
-        gradients = self._optimizer.add_l2(mean.gradients, weights)
-        norm = tf.linalg.global_norm(list(gradients.values()))
-        finite = _all_finite([mean.loss, norm, *mean.statistics.values()])
-        update = functools.partial(self._update, gradients, norm, mean.statistics, lr)
-        tf.cond(finite, update, lambda: None)
-
-        scalars = {"loss": mean.loss}
-        scalars |= {f"loss/{name}": value for name, value in mean.losses.items()}
-        scalars |= {f"metric/{name}": value for name, value in mean.metrics.items()}
-        scalars["grad_norm"] = norm
+        gradients = self._add_l2(mean.gradients, weights)
+        norm = norm_of(gradients)
+        # The norm is finite only if every entry is, so it stands in for the gradient.
+        finite = mean._replace(gradients=norm[None]).is_finite()
+        tf.cond(finite, lambda: self._update(gradients, norm, mean.statistics, lr), lambda: None)
         if LOSS_SCALE in self._state.variables:
-            scalars["loss_scale"] = scale
             self._adjust_loss_scale(scale, finite)
-        self._names = list(scalars)
-        flags = [tf.cast(finite, tf.float32), tf.cast(news, tf.float32)]
-        return tf.stack([*flags, *scalars.values()]), towers_finite
+        own = tf.stack([tf.cast(finite, tf.float32), news, norm, scale])
+        return tf.concat([own, mean.scalars], 0), towers_finite
 
     def _sum_towers(
-        self, compute: Callable[[Tensors], TowerResult], towers: Tensors, like: TowerResult
-    ) -> tuple[TowerResult, tf.Tensor]:
+        self, compute: Callable[[Tensors], TowerResult], towers: Tensors, sizes: list[int]
+    ) -> tuple[list[tf.Tensor], tf.Tensor]:
         """Returns the sums over this replica's towers, and which towers were finite."""
         count = next(iter(towers.values())).shape[0]
-        widen = functools.partial(tf.nest.map_structure, lambda x: tf.cast(x, self._sum_type))
 
-        def run(number: Any) -> tuple[TowerResult, tf.Tensor]:
+        def run(number: Any) -> tuple[list[tf.Tensor], tf.Tensor]:
             result = compute({name: tensor[number] for name, tensor in towers.items()})
-            norm = tf.linalg.global_norm(list(result.gradients.values()))
-            return result, _all_finite([result.loss, norm, *result.statistics.values()])
+            return [tf.cast(x, self._sum_type) for x in result], result.is_finite()
 
-        def add_one(number: tf.Tensor, sums: TowerResult, finite: tf.Tensor) -> tuple[Any, ...]:
+        def add_one(number: tf.Tensor, sums: list[tf.Tensor], finite: tf.Tensor) -> tuple[Any, ...]:
             result, is_finite = run(number)
-            sums = tf.nest.map_structure(tf.add, sums, widen(result))
+            sums = [total + x for total, x in zip(sums, result, strict=True)]
             return number + 1, sums, tf.where(tf.range(count) == number, is_finite, finite)
 
         # Graph rewrites differ inside and outside a loop, and with them the rounding. So a
         # deterministic run loops even over a single tower.
         if self._synchronized or (count == 1 and not self._train.deterministic):
             result, is_finite = run(0)
-            return widen(result), is_finite[None]
-        zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape, self._sum_type), like)
+            return result, is_finite[None]
         _, sums, finite = tf.while_loop(
             lambda number, *_: number < count,
             add_one,
-            (0, zeros, tf.ones(count, tf.bool)),
+            (0, [tf.zeros(size, self._sum_type) for size in sizes], tf.ones(count, tf.bool)),
             parallel_iterations=1,  # One tower's activations at a time.
         )
         return sums, finite
 
-    def _mean(self, total: tf.Tensor, like: Any) -> tf.Tensor:
-        mean = total / (self._train.batch_size // self._train.tower_size)
-        return tf.cast(mean if like.dtype.is_floating else tf.round(mean), like.dtype)
+    def _mean_of_replicas(
+        self, sums: list[tf.Tensor], news: tf.Tensor
+    ) -> tuple[TowerResult, tf.Tensor]:
+        """The step's one all-reduce. Returns the mean over all towers, and anybody's news."""
+        if self._strategy.num_replicas_in_sync > 1:
+            packed = tf.concat([*sums, tf.cast(news[None], self._sum_type)], 0)
+            packed = tf.distribute.get_replica_context().all_reduce("SUM", packed)
+            *sums, news = tf.split(packed, [*(x.shape[0] for x in sums), 1])
+        towers = self._train.batch_size // self._train.tower_size
+        mean = TowerResult(*(tf.cast(x / towers if towers > 1 else x, tf.float32) for x in sums))
+        return mean, tf.cast(tf.reshape(news, ()), tf.float32)
+
+    def _add_l2(self, gradients: tf.Tensor, weights: Tensors) -> tf.Tensor:
+        """L2 decay is part of the gradient, so it comes before clipping."""
+        if not (decayed := self._optimizer.l2_decayed):
+            return gradients
+        shapes = self._tower.gradients.items()
+        pulled = {
+            name: weights[name] if name in decayed else tf.zeros(size) for name, size in shapes
+        }
+        return gradients + self._weight_decay * pack(pulled)
 
     def _update(
-        self, gradients: Tensors, norm: tf.Tensor, statistics: Tensors, lr: tf.Tensor
+        self, gradients: tf.Tensor, norm: tf.Tensor, statistics: tf.Tensor, lr: tf.Tensor
     ) -> None:
         if self._train.clip_norm and not self._train.clip_per_tower:
-            factor = self._train.clip_norm / tf.maximum(norm, self._train.clip_norm)
-            gradients = {name: gradient * factor for name, gradient in gradients.items()}
+            gradients = clip(gradients, norm, self._train.clip_norm)
         weights = self._state.section(MODEL)
-        self._optimizer.apply(gradients, lr, weights, self._state.variables)
-        for name, value in statistics.items():
-            weights[name].assign(value)
+        self._optimizer.apply(
+            unpack(gradients, self._tower.gradients), lr, weights, self._state.variables
+        )
+        for name, value in unpack(statistics, self._tower.statistics).items():
+            if not weights[name].dtype.is_floating:
+                value = tf.cast(weights[name], tf.int64) + tf.cast(tf.round(value), tf.int64)
+            weights[name].assign(tf.cast(value, weights[name].dtype), read_value=False)
+        share = tf.constant(1 - self._train.ema, tf.float32)
         for name, average in self._state.section(AVERAGE).items():
-            average.assign_add((1 - self._train.ema) * (weights[name] - average))
+            average.assign_add(share * (weights[name] - average), read_value=False)
 
     def _adjust_loss_scale(self, scale: tf.Tensor, finite: tf.Tensor) -> None:
         """All replicas decide from the same reduced gradient, so they keep one scale."""
         good_steps = self._state.variables[GOOD_STEPS]
         streak = (good_steps + 1) * tf.cast(finite, tf.int64)
         factor = tf.where(finite, tf.where(streak >= self._train.loss_scale_every, 2.0, 1.0), 0.5)
-        self._state.variables[LOSS_SCALE].assign(tf.clip_by_value(scale * factor, 1, _MAX_LOSS_SCALE))
+        self._state.variables[LOSS_SCALE].assign(
+            tf.clip_by_value(scale * factor, 1, _MAX_LOSS_SCALE)
+        )
         good_steps.assign(streak * tf.cast(factor == 1, tf.int64))
-
-
-def _all_finite(tensors: Iterable[tf.Tensor]) -> tf.Tensor:
-    values = [tf.reshape(tf.cast(x, tf.float32), [-1]) for x in tensors]
-    return tf.reduce_all(tf.math.is_finite(tf.concat(values, 0)))
-
-
-def _all_reduce(nested: Any) -> Any:
-    """Sums across replicas, packed into one buffer so that it costs one round trip."""
-    context = tf.distribute.get_replica_context()
-    if context.num_replicas_in_sync == 1:
-        return nested
-    parts = tf.nest.flatten(nested)
-    packed = context.all_reduce("SUM", tf.concat([tf.reshape(x, [-1]) for x in parts], 0))
-    pieces = tf.split(packed, [x.shape.num_elements() for x in parts])
-    shaped = [tf.reshape(piece, x.shape) for piece, x in zip(pieces, parts, strict=True)]
-    return tf.nest.pack_sequence_as(nested, shaped)

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from tftrain.console import log
 from tftrain.engine.network import Network, select
+from tftrain.engine.packing import Shapes, pack, size_of
 from tftrain.errors import InputError, some
 from tftrain.task import Task
 
@@ -17,11 +18,16 @@ _UNSEEDED_OPS = ("Random", "TruncatedNormal", "Multinomial")
 
 
 class TowerResult(NamedTuple):
-    loss: tf.Tensor  # The sum of the selected losses.
-    losses: Tensors
-    metrics: Tensors
-    gradients: Tensors
-    statistics: Tensors  # New values of the weights that layers assign to.
+    """Three packed float32 vectors. The tower's attributes of the same names say what is where."""
+
+    scalars: tf.Tensor  # First the sum of the selected losses, then each loss and metric.
+    gradients: tf.Tensor
+    statistics: tf.Tensor  # New values of the weights that layers assign to; of counters, the rise.
+
+    def is_finite(self) -> tf.Tensor:
+        """Losses that are only logged, and metrics, do not count."""
+        vectors = (self.scalars[:1], self.gradients, self.statistics)
+        return tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in vectors])
 
 
 class Tower:
@@ -32,6 +38,10 @@ class Tower:
         self._network = network
         self._train = config.train
         self._sets_momentum = config.bn.decay or config.bn.momentum is not None
+        self.gradients = {name: tuple(network.weights[name].shape) for name in network.trained}
+        # Tracing fills in these three.
+        self.scalars: list[str] = []
+        self.statistics: Shapes = {}
         self._unreached: list[str] = []
         xla = bool(config.train.xla)
         self._function = tf.function(self._with_momentum, jit_compile=xla, autograph=False)
@@ -78,7 +88,18 @@ class Tower:
             chosen = select(list(losses), self._train.losses, "train.losses")
             loss = tf.add_n([losses[name] for name in chosen])
         gradients = self._finish(tape.gradient(loss, trained, loss_scale), trained, loss_scale)
-        return TowerResult(loss, losses, metrics, gradients, self._network.assigned(scope, weights))
+        scalars = {"loss": loss}
+        scalars |= {f"loss/{name}": value for name, value in losses.items()}
+        scalars |= {f"metric/{name}": value for name, value in metrics.items()}
+        statistics = {
+            name: x
+            if x.dtype.is_floating
+            else tf.cast(x, tf.int64) - tf.cast(weights[name], tf.int64)
+            for name, x in self._network.assigned(scope, weights).items()
+        }
+        self.scalars = list(scalars)
+        self.statistics = {name: tuple(weights[name].shape) for name in statistics}
+        return TowerResult(pack(scalars), gradients, pack(statistics))
 
     def _with_momentum(
         self, weights: Tensors, batch: Tensors, loss_scale: tf.Tensor, momentum: tf.Tensor
@@ -96,18 +117,27 @@ class Tower:
             losses["regularization"] = losses.get("regularization", 0.0) + tf.add_n(added)
         return losses, metrics
 
-    def _finish(self, raw: dict[str, Any], trained: Tensors, loss_scale: tf.Tensor) -> Tensors:
-        """Makes the gradients dense, unscales them, and clips them if each tower is to."""
+    def _finish(self, raw: dict[str, Any], trained: Tensors, loss_scale: tf.Tensor) -> tf.Tensor:
+        """Packs the gradients, unscales them, and clips them if each tower is to."""
         self._unreached = [name for name, gradient in raw.items() if gradient is None]
-        gradients = [
-            tf.zeros_like(trained[name]) if gradient is None else tf.convert_to_tensor(gradient)
-            for name, gradient in raw.items()
-        ]
+        dense = {
+            name: tf.zeros_like(x) if raw[name] is None else tf.convert_to_tensor(raw[name])
+            for name, x in trained.items()
+        }
+        gradients = tf.ensure_shape(pack(dense), [size_of(self.gradients)])
         if self._train.precision == "float16":
-            gradients = [gradient / loss_scale for gradient in gradients]
+            gradients /= loss_scale
         if self._train.clip_per_tower:
-            gradients, _ = tf.clip_by_global_norm(gradients, self._train.clip_norm)
-        return dict(zip(raw, gradients, strict=True))
+            gradients = clip(gradients, norm_of(gradients), self._train.clip_norm)
+        return gradients
+
+
+def norm_of(vector: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(2 * tf.nn.l2_loss(vector))
+
+
+def clip(vector: tf.Tensor, norm: tf.Tensor, limit: float) -> tf.Tensor:
+    return vector * (limit / tf.maximum(norm, limit))
 
 
 def _scalars(named: Tensors) -> Tensors:

@@ -37,7 +37,9 @@ class Conv(keras.Layer):
         if len(self.kernel_size) == 2:
             return _conv2d(x, kernel, self.strides)
         convolve = _conv3d_as_2d if placement.on_cpu() else _conv3d
-        return tf.ensure_shape(convolve(x, kernel, self.strides), self.compute_output_shape(x.shape))
+        return tf.ensure_shape(
+            convolve(x, kernel, self.strides), self.compute_output_shape(x.shape)
+        )
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, ...]:
         pairs = zip(input_shape[1:-1], self.strides, strict=True)

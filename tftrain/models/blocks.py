@@ -76,5 +76,7 @@ def classifier(features: Tensor, classes: int, dropout: float) -> Tensor:
     if dropout:
         features = keras.layers.Dropout(dropout)(features)
     initializer = keras.initializers.RandomNormal(stddev=0.01)
-    dense = keras.layers.Dense(classes, kernel_initializer=initializer, dtype="float32", name="head")
+    dense = keras.layers.Dense(
+        classes, kernel_initializer=initializer, dtype="float32", name="head"
+    )
     return dense(features)

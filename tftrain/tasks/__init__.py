@@ -28,5 +28,7 @@ def make_task(config: ConfigDict) -> Task:
     if not isinstance(kind, type) or not issubclass(kind, Task):
         raise InputError(f"task is {config.task}, but that is not a subclass of tftrain.Task.")
     if kind.__abstractmethods__:
-        raise InputError(f"{config.task} must define {', '.join(sorted(kind.__abstractmethods__))}.")
+        raise InputError(
+            f"{config.task} must define {', '.join(sorted(kind.__abstractmethods__))}."
+        )
     return kind(config)
