@@ -20,7 +20,7 @@ def describe_plan(parts: Parts) -> str:
     modes = [train.precision] + ["XLA"] * train.xla + ["deterministic"] * train.deterministic
     counts = [f"{split['examples']:,} {name}" for name, split in description.splits.items()]
     classes = f", {len(description.classes):,} classes" if description.classes else ""
-    work = multiply_adds(parts.traced_tower.graph) / train.tower_size
+    work = multiply_adds(parts.traced_tower.graph) // train.tower_size
     lines = [
         f"Devices: {cluster.devices.count} {cluster.devices.kind}{hosts} ({', '.join(modes)})",
         f"Step: {train.batch_size} examples in {parts.towers.loader.towers} towers of "
@@ -28,7 +28,7 @@ def describe_plan(parts: Parts) -> str:
         f"Data: {' and '.join(counts)} examples{classes}",
         f"Model: {size(parts.network.trained):,} trainable and "
         f"{size(weights) - size(parts.changing):,} frozen parameters; "
-        f"{work / 1e6:,.1f} million multiply-adds per example",
+        f"{work:,} multiply-adds per example",
     ]
     for pattern, factor in lr_multipliers(config).items():
         names = parts.optimizer.groups[pattern]

@@ -1,0 +1,85 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from tests.helpers import make_config, train_worked
+from tftrain.engine.optimizer import Optimizer
+
+RATES = [0.1, 0.1, 0.02, 0.02, 0.3]
+FIRST = np.random.default_rng(0).normal(size=(3, 2)).astype(np.float32)
+GRADIENTS = np.random.default_rng(1).normal(size=(len(RATES), 3, 2)).astype(np.float32)
+
+
+def ours(**keys):
+    config = make_config(**{f"optimizer__{name}": value for name, value in keys.items()})
+    optimizer = Optimizer(config, {"w": keras.Variable(FIRST)})
+    weights = {"w": tf.Variable(FIRST)}
+    slots = {name: tf.Variable(value) for name, value in optimizer.first_values().items()}
+    for rate, gradient in zip(RATES, GRADIENTS, strict=True):
+        optimizer.apply({"w": tf.constant(gradient)}, tf.constant(rate), weights, slots)
+    return weights["w"].numpy()
+
+
+@pytest.mark.parametrize(
+    ("keys", "name", "options"),
+    [
+        ({"name": "sgd", "momentum": 0}, "SGD", {}),
+        ({"name": "sgd", "lr_in_velocity": True}, "SGD", {"momentum": 0.9}),
+        (
+            {"name": "sgdw", "lr_in_velocity": True, "nesterov": True, "weight_decay": 0.3},
+            "SGD",
+            {"momentum": 0.9, "nesterov": True, "weight_decay": 0.3},
+        ),
+        ({"name": "adam", "beta1": 0.8, "epsilon": 0.01}, "Adam", {"beta_1": 0.8, "epsilon": 0.01}),
+        ({"name": "adamw", "weight_decay": 0.3}, "AdamW", {"weight_decay": 0.3}),
+        ({"name": "lamb"}, "Lamb", {}),
+    ],
+)
+def test_rules_match_keras(keys, name, options):
+    weight, optimizer = keras.Variable(FIRST), getattr(keras.optimizers, name)(**options)
+    for rate, gradient in zip(RATES, GRADIENTS, strict=True):
+        optimizer.learning_rate = rate
+        optimizer.apply([tf.constant(gradient)], [weight])
+    assert_allclose(ours(**keys), weight.numpy(), atol=2e-5)
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_momentum_without_the_rate_inside_matches_numpy(nesterov):
+    weight, velocity = FIRST, 0
+    for rate, gradient in zip(RATES, GRADIENTS, strict=True):
+        velocity = 0.9 * velocity + gradient
+        weight = weight - rate * (gradient + 0.9 * velocity if nesterov else velocity)
+    assert_allclose(ours(name="sgd", nesterov=nesterov), weight, atol=1e-5)
+
+
+def test_lamb_decays_inside_the_trust_ratio():
+    weight, first, second = FIRST, 0, 0
+    for count, (rate, gradient) in enumerate(zip(RATES, GRADIENTS, strict=True), 1):
+        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+        step = first / (1 - 0.9**count) / np.sqrt(second / (1 - 0.999**count)) + 0.3 * weight
+        weight = weight - rate * np.linalg.norm(weight) / np.linalg.norm(step) * step
+    assert_allclose(ours(name="lamb", weight_decay=0.3), weight, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({}, [0.9, 0.9, 0]),
+        ({"optimizer__name": "sgdw"}, [0.9, 0.9, 0]),
+        ({"optimizer__decay_norm_and_bias": True}, [0.9, 0.9, -0.1]),
+        ({"optimizer__no_decay": "b/"}, [0.9, 1, 0]),
+        ({"optimizer__lr_multipliers": "*/bias=0.25,b=0.5"}, [0.9, 0.95, 0.75]),
+    ],
+)
+def test_decay_exclusions_and_rate_multipliers(tmp_path, keys, expected):
+    def layers():
+        return [
+            keras.layers.Dense(1, use_bias=False, kernel_initializer="ones", name="a"),
+            keras.layers.Dense(1, kernel_initializer="ones", bias_initializer="ones", name="b"),
+        ]
+
+    found = train_worked(tmp_path, [0, 0], layers, 1, optimizer__weight_decay=0.1, **keys)
+    values = [found[f"model/{name}"].item() for name in ("a/kernel", "b/kernel", "b/bias")]
+    assert_allclose(values, expected, atol=1e-6)

@@ -1,0 +1,48 @@
+"""Starts a training run as several workers on this machine's loopback interface.
+
+Usage: python tools/launch_workers.py --workers=2 --config=video/small --workdir=DIR [train's flags]
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+
+def tf_configs(count: int) -> list[str]:
+    """Returns TF_CONFIG for each worker, with ports that are free now."""
+    with contextlib.ExitStack() as stack:
+        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]}
+    tasks = [{"type": "worker", "index": index} for index in range(count)]
+    return [json.dumps({"cluster": cluster, "task": task}) for task in tasks]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--workers", type=int, default=2, choices=range(1, 65), metavar="N")
+    parser.add_argument("--gpus", action="store_true", help="give worker i GPU i, not the CPU")
+    options, train_flags = parser.parse_known_args()
+    workers = []
+    for index, tf_config in enumerate(tf_configs(options.workers)):
+        devices = f"--devices=gpu:{index}" if options.gpus else "--devices=cpu"
+        command = [sys.executable, "-m", "tftrain.train", *train_flags, devices]
+        workers.append(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": tf_config}))
+
+    def pass_on(number: int, _frame: object) -> None:
+        for worker in workers:
+            worker.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, pass_on)
+    statuses = [worker.wait() for worker in workers]
+    first = next((status for status in statuses if status), 0)
+    return 128 - first if first < 0 else first
+
+
+if __name__ == "__main__":
+    sys.exit(main())
