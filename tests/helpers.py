@@ -34,7 +34,9 @@ def command(name, workdir, *flags, **keys):
 
 
 def train(workdir, *flags, devices=1, recipe=TOY, **keys):
-    assert not command("train", workdir, f"--config={recipe}", f"--devices=cpu:{devices}", *flags, **keys)
+    assert not command(
+        "train", workdir, f"--config={recipe}", f"--devices=cpu:{devices}", *flags, **keys
+    )
     return workdir
 
 

@@ -6,6 +6,7 @@ import os
 import signal
 
 import pytest
+from launch_workers import tf_configs
 
 from tests.helpers import (
     TOY,
@@ -21,7 +22,6 @@ from tests.helpers import (
 )
 from tftrain import InputError
 from tftrain.engine.peers import read_tf_config
-from tools.launch_workers import tf_configs
 
 LONG = {"train__steps": 100_000, "data__seconds": 0.002, "checkpoint__every": 5}
 
@@ -32,7 +32,9 @@ def workers(*workdirs, second=(), **keys):
         children = []
         for workdir, tf_config, flags in zip(workdirs, tf_configs(2), ((), second), strict=False):
             environment = {"TF_CONFIG": tf_config}
-            started = process("train", workdir, f"--config={TOY}", *flags, environment=environment, **keys)
+            started = process(
+                "train", workdir, f"--config={TOY}", *flags, environment=environment, **keys
+            )
             children.append(stack.enter_context(started))
         yield children
 
@@ -66,7 +68,9 @@ def test_a_signal_to_one_worker_stops_all_at_one_step(tmp_path):
 
 
 @pytest.mark.parametrize(("victim", "number"), [(0, signal.SIGKILL), (1, signal.SIGSTOP)])
-def test_when_a_worker_dies_or_freezes_the_other_exits_and_a_restart_resumes(tmp_path, victim, number):
+def test_when_a_worker_dies_or_freezes_the_other_exits_and_a_restart_resumes(
+    tmp_path, victim, number
+):
     run = tmp_path / "run"
     with workers(run, run, cluster__timeout_seconds=3, **LONG) as children:
         wait_until(lambda: saved_steps(run))
@@ -91,7 +95,7 @@ def test_workers_must_share_the_config(tmp_path):
 
 def test_a_worker_that_never_starts_is_named(tmp_path):
     with workers(tmp_path / "a", cluster__start_seconds=2, cluster__timeout_seconds=1) as children:
-        assert_exits(children, 1, "did not start within")
+        assert_exits(children, 1, "There is no word from 127.0.0.1")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +104,10 @@ def test_a_worker_that_never_starts_is_named(tmp_path):
         ({"cluster": {"worker": ["localhost:1"]}}, "lacks 'task'"),
         ({"cluster": {"ps": ["localhost:1"]}, "task": {}}, "only workers"),
         ({"cluster": {"worker": ["localhost"]}, "task": {}}, "host:port"),
-        ({"cluster": {"worker": ["localhost:1"]}, "task": {"type": "worker", "index": 1}}, "not in"),
+        (
+            {"cluster": {"worker": ["localhost:1"]}, "task": {"type": "worker", "index": 1}},
+            "not in",
+        ),
     ],
 )
 def test_a_wrong_tf_config_is_explained(monkeypatch, fields, message):

@@ -41,7 +41,7 @@ def test_epochs_on_the_command_line_win_over_a_recipes_steps_but_not_over_their_
         ({"train__tower_size": 5}, "must divide train.batch_size"),
         ({"train__deterministic": "maybe"}, "true or false"),
         ({"optimizer__name": "adm"}, "Did you mean adam"),
-        ({"optimizer__lr_multipliers": "head"}, "PATTERN=FACTOR"),
+        ({"optimizer__lr_multipliers": "head"}, "NAME=FACTOR"),
         ({"schedule__boundaries": "0.5"}, "no effect with schedule.name=cosine"),
         ({"schedule__warmup": 100}, "past the end"),
         ({"bn__sync": True, "train__xla": True}, "bn.sync cannot"),

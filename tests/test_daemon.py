@@ -22,7 +22,9 @@ def test_a_slow_evaluator_beside_a_fast_trainer_that_keeps_one_checkpoint(tmp_pa
         wait_until((run / "eval/log.txt").exists)
         with pytest.raises(InputError, match="Another evaluator"):
             evaluate(run, *WATCH)
-        train(run, train__steps=12, checkpoint__every=1, checkpoint__keep=1, data__eval_seconds=0.02)
+        train(
+            run, train__steps=12, checkpoint__every=1, checkpoint__keep=1, data__eval_seconds=0.02
+        )
         assert exit_status(watcher) == 0, watcher.output.read_text()
     assert column(run, "step", "eval") == list(range(1, 13))
     assert saved_steps(run) == [12]

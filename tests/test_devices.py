@@ -10,8 +10,12 @@ from tftrain.engine import devices
 def three_gpus(monkeypatch):
     calls = {"growth": []}
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["a", "b", "c"])
-    monkeypatch.setattr(tf.config, "set_visible_devices", lambda gpus, _: calls.update(visible=gpus))
-    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda gpu, _: calls["growth"].append(gpu))
+    monkeypatch.setattr(
+        tf.config, "set_visible_devices", lambda gpus, _: calls.update(visible=gpus)
+    )
+    monkeypatch.setattr(
+        tf.config.experimental, "set_memory_growth", lambda gpu, _: calls["growth"].append(gpu)
+    )
     return calls
 
 

@@ -92,7 +92,9 @@ def test_too_many_unreadable_examples_stop_the_run(tmp_path):
 
 def test_a_bug_in_a_loader_surfaces_as_itself(tmp_path, monkeypatch):
     load, calls = toy.Points.load, iter(range(10**6))
-    monkeypatch.setattr(toy.Points, "load", lambda *args: load(*args) if next(calls) < 50 else 1 / 0)
+    monkeypatch.setattr(
+        toy.Points, "load", lambda *args: load(*args) if next(calls) < 50 else 1 / 0
+    )
     with pytest.raises(ZeroDivisionError):
         train(tmp_path)
 

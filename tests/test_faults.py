@@ -33,7 +33,10 @@ def test_killed_twice_in_an_epoch_and_during_a_save_it_ends_bit_identical(tmp_pa
         with process("train", run, f"--config={TOY}", **keys):
             wait_until(moment)
         assert 0 < saved_steps(run)[-1] < 120
-    with process("train", run) as last, process("train", tmp_path / "unbroken", f"--config={TOY}", **keys) as unbroken:
+    with (
+        process("train", run) as last,
+        process("train", tmp_path / "unbroken", f"--config={TOY}", **keys) as unbroken,
+    ):
         assert exit_status(last) == exit_status(unbroken) == 0
     assert_same_state(state(run), state(tmp_path / "unbroken"))
     assert column(run, "loss") == column(tmp_path / "unbroken", "loss")
@@ -55,7 +58,10 @@ def test_a_signal_saves_the_step_and_a_second_trainer_is_refused(tmp_path, numbe
 
 
 def test_a_signal_cuts_an_evaluation_short_and_the_next_start_makes_up_for_it(tmp_path):
-    run, keys = tmp_path / "run", {"eval__every": 3, "data__eval_examples": 400, "data__eval_seconds": 0.02}
+    run, keys = (
+        tmp_path / "run",
+        {"eval__every": 3, "data__eval_examples": 400, "data__eval_seconds": 0.02},
+    )
     with process("train", run, f"--config={TOY}", **keys) as child:
         wait_until(lambda: saved_steps(run))
         child.terminate()

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 from tftrain.layers import placement
 from tftrain.layers.convolution import Conv
 from tftrain.layers.normalization import BatchNorm
+from tftrain.layers.pooling import GridPool
+from tftrain.layers.srtg import SRTG, cycle_consistent
 
 
 def outputs_and_gradients(function, layer, x):
@@ -69,3 +71,66 @@ def test_batch_norm_matches_stock_in_outputs_gradients_and_statistics(shape, aff
             outputs_and_gradients(lambda x, t=training: ours(x, training=t), ours, x),
             outputs_and_gradients(lambda x, t=training: stock(x, training=t), stock, x),
         )
+
+
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_grouped_batch_norm_equals_stock_on_each_group(monkeypatch, on_cpu):
+    monkeypatch.setattr(placement, "on_cpu", lambda: on_cpu)
+    x = tf.constant(np.random.default_rng(0).normal(size=(6, 2, 3, 3, 5)), tf.float32)
+    ours, stock = BatchNorm(momentum=0), keras.layers.BatchNormalization()
+    ours.build(x.shape), stock.build(x.shape)
+    ours.groups = tf.constant(3)
+    expected = outputs_and_gradients(
+        lambda x: tf.concat([stock(part, training=True) for part in tf.split(x, 3)], 0), stock, x
+    )
+    assert_all_close(
+        outputs_and_gradients(lambda x: ours(x, training=True), ours, x)[:4], expected[:4]
+    )
+    assert_allclose(ours.moving_variance, np.reshape(x, (3, -1, 5)).var(1).mean(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("pool", [(112, 10, 10, 4), (56, 16, 8, 0), (28, 13, 5, 0), (7, 6, 1, 0)])
+def test_probe_pools_are_the_published_ones_at_224_and_fit_any_size(pool):
+    side, kernel, stride, padding = pool
+    x = np.random.default_rng(0).normal(size=(1, side, side, 2)).astype(np.float32)
+    spans = [
+        slice(max(s, 0), s + kernel) for s in range(-padding, side + padding - kernel + 1, stride)
+    ]
+    expected = [[x[0, rows, columns].mean((0, 1)) for columns in spans] for rows in spans]
+    assert_allclose(GridPool(*pool)(x)[0], expected, atol=1e-5)
+    for other in (1, 3, 200):
+        pooled = GridPool(*pool)(np.ones((1, other, other, 1), np.float32))
+        assert_allclose(pooled, 1, rtol=1e-5)
+        assert pooled.shape[1] <= len(spans)
+
+
+def consistent(a, b):
+    def one_way(x, y):
+        for step in range(len(x)):
+            weights = np.exp(-((x[step] - y) ** 2).sum(1))
+            if ((weights @ y / weights.sum() - y) ** 2).sum(1).argmin() != step:
+                return False
+        return True
+
+    return one_way(a, b) and one_way(b, a)
+
+
+def test_the_srtg_gate_matches_numpy_and_does_open():
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(100, 4, 3))
+    b = a + rng.normal(scale=0.5, size=a.shape)
+    expected = [consistent(*pair) for pair in zip(a, b, strict=True)]
+    assert cycle_consistent(a, b).numpy().tolist() == expected
+    assert 10 < sum(expected) < 90
+
+
+@pytest.mark.parametrize(
+    ("gate", "frames", "multiplies"), [(False, 5, True), (True, 5, False), (True, 1, True)]
+)
+def test_srtg_multiplies_unless_its_gate_is_closed(gate, frames, multiplies):
+    # One frame is always consistent; five equal ones never are.
+    x = np.random.default_rng(0).normal(size=(2, 1, 3, 3, 4)).repeat(frames, 1).astype(np.float32)
+    layer = SRTG(gate)
+    y = layer(x)
+    b = layer.lstm2(layer.lstm1(x.mean((2, 3)))).numpy()[:, :, None, None]
+    assert_allclose(y, x * b if multiplies else x, atol=1e-6)

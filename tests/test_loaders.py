@@ -19,7 +19,9 @@ def test_every_epoch_holds_each_example_once(size, batch_size, seed):
     sampler = ShuffledSampler(size, batch_size, seed)
     stream = np.concatenate([sampler(step) for step in range(size)])
     assert (np.sort(stream.reshape(batch_size, size)) == np.arange(size)).all()
-    np.testing.assert_array_equal(ShuffledSampler(size, batch_size, seed)(size - 1), stream[-batch_size:])
+    np.testing.assert_array_equal(
+        ShuffledSampler(size, batch_size, seed)(size - 1), stream[-batch_size:]
+    )
 
 
 def test_epochs_and_seeds_shuffle_differently():
@@ -51,7 +53,9 @@ def test_a_passing_read_error_is_retried_with_the_same_random_numbers():
 
     loaded = TowerLoader(Flaky(make_config().data, True), 0, 4, 4)(0, 0)
     assert not loaded.unreadable
-    np.testing.assert_array_equal(loaded.arrays["x"], TowerLoader(points(), 0, 4, 4)(0, 0).arrays["x"])
+    np.testing.assert_array_equal(
+        loaded.arrays["x"], TowerLoader(points(), 0, 4, 4)(0, 0).arrays["x"]
+    )
 
 
 def test_training_replaces_an_unreadable_example_and_evaluation_does_not():

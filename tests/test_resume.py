@@ -68,11 +68,17 @@ def test_resuming_on_2_then_4_then_1_devices_changes_nothing(unbroken, copy):
 def test_every_variable_survives_a_new_process(copy, tmp_path):
     store = CheckpointStore(RunDir(copy))
     stored = store.read()
-    perturbed = {name: np.asarray(x + 1 + n, x.dtype) for n, (name, x) in enumerate(stored.values.items())}
+    perturbed = {
+        name: np.asarray(x + 1 + n, x.dtype) for n, (name, x) in enumerate(stored.values.items())
+    }
     lose_checkpoints_after(copy, 9)
     store.add(dataclasses.replace(stored, values=perturbed))
     # A step of NaNs changes only the loss scale, so what it saves is what it restored.
-    keys = {"data__poisoned": ",".join(map(str, range(40))), "train__max_skipped": 1, "train__steps": 13}
+    keys = {
+        "data__poisoned": ",".join(map(str, range(40))),
+        "train__max_skipped": 1,
+        "train__steps": 13,
+    }
     with process("train", copy, "--allow_changes", **keys) as child:
         assert exit_status(child) == 0, child.output.read_text()
     found = state(copy, 13)
@@ -155,7 +161,9 @@ def test_a_length_that_bends_the_past_schedule_needs_the_flag(tmp_path):
 
 @pytest.mark.parametrize("name", ["config.json", "checkpoints/00000012/meta.json"])
 def test_a_newer_format_is_refused(copy, name):
-    (copy / name).write_text(json.dumps(json.loads((copy / name).read_text()) | {"format_version": 99}))
+    (copy / name).write_text(
+        json.dumps(json.loads((copy / name).read_text()) | {"format_version": 99})
+    )
     with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
         train(copy, **FULL)
 
@@ -182,12 +190,16 @@ def test_a_warm_start_loads_what_fits_and_a_checkpoint_wins_over_it(unbroken, tm
     class FiveClasses(toy.Toy):
         def build_model(self):
             *body, _ = super().build_model().layers
-            return toy.keras.Sequential([toy.keras.Input((5,)), *body, toy.keras.layers.Dense(5, name="head")])
+            return toy.keras.Sequential(
+                [toy.keras.Input((5,)), *body, toy.keras.layers.Dense(5, name="head")]
+            )
 
     train_task(FiveClasses(make_config(init__weights=unbroken, train__trainable="head")), tmp_path)
     printed = capsys.readouterr().out
     assert "loaded: 6" in printed and "head/kernel is (6, 3) there and (6, 5) here" in printed
-    np.testing.assert_array_equal(state(tmp_path)["model/body/kernel"], state(unbroken)["average/body/kernel"])
+    np.testing.assert_array_equal(
+        state(tmp_path)["model/body/kernel"], state(unbroken)["average/body/kernel"]
+    )
     assert column(tmp_path, "step")[0] == 1
     keys = {"init__weights": tmp_path / "gone", "train__trainable": "head", "train__steps": 7}
     assert saved_steps(train_task(FiveClasses(make_config(**keys)), tmp_path)) == [6, 7]

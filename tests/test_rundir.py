@@ -64,7 +64,12 @@ def test_a_line_cut_short_is_dropped(tmp_path):
 
 def test_retention_keeps_the_newest_and_milestones_for_good(tmp_path):
     keys = {"checkpoint__every": 1, "checkpoint__keep": 2}
-    assert saved_steps(train(tmp_path, train__steps=9, checkpoint__milestone_every=3, **keys)) == [3, 6, 8, 9]
+    assert saved_steps(train(tmp_path, train__steps=9, checkpoint__milestone_every=3, **keys)) == [
+        3,
+        6,
+        8,
+        9,
+    ]
     assert saved_steps(train(tmp_path, train__steps=12, **keys)) == [3, 6, 9, 11, 12]
 
 
@@ -110,7 +115,9 @@ def test_records_events_and_the_config_are_written(tmp_path):
     each = column(train(tmp_path / "each", train__steps=5), "loss")
     run = train(tmp_path / "run", train__steps=5, log__every=2, eval__every=2, data__eval="<b>*x*")
     assert column(run, "loss") == pytest.approx([np.mean(each[:2]), np.mean(each[2:4]), each[4]])
-    assert {"lr", "bn_momentum", "grad_norm", "examples_per_second", "input_wait"} < set(records(run)[0])
+    assert {"lr", "bn_momentum", "grad_norm", "examples_per_second", "input_wait"} < set(
+        records(run)[0]
+    )
     assert column(run, "epoch", "eval") == [0.8, 1.6, 2.0]
     for folder, name in (("eval", "top1"), ("train", "loss")):
         events = EventAccumulator(str(run / folder)).Reload()

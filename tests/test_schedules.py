@@ -20,7 +20,9 @@ def test_cosine_matches_keras_after_a_linear_warmup():
 def test_boundaries_mean_the_same_in_every_unit():
     units = {"steps": "7,50", "epochs": "0.7,5", "examples": "112,800", "fraction": "0.07,0.5"}
     for unit, points in units.items():
-        found = schedule(schedule__name="boundaries", schedule__unit=unit, schedule__boundaries=points)
+        found = schedule(
+            schedule__name="boundaries", schedule__unit=unit, schedule__boundaries=points
+        )
         assert_allclose(found.learning_rate([6, 7, 49, 50]), [1, 0.1, 0.1, 0.01])
 
 

@@ -51,7 +51,9 @@ def test_accumulation_and_regularizers_are_scaled_once(tmp_path, devices, determ
 
 
 def test_clipping_comes_after_the_all_reduce(tmp_path):
-    assert_allclose(train_worked(tmp_path, [10, -4], train__clip_norm=1)["model/w/kernel"], 0, atol=1e-6)
+    assert_allclose(
+        train_worked(tmp_path, [10, -4], train__clip_norm=1)["model/w/kernel"], 0, atol=1e-6
+    )
     assert column(tmp_path, "grad_norm") == [3]
 
 
@@ -107,7 +109,12 @@ def test_overflow_on_one_replica_skips_all_and_halves_the_scale(tmp_path):
         return [toy.weight(), keras.layers.Dense(1, kernel_initializer="ones", name="out")]
 
     keys = {"train__precision": "float16", "train__loss_scale": 1024, "optimizer__momentum": 0.9}
-    keys |= {"train__steps": 2, "checkpoint__every": 1, "train__ema": 0.5, "train__loss_scale_every": 1}
+    keys |= {
+        "train__steps": 2,
+        "checkpoint__every": 1,
+        "train__ema": 0.5,
+        "train__loss_scale_every": 1,
+    }
     applied = train_worked(tmp_path, [0, 100], layers, **keys)  # 100 * 1024 overflows; 512 fits.
     skipped = state(tmp_path, 1)
     assert (skipped["loss_scale/value"], skipped["optimizer/updates"]) == (512, 0)
@@ -121,10 +128,14 @@ def test_overflow_on_one_replica_skips_all_and_halves_the_scale(tmp_path):
     ("precision", "xla", "towers", "ema"),
     list(itertools.product(["float32", "bfloat16", "float16"], [False, True], [2, 4], [0, 0.9])),
 )
-def test_every_mix_of_precision_xla_towers_and_averaging_trains(tmp_path, precision, xla, towers, ema):
+def test_every_mix_of_precision_xla_towers_and_averaging_trains(
+    tmp_path, precision, xla, towers, ema
+):
     keys = {"train__precision": precision, "train__xla": xla, "train__ema": ema}
     keys |= {"train__tower_size": 16 // towers, "train__deterministic": False}
-    losses = column(train(tmp_path, devices=2, train__steps=40, log__every=10, eval__every=40, **keys), "loss")
+    losses = column(
+        train(tmp_path, devices=2, train__steps=40, log__every=10, eval__every=40, **keys), "loss"
+    )
     assert losses[-1] < 0.9 * losses[0]
     assert column(tmp_path, "examples", "eval") == [10]
 
@@ -145,10 +156,14 @@ def test_the_weight_average_follows_numpy_across_a_resume(tmp_path):
 
 
 def test_frozen_layers_keep_weights_and_statistics_and_get_no_slots(tmp_path):
-    train(tmp_path, train__trainable="head,head/k", optimizer__weight_decay=0.1, checkpoint__every=3)
+    train(
+        tmp_path, train__trainable="head,head/k", optimizer__weight_decay=0.1, checkpoint__every=3
+    )
     early, late = state(tmp_path, 3), state(tmp_path, 6)
     moved = {name for name in late if (early[name] != late[name]).any()}
-    heads = {f"{part}/head/{w}" for part in ("model", "optimizer/momentum") for w in ("kernel", "bias")}
+    heads = {
+        f"{part}/head/{w}" for part in ("model", "optimizer/momentum") for w in ("kernel", "bias")
+    }
     assert moved == {*heads, "optimizer/updates"}
     assert {name for name in late if name.startswith("optimizer/")} <= moved
 

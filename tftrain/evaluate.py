@@ -1,6 +1,7 @@
 """Scores a checkpoint of a run, or with --watch each one as it appears.
 
 Usage: python -m tftrain.evaluate --workdir=DIR [--checkpoint=latest|best|STEP] [--watch]
+       python -m tftrain.evaluate --config=RECIPE --weights=FILE
 """
 
 import contextlib
@@ -28,6 +29,13 @@ flags.DEFINE_string(
 flags.DEFINE_string(
     "name", "", "Write to eval-NAME/. With overrides, it defaults to a name made from them.", FLAGS
 )
+flags.DEFINE_string("predictions", "", "A folder for the prediction on each example.", FLAGS)
+flags.DEFINE_string(
+    "config", "", "With --weights, the recipe that gives the model and the data.", FLAGS
+)
+flags.DEFINE_string(
+    "weights", "", "Score these weights, with no run. It takes all that init.weights takes.", FLAGS
+)
 flags.DEFINE_bool(
     "watch", False, "Score every checkpoint once, in order, and exit after the final one.", FLAGS
 )
@@ -50,8 +58,11 @@ flags.DEFINE_float(
 
 
 def main(overrides: cli.Overrides) -> int:
-    run = RunDir(FLAGS.workdir)
     _check_flags()
+    if FLAGS.weights:
+        _score_weights(overrides)
+        return 0
+    run = RunDir(FLAGS.workdir)
     if run.exists() or not FLAGS.watch:
         config.resolve(run.read().values, overrides)
     run.check_writable()
@@ -64,11 +75,37 @@ def main(overrides: cli.Overrides) -> int:
 
 
 def _check_flags() -> None:
+    if bool(FLAGS.config) != bool(FLAGS.weights) or (
+        FLAGS.weights and (FLAGS.workdir or FLAGS.watch)
+    ):
+        raise InputError(
+            "Give either --workdir, or --config with --weights. A run has its own config."
+        )
+    if FLAGS.predictions:
+        if FLAGS.watch:
+            raise InputError("--predictions are of one checkpoint. Leave out --watch.")
+        RunDir(FLAGS.predictions, "--predictions").check_writable()
     if FLAGS.watch and FLAGS["checkpoint"].present:
         raise InputError("--watch scores every checkpoint. Leave out --checkpoint or --watch.")
     for name in ("newest_only", "timeout_seconds"):
         if FLAGS[name].value and not FLAGS.watch:
             raise InputError(f"--{name} works only with --watch. Add that.")
+
+
+def _predictions_folder() -> Path | None:
+    return Path(FLAGS.predictions).expanduser() if FLAGS.predictions else None
+
+
+def _score_weights(overrides: cli.Overrides) -> None:
+    resolved = config.resolve(config.load_recipe(FLAGS.config), overrides)
+    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
+    from tftrain.engine.bare import score_weights
+    from tftrain.engine.progress import describe_metrics
+
+    task = tasks.make_task(resolved)
+    log.info(
+        describe_metrics(score_weights(task, FLAGS.weights, FLAGS.devices, _predictions_folder()))
+    )
 
 
 def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunScorer":
@@ -85,10 +122,12 @@ def _score_one(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
 
         stored = CheckpointStore(run).read(FLAGS.checkpoint)
         record = Records(folder).read().get(stored.step)
-        if record is None:
+        if record is None or FLAGS.predictions:
             evaluation = scorer.evaluate(stored)
             variants.claim(run, folder, overrides)
             record = scorer.record(evaluation)
+            if predictions := _predictions_folder():
+                scorer.write_predictions(evaluation, predictions)
     log.info(f"{describe_evaluation(record)}\nThe record is in {Records(folder).path}")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -91,3 +92,11 @@ class Task(abc.ABC):
 
         `predictions` has one row per readable example, in order, and their indices as "index".
         """
+
+    def first_weights(self) -> Arrays:
+        """Arrays by variable name that a new run starts from, after `init.weights`."""
+        return {}
+
+    def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
+        """Writes what `evaluate --predictions` asks for: by default, the arrays as they are."""
+        np.savez(folder / "predictions.npz", allow_pickle=False, **predictions)

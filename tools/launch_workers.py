@@ -16,7 +16,9 @@ import sys
 def tf_configs(count: int) -> list[str]:
     """Returns TF_CONFIG for each worker, with ports that are free now."""
     with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]}
     tasks = [{"type": "worker", "index": index} for index in range(count)]
     return [json.dumps({"cluster": cluster, "task": task}) for task in tasks]

@@ -20,7 +20,8 @@ ENGINE_KEYS = (
 
     Key("train.steps", 0, "The run's length in steps; 0 leaves it to `train.epochs`.",
         harmless=True),
-    Key("train.epochs", 1.0, "The run's length in passes over the training split.", harmless=True),
+    Key("train.epochs", 1.0, "The run's length in epochs.", harmless=True),
+    Key("train.epoch_size", 0, "Examples that count as an epoch; 0 is the training split's size."),
     Key("train.batch_size", 32, "Examples per step, over all devices.", least=1),
     Key("train.tower_size", 8, "Examples per forward and backward pass; divides the batch.",
         least=1),
@@ -77,11 +78,15 @@ ENGINE_KEYS = (
     Key("bn.frozen", False, "Freeze every batch-norm layer, in inference mode."),
     Key("bn.sync", False, "Share batch statistics among devices. Needs one tower per device and "
         "no XLA."),
-    Key("bn.precise_batches", 0, "Training batches on which statistics are estimated anew before "
-        "each evaluation.", harmless=True),
+    Key("bn.precise_batches", None, "Training batches on which statistics are estimated anew "
+        "before each evaluation; auto is none, or with multigrid 200 and at most an epoch.",
+        kind=int, harmless=True),
 
     Key("init.weights", "", "Weights to start from. A checkpoint in the work directory wins.",
         harmless=True),
+    Key("init.inflate", "repeat", "How a 2D kernel fills a 3D one: over all frames, or at the "
+        "centre.", choices=("repeat", "center"), harmless=True),
+    Key("init.bgr", False, "The weights file expects BGR input.", harmless=True),
 
     Key("checkpoint.every", 1000, "Steps between checkpoints; 0 is none by steps.", harmless=True),
     Key("checkpoint.every_seconds", 1800.0, "The longest time between checkpoints; 0 is no limit.",

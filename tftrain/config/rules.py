@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from tftrain.errors import InputError
+from tftrain.config.task_keys import TASK_KEYS
+from tftrain.errors import InputError, some, suggestion
 
 
 def local_path(text: str, what: str) -> Path:
@@ -24,29 +26,43 @@ def anchor_paths(config: ConfigDict) -> None:
     data = config.data
     if data.root:
         data.root = str(local_path(data.root, "data.root"))
-    for name in ("train", "eval"):
-        below_root = data.root and (Path(data.root) / data[name]).exists()
-        if data[name] and not below_root:
-            path = local_path(data[name], f"data.{name}")
-            if path.exists():
-                data[name] = str(path)
+    more = ("query", "classes") if config.task in TASK_KEYS else ()
+    for name in (name for name in ("train", "eval", *more) if data.get(name)):
+        path = local_path(data[name], f"data.{name}")
+        if path.exists() and not (data.root and (Path(data.root) / data[name]).exists()):
+            data[name] = str(path)
 
 
-def lr_multipliers(config: ConfigDict) -> dict[str, float]:
-    """Returns `optimizer.lr_multipliers` as patterns and factors, in order."""
-    factors = {}
-    for item in config.optimizer.lr_multipliers:
-        pattern, _, text = item.rpartition("=")
+def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]:
+    """Returns the names that start with any prefix, or all if there is none."""
+    for prefix in prefixes:
+        if not any(name.startswith(prefix) for name in names):
+            starts = list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names))
+            tops = [name.partition("/")[0] for name in names]
+            raise InputError(
+                f"{key} has the prefix {prefix!r}, which matches nothing."
+                f"{suggestion(prefix, [*tops, *starts, *names])} Names start with: {some(starts, 12)}."
+            )
+    return [name for name in names if not prefixes or name.startswith(tuple(prefixes))]
+
+
+def factors(items: Sequence[str], key: str) -> dict[str, float]:
+    """Reads items of the form NAME=FACTOR, in order."""
+    found = {}
+    for item in items:
+        name, _, text = item.rpartition("=")
         try:
             factor = float(text)
         except ValueError:
             factor = math.nan
-        if not pattern or not 0 <= factor < math.inf:
-            raise InputError(
-                f"optimizer.lr_multipliers has {item!r}. Write PATTERN=FACTOR, as in stem/=0.1."
-            )
-        factors[pattern.strip()] = factor
-    return factors
+        if not name or not 0 <= factor < math.inf:
+            raise InputError(f"{key} has {item!r}. Write each item as NAME=FACTOR.")
+        found[name.strip()] = factor
+    return found
+
+
+def lr_multipliers(config: ConfigDict) -> dict[str, float]:
+    return factors(config.optimizer.lr_multipliers, "optimizer.lr_multipliers")
 
 
 def check_combinations(config: ConfigDict) -> None:
@@ -54,8 +70,9 @@ def check_combinations(config: ConfigDict) -> None:
     _check_schedule(config.schedule)
     _check_batch_norm(config)
     lr_multipliers(config)
-    if not config.task.count(":") and "resize" in config.data:
+    if config.task in TASK_KEYS:
         _check_geometry(config.data)
+        (_check_video if config.task == "video" else _check_pictures)(config)
 
 
 def _check_train(train: ConfigDict) -> None:
@@ -107,12 +124,38 @@ def _check_batch_norm(config: ConfigDict) -> None:
 
 
 def _check_geometry(data: ConfigDict) -> None:
-    if len(data.resize) not in (1, 2):
-        raise InputError("data.resize must be a short side, or a height and a width: 128,171.")
-    if min(data.resize) < data.crop:
+    if len(data.crop) not in (1, 2) or len(data.resize) > 2:
+        raise InputError("data.crop and data.resize each take one side, or a height and a width.")
+    size = data.resize or data.crop
+    if size[0] < data.crop[0] or size[-1] < data.crop[-1]:
         raise InputError(
-            f"data.crop ({data.crop}) does not fit in data.resize ({min(data.resize)}). "
+            f"data.crop ({some(data.crop)}) does not fit in data.resize ({some(size)}). "
             "Raise data.resize or lower data.crop."
         )
-    if "stride" in data and not data.stride:
+
+
+def _check_video(config: ConfigDict) -> None:
+    multigrid, tower_size = config.multigrid, config.train.tower_size
+    if not config.data.stride:
         raise InputError("data.stride is empty. Give one stride, or several to draw from.")
+    if config.model.srtg_gate and not config.model.srtg:
+        raise InputError("model.srtg_gate needs model.srtg=true.")
+    if multigrid.per_epoch and not multigrid.long_cycle:
+        raise InputError(
+            "multigrid.per_epoch is a form of the long cycle. Set multigrid.long_cycle."
+        )
+    if multigrid.long_cycle or multigrid.short_cycle:
+        if config.bn.sync:
+            raise InputError("Multigrid has batch-norm groups of its own. Turn off bn.sync.")
+        if tower_size > multigrid.bn_group and tower_size % multigrid.bn_group:
+            raise InputError(
+                f"multigrid.bn_group ({multigrid.bn_group}) must divide train.tower_size "
+                f"({tower_size}). Change either."
+            )
+
+
+def _check_pictures(config: ConfigDict) -> None:
+    if config.model.name == "small_cnn" and min(config.data.crop) < 8:
+        raise InputError("small_cnn halves its input three times. Set data.crop to 8 or more.")
+    if config.model.name != "resnet" and config.model.get("probes"):
+        raise InputError("model.probes are defined on the stages of model.name=resnet only.")

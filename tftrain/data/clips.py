@@ -1,54 +1,78 @@
-"""Labelled videos as a split of fixed-size clips."""
+"""Labelled videos as a split of clips."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.data import video_file
-from tftrain.data.folders import Listing, normal_name
-from tftrain.data.transforms import View
-from tftrain.task import Example, Split
-
-VIDEO_SUFFIXES = frozenset(
-    ("3gp", "avi", "flv", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "ogv", "ts", "webm", "wmv")
-)
+from tftrain.data import transforms
+from tftrain.data.frame_cache import FrameCache
+from tftrain.data.labelled import LabelledSplit
+from tftrain.data.listing import Listing
+from tftrain.task import Example
 
 
 def frame_numbers(total: int, frames: int, stride: int, place: float) -> list[int]:
     """The frames of a clip at `place`, from 0 to 1, in a video. One that is too short loops."""
-    room = max(total - (frames - 1) * stride - 1, 0)
-    start = min(int(place * (room + 1)), room)
+    start = transforms.offset(place, max(total - (frames - 1) * stride - 1, 0))
     return [(start + number * stride) % total for number in range(frames)]
 
 
-class ClipSplit(Split):
-    """Gives "clip", uint8 [frames, crop, crop, 3], and "label"."""
+class TrainingClips(LabelledSplit):
+    """Gives "clip", uint8 [frames, height, width, 3], and "label"."""
 
-    def __init__(
-        self, listing: Listing, classes: Sequence[str], data: ConfigDict, training: bool
-    ) -> None:
-        self._listing = listing
-        self._labels = listing.labels(classes)
+    def __init__(self, listing: Listing, classes: Sequence[str], data: ConfigDict) -> None:
+        super().__init__(listing, listing.labels(classes))
         self._data = data
-        self._training = training
+        self._frames, self._crop = data.frames, transforms.sides(data.crop)
+        largest = [round(side * data.scale_jitter) for side in data.resize or data.crop]
+        self._videos = FrameCache(listing.folder, largest, data.cache_gb)
 
-    def __len__(self) -> int:
-        return len(self._labels)
-
-    def name(self, index: int) -> str:
-        return self._listing.items[index].path
-
-    def identity(self, index: int) -> str:
-        return f"{normal_name(self.name(index))} {self._labels[index]}"
+    def reshaped(self, frames: int, crop: tuple[int, int]) -> "TrainingClips":
+        """The same clips with fewer frames or pixels, for multigrid."""
+        other = copy.copy(self)
+        other._frames, other._crop = frames, crop
+        return other
 
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        data, path = self._data, self._listing.folder / self.name(index)
-        stride, place, view = data.stride[0], 0.5, View(data.resize, data.crop)
-        if self._training:
-            stride = int(rng.choice(data.stride))
-            place, top, left, coin = rng.random(4)
-            view = View(data.resize, data.crop, top, left, data.flip and coin < 0.5)
-        numbers = frame_numbers(video_file.count_frames(path), data.frames, stride, place)
-        clip = np.stack(video_file.read_frames(path, numbers, view))
-        return {"clip": clip, "label": self._labels[index]}
+        data, path = self._data, self.path(index)
+        stride = data.stride[rng.integers(len(data.stride))]
+        # With fewer frames, a longer stride can still span what the full clip does.
+        stride = int(rng.integers(stride, stride * data.frames // self._frames, endpoint=True))
+        numbers = frame_numbers(self._videos.count(path), self._frames, stride, rng.random())
+        # Frames come at the largest scale, where a smaller scale is a larger window.
+        wider = data.scale_jitter / rng.uniform(1, data.scale_jitter)
+        size = [int(side * wider) for side in data.crop]
+        window = transforms.random_window(rng, data.flip)
+        frames = self._videos.read(path, numbers)
+        clip = np.stack([transforms.resize(window.cut(x, size), *self._crop) for x in frames])
+        if data.color_jitter:
+            clip = transforms.jitter_colour(clip, data.color_jitter, rng)
+        return {"clip": clip, "label": self.labels[index]}
+
+
+class EvaluationClips(LabelledSplit):
+    """Gives "views", uint8 [clips * crops, frames, height, width, 3], and "label"."""
+
+    def __init__(self, listing: Listing, classes: Sequence[str], config: ConfigDict) -> None:
+        super().__init__(listing, listing.labels(classes))
+        self._data, self._eval = config.data, config.eval
+        self._videos = FrameCache(
+            listing.folder, self._data.resize or self._data.crop, self._data.cache_gb
+        )
+
+    def load(self, index: int, rng: np.random.Generator) -> Example:
+        data, path, count = self._data, self.path(index), self._eval.clips
+        strides = self._eval.stride or data.stride[:1]
+        total = self._videos.count(path)
+        numbers = []
+        for clip, place in enumerate(np.linspace(0, 1, count) if count > 1 else [0.5]):
+            numbers += frame_numbers(total, data.frames, strides[clip % len(strides)], place)
+        frames = self._videos.read(path, numbers)  # One pass over the file for all views.
+        windows = transforms.evaluation_windows(self._eval.crops, frames[0].shape)
+        views = np.array([[window.cut(frame, data.crop) for frame in frames] for window in windows])
+        return {
+            "views": views.reshape(-1, data.frames, *views.shape[2:]),
+            "label": self.labels[index],
+        }

@@ -1,88 +1,80 @@
-"""Finds splits, classes and files in a data set's folders."""
+"""Walks a data set's folders, past what file managers leave in them."""
 
-import dataclasses
 import os
-import unicodedata
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
-from tftrain.errors import InputError, some, suggestion
-
-_SPLIT_FOLDERS = {"train": ("train", "training"), "eval": ("val", "valid", "validation", "test")}
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Item:
-    path: str  # Below its listing's folder, with forward slashes.
-    label: str
+from tftrain.data.listing import Item, Listing, normal_name
+from tftrain.errors import InputError, some
 
 
-@dataclasses.dataclass(frozen=True)
-class Listing:
-    """The labelled files of one split."""
-
-    folder: Path
-    items: list[Item]
-
-    def classes(self) -> list[str]:
-        return sorted({item.label for item in self.items})
-
-    def labels(self, classes: Sequence[str]) -> list[int]:
-        numbers = {name: number for number, name in enumerate(classes)}
-        if unknown := [name for name in self.classes() if name not in numbers]:
-            raise InputError(
-                f"{self.folder} has classes that the training split lacks: {some(unknown)}."
-                f"{suggestion(unknown[0], classes)} Rename or remove them."
-            )
-        return [numbers[item.label] for item in self.items]
-
-
-def existing_root(root: str) -> Path:
-    if not root:
-        raise InputError("data.root is empty. Pass --config.data.root=FOLDER.")
-    path = Path(root)
-    if not path.is_dir():
-        problem = "is not a folder" if path.exists() else "does not exist"
-        raise InputError(f"data.root is {root}, which {problem}. Name the data set's folder.")
-    return path
+def suffix_of(name: str) -> str:
+    return name.rpartition(".")[2].lower() if "." in name else ""
 
 
 def is_visible(name: str) -> bool:
-    """Leaves out what file managers and archivers add."""
     return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
 
 
+def entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if is_visible(path.name))
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
+
+
 def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and is_visible(path.name))
+    return [path for path in entries(folder) if path.is_dir()]
 
 
-def split_folder(root: Path, split: str) -> Path | None:
-    folders = {path.name.lower(): path for path in subfolders(root)}
-    return next((folders[name] for name in _SPLIT_FOLDERS[split] if name in folders), None)
+def child(folder: Path, names: Iterable[str]) -> Path | None:
+    """Returns the first of `names` that the folder holds, in any letter case."""
+    held = {path.name.lower(): path for path in entries(folder)}
+    return next((held[name.lower()] for name in names if name.lower() in held), None)
+
+
+def find_folder(root: Path, test: Callable[[Path], object], depth: int = 2) -> Path | None:
+    """Looks in `root` and a little below, since archives unpack into folders of their own."""
+    if test(root):
+        return root
+    # A folder with many subfolders holds classes, and searching those would take long.
+    if depth and len(below := subfolders(root)) <= 8:
+        return next(filter(None, (find_folder(path, test, depth - 1) for path in below)), None)
+    return None
+
+
+def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """Yields each folder's relative path, ending in a slash or empty, and its visible files."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here = Path(parent).resolve()
+        # A link to a folder above would lead round in circles.
+        folders[:] = [
+            name
+            for name in folders
+            if is_visible(name) and not here.is_relative_to((here / name).resolve())
+        ]
+        prefix = Path(parent).relative_to(folder).as_posix()
+        yield ("" if prefix == "." else f"{prefix}/"), [name for name in names if is_visible(name)]
 
 
 def files_below(folder: Path, suffixes: Collection[str]) -> list[str]:
     """Returns relative paths, in an order that no file system or locale changes."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = filter(is_visible, folders)
-        prefix = Path(parent).relative_to(folder).as_posix()
-        for name in filter(is_visible, names):
-            if name.rpartition(".")[2].lower() in suffixes:
-                found.append(name if prefix == "." else f"{prefix}/{name}")
-    return sorted(found, key=normal_name)
+    found = (prefix + name for prefix, names in walk(folder) for name in names)
+    return sorted((path for path in found if suffix_of(path) in suffixes), key=normal_name)
 
 
-def normal_name(name: str) -> str:
-    """macOS stores an accent apart from its letter; other systems do not."""
-    return unicodedata.normalize("NFC", name)
+def natural_order(name: str) -> list[str | int]:
+    """Puts frame_9 before frame_10."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def class_folders(folder: Path, suffixes: Collection[str]) -> Listing:
-    paths = [path for path in files_below(folder, suffixes) if "/" in path]
-    if not paths:
+def class_folders(folder: Path, paths: Iterable[str], suffixes: Collection[str]) -> Listing:
+    """Labels each of `paths`, which are below `folder`, by its first folder."""
+    items = [Item(path, normal_name(path.partition("/")[0])) for path in paths if "/" in path]
+    if not items:
         raise InputError(
-            f"{folder} has no class folder with a file of a known kind ({some(sorted(suffixes), 20)}). "
-            "Put each class's files in a folder named after it."
+            f"{folder} is empty, or has no class folder with files of a known kind "
+            f"({some(sorted(suffixes), 20)}). Put each class's files in a folder named after it."
         )
-    return Listing(folder, [Item(path, normal_name(path.partition("/")[0])) for path in paths])
+    return Listing(folder, folder, items)

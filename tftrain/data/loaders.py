@@ -29,31 +29,34 @@ class TowerLoader:
     def __init__(self, split: Split, seed: int, batch_size: int, tower_size: int) -> None:
         self.split = split
         self.towers = batch_size // tower_size
+        self.open_sizes: dict[str, int] = {}  # As for `Pipeline`. Here all shapes are fixed.
         self._seed = seed
-        self._tower_size = tower_size
         self._sampler = functools.lru_cache(maxsize=8)(split.sampler(seed, batch_size, tower_size))
 
     def __call__(self, step: int, tower: int) -> Loaded:
-        slots = range(tower * self._tower_size, (tower + 1) * self._tower_size)
-        wanted = [int(index) for index in self._sampler(step)[slots.start : slots.stop]]
+        return self.load(self.split, self._sampler(step), step, tower)
+
+    def load(self, split: Split, batch: np.ndarray, step: int, tower: int) -> Loaded:
+        """Loads one tower's share of the indices in `batch`."""
+        size = len(batch) // self.towers
+        wanted = {slot: int(batch[slot]) for slot in range(tower * size, (tower + 1) * size)}
         unreadable: dict[int, str] = {}
-        pairs = zip(wanted, slots, strict=True)
-        rows = [self._fill(index, step, slot, unreadable) for index, slot in pairs]
+        rows = [self._fill(split, index, step, slot, unreadable) for slot, index in wanted.items()]
         indices = [index for index, _ in rows]
-        replaced = sum(got != index for got, index in zip(indices, wanted, strict=True))
-        return Loaded(_stack(self.split, rows), indices, unreadable, replaced)
+        replaced = sum(got != index for got, index in zip(indices, wanted.values(), strict=True))
+        return Loaded(_stack(split, rows), indices, unreadable, replaced)
 
     def _fill(
-        self, index: int, step: int, slot: int, unreadable: dict[int, str]
+        self, split: Split, index: int, step: int, slot: int, unreadable: dict[int, str]
     ) -> tuple[int, Example]:
         rng = functools.partial(generator, self._seed, Stream.AUGMENT, step, slot)
         for attempt in range(_MAX_STAND_INS):
             try:
-                return index, _load(self.split, index, rng)
+                return index, _load(split, index, rng)
             except UnreadableError as error:
                 unreadable[index] = str(error)
             stand_in = generator(self._seed, Stream.STAND_IN, step, slot, attempt)
-            index = int(stand_in.integers(len(self.split)))
+            index = int(stand_in.integers(len(split)))
         raise InputError(
             f"{_MAX_STAND_INS} training examples in a row cannot be read. Check data.root. "
             f"The first: {next(iter(unreadable.values()))}"

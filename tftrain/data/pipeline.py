@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,19 @@ class Pipeline:
     """
 
     def __init__(
-        self, load: Callable[[int], tuple[Arrays, Any]], template: Arrays, threads: int
+        self,
+        load: Callable[[int], tuple[Arrays, Any]],
+        template: Arrays,
+        threads: int,
+        open_sizes: Mapping[str, int] | None = None,
     ) -> None:
+        """`open_sizes` gives, per array, how many leading axes may differ from the template."""
         self._load = load
         self._blank = {key: np.zeros_like(value) for key, value in template.items()}
+        self._shapes = {}
+        for key, value in template.items():
+            count = (open_sizes or {}).get(key, 0)
+            self._shapes[key] = tf.TensorShape([None] * count + list(value.shape[count:]))
         self._threads = threads or os.cpu_count() or 1
         self._notes: dict[int, Any] = {}
         self._closed = False
@@ -57,8 +66,8 @@ class Pipeline:
         dtypes = [tf.as_dtype(value.dtype) for value in self._blank.values()]
         # Declared stateless, or op determinism would make tf.data run one loader at a time.
         tensors = tf.numpy_function(self._call, [number], dtypes, stateful=False)
-        pairs = zip(self._blank.items(), tf.nest.flatten(tensors), strict=True)
-        return {key: tf.ensure_shape(tensor, blank.shape) for (key, blank), tensor in pairs}
+        pairs = zip(self._shapes.items(), tf.nest.flatten(tensors), strict=True)
+        return {key: tf.ensure_shape(tensor, shape) for (key, shape), tensor in pairs}
 
     def _call(self, number: np.ndarray) -> list[np.ndarray]:
         with self._changed:
@@ -78,7 +87,7 @@ class Pipeline:
 
     def _conform(self, key: str, arrays: Arrays) -> np.ndarray:
         blank = self._blank[key]
-        if arrays[key].shape != blank.shape:
+        if not self._shapes[key].is_compatible_with(arrays[key].shape):
             raise InputError(
                 f"{key!r} has shape {arrays[key].shape} in one batch and {blank.shape} in "
                 "another. Split.load must pad or resize every example to one shape."

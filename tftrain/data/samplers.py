@@ -17,6 +17,9 @@ class Stream(enum.IntEnum):
     STAND_IN = 3
     LAYERS = 4
     EVALUATE = 5
+    HOLD_OUT = 6
+    IDENTITIES = 7
+    GALLERY = 8
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:
@@ -34,7 +37,10 @@ class ShuffledSampler:
         )
 
     def __call__(self, step: int) -> np.ndarray:
-        start, stop = step * self._batch_size, (step + 1) * self._batch_size
+        return self.span(step * self._batch_size, (step + 1) * self._batch_size)
+
+    def span(self, start: int, stop: int) -> np.ndarray:
+        """The examples between two positions of the endless order."""
         parts = []
         while start < stop:
             epoch, offset = divmod(start, self._size)

@@ -1,6 +1,6 @@
 """Generated videos whose classes differ only in motion: no single frame tells them apart."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import av
@@ -9,14 +9,18 @@ import numpy as np
 
 # Directions (x, y). Mirroring a clip keeps its class.
 _MOTIONS = {"falling": (0, 1), "rising": (0, -1), "sideways": (1, 0), "still": (0, 0)}
-_CLIPS_PER_CLASS = {"train": 100, "val": 25}
 _HEIGHT, _WIDTH, _FRAMES = 48, 64, 32
 
 
-def write_moving_shapes(root: Path) -> None:
+def write_moving_shapes(
+    root: Path,
+    motions: Mapping[str, tuple[float, float]] = _MOTIONS,
+    counts: tuple[int, int] = (100, 25),
+) -> None:
+    """`counts` are the clips per class in train/ and in val/."""
     rng = np.random.default_rng(0)
-    for split, count in _CLIPS_PER_CLASS.items():
-        for name, direction in _MOTIONS.items():
+    for split, count in zip(("train", "val"), counts, strict=True):
+        for name, direction in motions.items():
             (root / split / name).mkdir(parents=True)
             for number in range(count):
                 write_video(root / split / name / f"{number:03d}.mp4", _clip(direction, rng))
@@ -34,7 +38,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], rate: int = 25) -> Non
         container.mux(stream.encode())
 
 
-def _clip(direction: tuple[int, int], rng: np.random.Generator) -> list[np.ndarray]:
+def _clip(direction: tuple[float, float], rng: np.random.Generator) -> list[np.ndarray]:
     patches = rng.integers(0, 110, (4, 5, 3), dtype=np.uint8)
     background = cv2.resize(patches, (_WIDTH, _HEIGHT), interpolation=cv2.INTER_CUBIC)
     shapes = np.zeros_like(background)

@@ -20,30 +20,59 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     return image.reshape(height, width, channels)
 
 
-def resized_shape(shape: Sequence[int], size: Sequence[int]) -> tuple[int, int]:
+def sides(size: Sequence[int]) -> tuple[int, int]:
+    """A height and a width, from those two or from a square's side."""
+    return size[0], size[-1]
+
+
+def resize_to(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """`size` is a short side, or a height and a width."""
     if len(size) == 2:
-        return size[0], size[1]
-    scale = size[0] / min(shape[:2])
-    return round(shape[0] * scale), round(shape[1] * scale)
+        return resize(image, *size)
+    scale = size[0] / min(image.shape[:2])
+    # A sliver of an image would grow without bound.
+    return resize(image, *(min(round(n * scale), 16 * size[0]) for n in image.shape[:2]))
 
 
 @dataclasses.dataclass(frozen=True)
-class View:
-    """A resize, a square crop and a flip. All frames of a clip get the same one."""
+class Window:
+    """Where a crop lies, from 0 to 1 in the room that it leaves, and whether it is mirrored."""
 
-    size: Sequence[int]
-    crop: int
-    top: float = 0.5  # The crop's place, from 0 to 1, in the room that it leaves.
+    top: float = 0.5
     left: float = 0.5
     flip: bool = False
 
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        height, width = resized_shape(image.shape, self.size)
-        top, left = _offset(self.top, height - self.crop), _offset(self.left, width - self.crop)
-        image = resize(image, height, width)[top : top + self.crop, left : left + self.crop]
-        return image[:, ::-1] if self.flip else image
+    def cut(self, image: np.ndarray, size: Sequence[int]) -> np.ndarray:
+        height, width = sides(size)
+        top = offset(self.top, image.shape[0] - height)
+        left = offset(self.left, image.shape[1] - width)
+        image = image[top : top + height, left : left + width]
+        return cv2.flip(image, 1) if self.flip else image
 
 
-def _offset(place: float, room: int) -> int:
-    return min(int(place * (room + 1)), room)
+def offset(place: float, room: int) -> int:
+    """Maps 0..1 evenly onto 0..room."""
+    return min(int(place * (room + 1)), max(room, 0))
+
+
+def random_window(rng: np.random.Generator, may_flip: bool) -> Window:
+    top, left, coin = rng.random(3).tolist()
+    return Window(top, left, may_flip and coin < 0.5)
+
+
+def evaluation_windows(count: int, shape: Sequence[int]) -> list[Window]:
+    """1 is the centre; 3 span the long side; 10 are the centre and corners, and their mirrors."""
+    if count == 3:
+        return [Window(x, 0.5) if shape[0] > shape[1] else Window(0.5, x) for x in (0, 0.5, 1)]
+    places = [(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)]
+    return [Window(top, left, flip) for flip in (False, True) for top, left in places][:count]
+
+
+def jitter_colour(pixels: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
+    """Scales the brightness, contrast and saturation of an image, or of a whole clip alike."""
+    brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, 3)
+    flat = pixels.reshape(-1, pixels.shape[-2], 3)
+    luma = np.array([0.299, 0.587, 0.114])
+    mix = (saturation * np.eye(3) + (1 - saturation) * luma) * contrast
+    grey = np.full((3, 1), (1 - contrast) * (luma @ cv2.mean(flat)[:3]))
+    return cv2.transform(flat, brightness * np.hstack([mix, grey])).reshape(pixels.shape)

@@ -4,7 +4,7 @@ import dataclasses
 
 from tftrain.config import resolve
 from tftrain.config.loading import flatten, keys_of
-from tftrain.engine.schedules import Schedule
+from tftrain.engine.multigrid import make_schedule
 from tftrain.errors import some
 from tftrain.rundir.run import Description
 
@@ -32,8 +32,8 @@ def find_changes(old: Description, new: Description, step: int) -> list[Change]:
         if before.get(name) != after.get(name)
     ]
     if old.steps != new.steps:
-        old_schedule = Schedule(old_config, old.splits["train"]["examples"])
-        new_schedule = Schedule(new_config, new.splits["train"]["examples"])
+        old_schedule = make_schedule(old_config, old.splits["train"]["examples"])
+        new_schedule = make_schedule(new_config, new.splits["train"]["examples"])
         same = old_schedule.agrees_with(new_schedule, step)
         remark = "" if same else f", which changes the schedule of the {step} steps already taken"
         changes.append(Change(f"length: {old.steps} -> {new.steps} steps{remark}", same))

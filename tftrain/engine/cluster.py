@@ -1,6 +1,7 @@
 """The processes of a run, their strategy, and the little that they tell each other."""
 
 import contextlib
+import faulthandler
 import itertools
 import pickle
 import time
@@ -15,13 +16,14 @@ from ml_collections import ConfigDict
 
 from tftrain.console import log
 from tftrain.engine.devices import Devices
-from tftrain.engine.peers import Peers, Watchdog, check_port_is_free
+from tftrain.engine.peers import Peers, Watchdog, meet
 from tftrain.errors import InputError, RunError, some
 
 T = TypeVar("T")
 
 _GROUP_KEY = 2**30  # Far above the keys that tf.distribute hands out.
 _SHARED_FOLDER_SECONDS = 10
+_CONNECT_SECONDS = 30
 _PEER_ERRORS = (
     tf.errors.AbortedError,
     tf.errors.CancelledError,
@@ -117,11 +119,17 @@ def join(devices: Devices, peers: Peers, settings: ConfigDict) -> Iterator[Clust
         return
     if devices.kind == "CPU" and devices.count > 1:
         raise InputError("With TF_CONFIG, each worker is one CPU device. Use --devices=cpu.")
-    check_port_is_free(peers)
     log.info("Waiting for all %d workers.", len(peers.addresses))
-    watchdog = Watchdog(peers, settings.start_seconds, settings.timeout_seconds)
+    meet(peers, settings.start_seconds)
+    # TensorFlow holds the interpreter's lock while it connects. If a worker dies just now, only a
+    # timer outside Python can end the wait.
+    faulthandler.dump_traceback_later(max(settings.timeout_seconds, _CONNECT_SECONDS), exit=True)
     try:
         cluster = Cluster(devices, peers)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    watchdog = Watchdog(peers, settings.timeout_seconds)
+    try:
         yield cluster
         cluster.gather(None)  # Nobody leaves while the chief still saves.
     except _PEER_ERRORS as error:

@@ -48,9 +48,12 @@ class RunScorer:
         description = self.run.read()
         if description != self._built_for:  # The trainer may be restarted with changes.
             self._build(description)
-        evaluation = self._evaluator(stored, description.epoch(stored.step))
+        evaluation = self._evaluator(stored)
         assert evaluation
         return evaluation
+
+    def write_predictions(self, evaluation: Evaluation, folder: Path) -> None:
+        self._evaluator.write_predictions(evaluation, folder)
 
     def record(self, evaluation: Evaluation) -> Record:
         record = self._scoreboard.add(evaluation.record, evaluation.checkpoint)
@@ -66,9 +69,9 @@ class RunScorer:
         config = resolve(description.values, self._overrides)
         if config.train.deterministic:
             tf.config.experimental.enable_op_determinism()
-        self.task = self._make_task(config)
-        self.task.classes = description.classes
-        self._evaluator = Evaluator(self.task, Network(self.task, config), self._cluster, config)
+        task = self._make_task(config)
+        task.classes = description.classes
+        self._evaluator = Evaluator(task, Network(task, config), self._cluster, config)
         self._open.callback(self._evaluator.close)
         self._scoreboard = Scoreboard(self.run, config.eval, self.folder)
         self._open.callback(self._scoreboard.close)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from ml_collections import ConfigDict
 from tftrain.console import log
 from tftrain.data.loaders import load_padded
 from tftrain.engine.cluster import Cluster
+from tftrain.engine.multigrid import is_multigrid
 from tftrain.engine.network import Network
 from tftrain.engine.precise_bn import PreciseBatchNorm
 from tftrain.engine.sweep import Sweep
 from tftrain.engine.tower import Tensors
 from tftrain.errors import InputError, RunError, some, suggestion
+from tftrain.rundir import files
 from tftrain.rundir.checkpoint import PRECISE, Checkpoint
 from tftrain.rundir.records import Record
 from tftrain.task import Arrays, Task
@@ -49,11 +52,14 @@ class Evaluator:
             cluster,
             config,
         )
-        precise = config.bn.precise_batches and network.live_batch_norms
+        batches = config.bn.precise_batches
+        precise = network.live_batch_norms and (
+            is_multigrid(config) if batches is None else batches
+        )
         self._precise = PreciseBatchNorm(task, network, cluster, config) if precise else None
 
     def __call__(
-        self, checkpoint: Checkpoint, epoch: float, stop: Callable[[], bool] = lambda: False
+        self, checkpoint: Checkpoint, stop: Callable[[], bool] = lambda: False
     ) -> Evaluation | None:
         """Returns None if `stop` asked for it on any worker."""
         if self._precise:
@@ -68,12 +74,22 @@ class Evaluator:
         for reason in unreadable.values():
             log.warning("Left out of the evaluation: %s", reason)
         predictions = _in_order([part for parts, _, _ in everyone for part in parts])
-        record = {"step": checkpoint.step, "epoch": epoch, "examples": len(predictions["index"])}
+        record = {"step": checkpoint.step, "epoch": checkpoint.meta.get("epoch")}
+        record["examples"] = len(predictions["index"])
         record |= self._score(predictions) | {"unreadable": len(unreadable)}
         if unreadable:
             names = [self.split.name(index) for index in list(unreadable)[:_MAX_NAMED]]
             return Evaluation(record | {"unreadable_examples": names}, predictions, checkpoint)
         return Evaluation(record, predictions, checkpoint)
+
+    def write_predictions(self, evaluation: Evaluation, folder: Path) -> None:
+        with files.writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._task.write_predictions(evaluation.predictions, self.split, folder)
+        log.info(f"The predictions are in {folder}")
+
+    def needed_weights(self) -> set[str]:
+        return self._sweep.needed_weights()
 
     def check_metric(self) -> None:
         """Finds a mistyped `eval.metric` now, and not at the first evaluation, hours from now."""

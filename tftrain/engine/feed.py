@@ -55,7 +55,7 @@ class Feed:
             loaded = towers(first_step + steps, cluster.index * count + tower)
             return loaded.arrays, dataclasses.replace(loaded, arrays={})
 
-        self._pipeline = Pipeline(load, template, threads)
+        self._pipeline = Pipeline(load, template, threads, towers.loader.open_sizes)
 
         def per_replica(_: tf.distribute.InputContext) -> tf.data.Dataset:
             stacked = self._pipeline.dataset().batch(count // cluster.devices.count, True)
@@ -63,6 +63,7 @@ class Feed:
             return stacked.repeat().prefetch(2 * cluster.devices.count)
 
         self._iterator = iter(cluster.strategy.distribute_datasets_from_function(per_replica))
+        self.spec = self._iterator.element_spec
 
     def take(self) -> Batch:
         started = time.perf_counter()

@@ -31,13 +31,13 @@ class Guards:
         self._tally = tally
         self._unreadable: dict[int, str] = {}
 
-    def review(self, step: int, outcome: Outcome, news: list[News]) -> None:
+    def review(self, step: int, consumed: int, outcome: Outcome, news: list[News]) -> None:
         if any(item.replaced for item in news):
-            self._count_unreadable(step, news)
+            self._count_unreadable(step, consumed, news)
         if not outcome.applied:
             self._count_skipped(step, outcome, [i for item in news for i in item.suspects])
 
-    def _count_unreadable(self, step: int, news: list[News]) -> None:
+    def _count_unreadable(self, step: int, consumed: int, news: list[News]) -> None:
         for item in news:
             self._tally.unreadable += item.replaced
             for index, reason in item.unreadable.items():
@@ -45,7 +45,7 @@ class Guards:
                     self._unreadable[index] = reason
                     log.warning(f"Step {step} took another example in place of {reason}")
         # Within the first epoch, the share is of the whole split: one early bad file is not 1 in 8.
-        seen = max(step * self._config.train.batch_size, len(self._split))
+        seen = max(consumed, len(self._split))
         allowed = self._config.data.max_unreadable
         if self._tally.unreadable > allowed * seen:
             names = (self._split.name(index) for index in self._unreadable)

@@ -32,14 +32,6 @@ class Loop:
         self._tally = Tally(**tally)
         self._guards = Guards(config, parts.split, self._tally)
         self._state = State(cluster.strategy, start.values)
-        self._train_step = Step(
-            cluster.strategy,
-            self._state,
-            parts.tower,
-            parts.optimizer,
-            config,
-            parts.network.synchronized,
-        )
 
     def run(self) -> int:
         """Returns the number of the signal that stopped it, or 0 at the end of the run."""
@@ -48,10 +40,20 @@ class Loop:
         if signal or self.step == parts.schedule.steps:
             return signal
         feed = Feed(self._cluster, parts.towers, parts.template, self.step, config.data.threads)
-        progress = Progress(self.step, parts.schedule.steps, config.train.batch_size, parts.unit)
+        progress = Progress(self.step, parts.schedule.steps, parts.task.unit)
+        synchronized = parts.network.synchronized
+        train_step = Step(
+            self._cluster.strategy,
+            self._state,
+            parts.tower,
+            parts.optimizer,
+            config,
+            synchronized,
+            feed.spec,
+        )
         with contextlib.closing(feed), contextlib.closing(progress):
             while self.step < parts.schedule.steps and not signal:
-                signal = self._take_step(feed, progress)
+                signal = self._take_step(train_step, feed, progress)
                 # The order matters after a kill: a checkpoint vouches for the records before it,
                 # and an evaluation for its checkpoint.
                 if self._is_due(config.log.every) or self._is_last():
@@ -62,19 +64,22 @@ class Loop:
                     signal = self._evaluate()
         return signal
 
-    def _take_step(self, feed: Feed, progress: Progress) -> int:
+    def _take_step(self, train_step: Step, feed: Feed, progress: Progress) -> int:
         started = time.perf_counter()
         batch = feed.take()
         lr, momentum = self._rates(self.step)
         has_news = self._stop() or any(source.replaced for source in batch.sources)
-        outcome = self._train_step(batch.towers, lr, momentum or 0.0, has_news)
+        outcome = train_step(batch.towers, lr, momentum or 0.0, has_news)
         self.step += 1
         self._tally.add(outcome.scalars)
-        progress.advance(outcome.scalars, time.perf_counter() - started, batch.waited)
+        examples = self._cluster.size * sum(len(source.indices) for source in batch.sources)
+        progress.advance(outcome.scalars, examples, time.perf_counter() - started, batch.waited)
         # The flag rode on the step's all-reduce, so a quiet step costs workers no second exchange.
         if outcome.has_news or not outcome.applied or self._cluster.size == 1:
             news = self._cluster.gather(self._news(batch, outcome))
-            self._guards.review(self.step, outcome, news)
+            self._guards.review(
+                self.step, int(self._parts.schedule.consumed(self.step)), outcome, news
+            )
             return max(item.signal for item in news)
         return 0
 
@@ -98,10 +103,16 @@ class Loop:
     def _log(self, progress: Progress) -> None:
         lr, momentum = self._rates(self.step - 1)
         tally = self._tally
-        record = {"step": self.step, "epoch": self._parts.description.epoch(self.step)}
+        record = {"step": self.step, "epoch": self._parts.schedule.epoch(self.step)}
         record |= tally.take_means() | progress.take_speeds()
         counts = {"skipped": tally.skipped + tally.overflows, "unreadable": tally.unreadable}
-        full = {**record, "lr": lr, "bn_momentum": momentum, **counts}
+        full = {
+            **record,
+            "lr": lr,
+            "bn_momentum": momentum,
+            **counts,
+            **self._parts.schedule.shape(self.step - 1),
+        }
         progress.show(full)
         if self._recorder:
             self._recorder.add_record(full)
@@ -109,13 +120,13 @@ class Loop:
     def _checkpoint(self) -> Checkpoint:
         milestone = self._is_due(self._config.checkpoint.milestone_every)
         meta = {"tally": dataclasses.asdict(self._tally), "milestone": milestone}
+        meta["epoch"] = self._parts.schedule.epoch(self.step)
         return Checkpoint(self.step, self._state.snapshot(), meta)
 
     def _evaluate(self) -> int:
         """Gives way to a stop request: the step is saved, and the next start scores it."""
         assert self._parts.evaluator
-        epoch = self._parts.description.epoch(self.step)
-        evaluation = self._parts.evaluator(self._checkpoint(), epoch, self._stop)
+        evaluation = self._parts.evaluator(self._checkpoint(), self._stop)
         if evaluation is None:
             return max(self._cluster.gather(self._stop.signal))
         if self._recorder:

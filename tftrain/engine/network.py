@@ -1,7 +1,7 @@
 """A task's Keras model, seen as a pure function of named weights."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -9,23 +9,12 @@ import numpy as np
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.errors import InputError, some, suggestion
+from tftrain.config.rules import select
+from tftrain.errors import InputError
 from tftrain.task import Task
 from tftrain.weights.names import named_layers, named_weights
 
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
-
-
-def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]:
-    """Returns the names that start with any prefix, or all if there is none."""
-    for prefix in prefixes:
-        if not any(name.startswith(prefix) for name in names):
-            starts = list(dict.fromkeys(name.partition("/")[0] for name in names))
-            raise InputError(
-                f"{key} has the prefix {prefix!r}, which matches nothing."
-                f"{suggestion(prefix, [*starts, *names])} Names start with: {some(starts, 12)}."
-            )
-    return [name for name in names if not prefixes or name.startswith(tuple(prefixes))]
 
 
 class Network:
@@ -82,17 +71,21 @@ class Network:
         return {name: value for name, value in current.items() if value is not weights[name]}
 
     @contextlib.contextmanager
-    def bn_momentum(self, momentum: Any) -> Iterator[None]:
-        """Traces batch norm with this momentum, which may be a tensor. None keeps each layer's."""
-        layers = [] if momentum is None else list(self.batch_norms.values())
-        own = [layer.momentum for layer in layers]
-        for layer in layers:
-            layer.momentum = momentum
+    def batch_norm(self, **settings: Any) -> Iterator[None]:
+        """Traces batch norm with these attributes, which may be tensors. None keeps a layer's own."""
+        own = [
+            (layer, name, getattr(layer, name))
+            for layer in self.batch_norms.values()
+            for name, value in settings.items()
+            if value is not None
+        ]
+        for layer, name, _ in own:
+            setattr(layer, name, settings[name])
         try:
             yield
         finally:
-            for layer, value in zip(layers, own, strict=True):
-                layer.momentum = value
+            for layer, name, value in own:
+                setattr(layer, name, value)
 
     def _freeze(self, config: ConfigDict) -> None:
         chosen = set(select(list(self.weights), config.train.trainable, "train.trainable"))

@@ -6,13 +6,15 @@ import hashlib
 import tensorflow as tf
 from ml_collections import ConfigDict
 
+from tftrain.data.clips import TrainingClips
 from tftrain.data.loaders import TowerLoader
 from tftrain.engine.cluster import Cluster
 from tftrain.engine.evaluation import Evaluator
 from tftrain.engine.feed import SeededTowers
+from tftrain.engine.multigrid import MultigridSchedule, make_schedule
+from tftrain.engine.multigrid_loader import MultigridLoader
 from tftrain.engine.network import Network
 from tftrain.engine.optimizer import Optimizer
-from tftrain.engine.schedules import Schedule
 from tftrain.engine.sweep import specs_of
 from tftrain.engine.tower import Tower
 from tftrain.errors import InputError
@@ -27,13 +29,13 @@ class Parts:
         """`first_step` is where the run will probably start: nothing earlier is loaded."""
         self.config = config = task.config
         self.cluster = cluster
-        self.unit = task.unit
+        self.task = task
         if config.train.deterministic:
             tf.config.experimental.enable_op_determinism()
         self.split = task.open_split("train")
         if not len(self.split):
             raise InputError("The training split is empty. Check data.root and data.train.")
-        self.schedule = Schedule(config, len(self.split))
+        self.schedule = make_schedule(config, len(self.split))
         self.network = network = Network(task, config)
         _settle_xla(config, network, cluster)
         trained = {name: network.weights[name] for name in network.trained}
@@ -48,6 +50,12 @@ class Parts:
         self.tower = Tower(task, network, config)
         self.tower.check(specs_of(self.template))
         self.traced_tower = self.tower.traced(specs_of(self.template))
+        if isinstance(self.schedule, MultigridSchedule):
+            assert isinstance(self.split, TrainingClips)
+            self.towers = dataclasses.replace(
+                self.towers, loader=MultigridLoader(self.split, self.schedule, config)
+            )
+            self.template = self.towers(first_step, 0).arrays
         self.evaluator = Evaluator(task, network, cluster, config) if config.eval.every else None
         splits = {"train": _summarize(self.split)}
         if self.evaluator:
@@ -73,7 +81,16 @@ class Parts:
         }
 
 
-_PER_HOST = ("data.root", "data.train", "data.eval", "data.threads", "init.weights")
+_PER_HOST = (
+    "data.root",
+    "data.train",
+    "data.eval",
+    "data.query",
+    "data.classes",
+    "data.threads",
+    "data.cache_gb",
+    "init.weights",
+)
 
 
 def _settle_xla(config: ConfigDict, network: Network, cluster: Cluster) -> None:

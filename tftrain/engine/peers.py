@@ -1,5 +1,6 @@
 """The workers that TF_CONFIG names, and whether they are alive."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -9,7 +10,7 @@ import threading
 import time
 
 from tftrain.console import log
-from tftrain.errors import InputError
+from tftrain.errors import InputError, RunError, some
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -44,14 +45,67 @@ def read_tf_config() -> Peers:
         raise InputError(f"TF_CONFIG is wrong: {reason}. It should look like {_EXAMPLE}") from None
 
 
-def check_port_is_free(peers: Peers) -> None:
-    port = int(peers.addresses[peers.index].rpartition(":")[2])
+def meet(peers: Peers, seconds: float) -> None:
+    """Returns once all workers are here.
+
+    TensorFlow would wait too, but for an hour, and deaf to signals. So the workers first greet the
+    chief on its port, which is then handed to TensorFlow.
+    """
+    port = _host_and_port(peers.addresses[peers.index])[1]
     try:
-        socket.create_server(("", port)).close()
+        both = socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both else socket.AF_INET
+        server = socket.create_server(("", port), family=family, dualstack_ipv6=both)
     except (OSError, OverflowError) as error:
         raise InputError(
             f"TF_CONFIG gives this worker port {port}, which it cannot use: {error}."
         ) from None
+    deadline = time.monotonic() + seconds
+    with server:
+        absent = (
+            _greet_chief(peers, deadline)
+            if peers.index
+            else _await_workers(peers, server, deadline)
+        )
+    if absent:
+        raise RunError(
+            f"The workers did not all start within cluster.start_seconds ({seconds:g}). "
+            f"There is no word from {some(absent)}."
+        )
+
+
+def _await_workers(peers: Peers, server: socket.socket, deadline: float) -> list[str]:
+    absent = {b"%08d" % index: address for index, address in enumerate(peers.addresses) if index}
+    with contextlib.ExitStack() as stack:
+        present = []
+        while absent and (left := deadline - time.monotonic()) > 0:
+            server.settimeout(left)
+            with contextlib.suppress(OSError):
+                connection = stack.enter_context(server.accept()[0])
+                connection.settimeout(5)
+                if absent.pop(connection.recv(8, socket.MSG_WAITALL), None):
+                    present.append(connection)
+        server.close()  # Before anyone goes on and looks for TensorFlow's server here.
+        for connection in () if absent else present:
+            with contextlib.suppress(OSError):
+                connection.sendall(b"!")
+    return list(absent.values())
+
+
+def _greet_chief(peers: Peers, deadline: float) -> list[str]:
+    while (left := deadline - time.monotonic()) > 0:
+        chief = _host_and_port(peers.addresses[0])
+        with contextlib.suppress(OSError), socket.create_connection(chief, left) as connection:
+            connection.sendall(b"%08d" % peers.index)
+            if connection.recv(1) == b"!":
+                return []
+        time.sleep(0.2)
+    return [f"the chief, {peers.addresses[0]}"]
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
 
 
 class Watchdog:
@@ -61,36 +115,36 @@ class Watchdog:
     is, so a long evaluation or compilation never looks like a death; a frozen process does.
     """
 
-    def __init__(self, peers: Peers, start_seconds: float, timeout_seconds: float) -> None:
+    def __init__(self, peers: Peers, timeout_seconds: float) -> None:
         self._timeout = timeout_seconds
         self._stopped = threading.Event()
         # All watch the chief and the chief watches all, so connections grow with the cluster's
         # size and not with its square.
         watched = peers.addresses[:1] if peers.index else peers.addresses[1:]
         for address in watched:
-            threading.Thread(target=self._watch, args=(address, start_seconds), daemon=True).start()
+            threading.Thread(target=self._watch, args=(address,), daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
 
-    def _watch(self, address: str, start_seconds: float) -> None:
-        deadline = time.monotonic() + start_seconds
-        problem = f"did not start within cluster.start_seconds ({start_seconds:g})"
+    def _watch(self, address: str) -> None:
+        deadline = time.monotonic() + self._timeout
         while not self._stopped.wait(min(self._timeout / 5, 5)):
             if _answers(address, self._timeout / 5):
                 deadline = time.monotonic() + self._timeout
-                problem = f"was silent for cluster.timeout_seconds ({self._timeout:g})"
             elif time.monotonic() > deadline and not self._stopped.is_set():
-                message = f"The worker at {address} {problem}. Start all workers again to resume."
+                message = (
+                    f"The worker at {address} was silent for cluster.timeout_seconds "
+                    f"({self._timeout:g}). Start all workers again to resume."
+                )
                 log.error(message, extra={"console": False})
                 print(f"Error: {message}", file=sys.stderr, flush=True)
                 os._exit(1)  # The main thread is stuck inside TensorFlow and cannot be woken.
 
 
 def _answers(address: str, seconds: float) -> bool:
-    host, _, port = address.rpartition(":")
     try:
-        with socket.create_connection((host.strip("[]"), int(port)), seconds) as connection:
+        with socket.create_connection(_host_and_port(address), seconds) as connection:
             connection.sendall(_HTTP2_PREFACE)
             return bool(connection.recv(1))
     except OSError:

@@ -24,7 +24,7 @@ def describe_plan(parts: Parts) -> str:
     lines = [
         f"Devices: {cluster.devices.count} {cluster.devices.kind}{hosts} ({', '.join(modes)})",
         f"Step: {train.batch_size} examples in {parts.towers.loader.towers} towers of "
-        f"{train.tower_size}; {description.steps:,} steps, {description.epoch(description.steps):.1f} epochs",
+        f"{train.tower_size}; {description.steps:,} steps, {parts.schedule.epoch(description.steps):.1f} epochs",
         f"Data: {' and '.join(counts)} examples{classes}",
         f"Model: {size(parts.network.trained):,} trainable and "
         f"{size(weights) - size(parts.changing):,} frozen parameters; "
@@ -35,7 +35,7 @@ def describe_plan(parts: Parts) -> str:
         lines.append(
             f"Rate x{factor:g}: {pattern} ({len(names)} variables, {size(names):,} parameters)"
         )
-    return "\n".join(lines)
+    return "\n".join(filter(None, [*lines, parts.schedule.describe()]))
 
 
 def multiply_adds(graph: tf.Graph) -> int:

@@ -1,6 +1,7 @@
 """Estimates batch-norm statistics anew, for the very weights that are about to be scored."""
 
 import collections
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,22 +21,24 @@ class PreciseBatchNorm:
     """Uses the run's first batches every time, and never touches the training state."""
 
     def __init__(self, task: Task, network: Network, cluster: Cluster, config: ConfigDict) -> None:
-        train = config.train
-        loader = TowerLoader(
-            task.open_split("train"), config.seed, train.batch_size, train.tower_size
-        )
+        split, train = task.open_split("train"), config.train
+        loader = TowerLoader(split, config.seed, train.batch_size, train.tower_size)
+        batches = config.bn.precise_batches or min(200, math.ceil(len(split) / train.batch_size))
         towers = SeededTowers(loader, config.seed, len(network.seeds))
 
         def statistics(weights: Tensors, batch: Tensors) -> Tensors:
             batch = dict(batch)
             # At momentum 0, a layer's new moving statistics are those of the tower.
-            with network.bn_momentum(0.0), network.scope(weights, batch.pop(SEEDS)) as scope:
+            with (
+                network.batch_norm(momentum=0.0),
+                network.scope(weights, batch.pop(SEEDS)) as scope,
+            ):
                 task.losses(network.model, batch)
             return network.assigned(scope, weights)
 
         self._cluster = cluster
         self._layers = list(network.live_batch_norms)
-        self._count = config.bn.precise_batches * loader.towers
+        self._count = batches * loader.towers
         self._sweep = Sweep(
             statistics,
             lambda number: towers(*divmod(number, loader.towers)),

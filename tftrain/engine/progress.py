@@ -3,6 +3,7 @@
 import sys
 import time
 
+import numpy as np
 from tqdm import tqdm
 
 from tftrain.console import log
@@ -16,14 +17,13 @@ _VERDICT_SECONDS = 30
 class Progress:
     """Speeds count the time in steps and waiting for their input, not in evaluations."""
 
-    def __init__(self, first_step: int, steps: int, batch_size: int, unit: str) -> None:
+    def __init__(self, first_step: int, steps: int, unit: str) -> None:
         self._steps = steps
-        self._batch_size = batch_size
         self._unit = unit
         self._first_step = first_step
         self._since: float | None = None
-        self._window = [0.0, 0.0, 0.0]  # Steps, seconds, and seconds of waiting.
-        self._total = [0.0, 0.0, 0.0]
+        self._window = np.zeros(3)  # Examples, seconds, and seconds of waiting.
+        self._total = np.zeros(3)
         self._has_judged = False
         self._bar = tqdm(
             total=steps,
@@ -36,14 +36,16 @@ class Progress:
             bar_format="{n}/{total} |{bar}| {remaining} left{postfix}",
         )
 
-    def advance(self, scalars: dict[str, float], seconds: float, waited: float) -> None:
+    def advance(
+        self, scalars: dict[str, float], examples: int, seconds: float, waited: float
+    ) -> None:
         if self._since is None:
             self._since = time.monotonic()  # The first step holds the tracing.
         else:
-            self._total = [a + b for a, b in zip(self._total, (1, seconds, waited), strict=True)]
-        self._window = [a + b for a, b in zip(self._window, (1, seconds, waited), strict=True)]
+            self._total += (examples, seconds, waited)
+        self._window += (examples, seconds, waited)
         if not self._bar.disable:
-            rate = self._window[0] * self._batch_size / self._window[1]
+            rate = self._window[0] / self._window[1]
             headline = _pairs(
                 {k: v for k, v in scalars.items() if k == "loss" or k.startswith("metric/")}
             )
@@ -51,9 +53,8 @@ class Progress:
             self._bar.update()
 
     def take_speeds(self) -> dict[str, float]:
-        (steps, seconds, waited), self._window = self._window, [0.0, 0.0, 0.0]
-        rate = steps * self._batch_size / seconds
-        return {"examples_per_second": rate, "input_wait": waited / seconds}
+        (examples, seconds, waited), self._window = self._window.tolist(), np.zeros(3)
+        return {"examples_per_second": examples / seconds, "input_wait": waited / seconds}
 
     def show(self, record: Record) -> None:
         step = record["step"]
@@ -83,16 +84,21 @@ class Progress:
             self._has_judged = True
             log.warning(
                 f"Loading examples is the limit: the devices wait for input {waited / seconds:.0%} "
-                "of the time. Use more cores (data.threads), smaller files or a faster disk."
+                "of the time. Use more cores (data.threads), smaller files, a faster disk, or for "
+                "video data.cache_gb."
             )
 
 
 def describe_evaluation(record: Record) -> str:
+    return f"eval at step {record['step']}: {describe_metrics(record)}"
+
+
+def describe_metrics(record: Record) -> str:
     metrics = metrics_of(record)
     if len(metrics) > 1 and metrics["score"] in list(metrics.values())[1:]:
         del metrics["score"]  # It repeats another.
     unreadable = f", {record['unreadable']} unreadable" if record.get("unreadable") else ""
-    return f"eval at step {record['step']}: {_pairs(metrics)} ({record['examples']} examples{unreadable})"
+    return f"{_pairs(metrics)} ({record['examples']} examples{unreadable})"
 
 
 def _pairs(values: Record) -> str:

@@ -6,12 +6,13 @@ from tftrain.console import log
 from tftrain.engine.changes import find_changes
 from tftrain.engine.parts import Parts
 from tftrain.engine.state import first_values
-from tftrain.errors import InputError
+from tftrain.errors import InputError, some
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
-from tftrain.weights.sources import read_weights
-from tftrain.weights.warm_start import match, warm_start
+from tftrain.task import Arrays
+from tftrain.weights.sources import load_weights
+from tftrain.weights.warm_start import match
 
 
 def find_start(
@@ -32,13 +33,18 @@ def find_start(
         return _restore(parts, stored, allow_changes)
     weights = parts.network.first_weights()
     if source_name := parts.config.init.weights:
-        found = warm_start(weights, read_weights(source_name), source_name)
+        found = load_weights(source_name, parts.network.model, parts.config)
         log.info(f"Warm start from {source_name}:\n{found.report()}")
         weights |= {name: x.astype(weights[name].dtype) for name, x in found.loaded.items()}
-    return fresh_start(parts, weights)
+    own = match(weights, parts.task.first_weights())
+    if own.other_shape or own.unused:
+        raise InputError(
+            f"The task's first weights do not fit: {some(own.other_shape + own.unused)}."
+        )
+    return fresh_start(parts, weights | own.loaded)
 
 
-def fresh_start(parts: Parts, weights: dict | None = None) -> Checkpoint:
+def fresh_start(parts: Parts, weights: Arrays | None = None) -> Checkpoint:
     weights = weights or parts.network.first_weights()
     return Checkpoint(0, first_values(weights, parts.changing, parts.optimizer, parts.config))
 

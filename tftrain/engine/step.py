@@ -35,7 +35,9 @@ class Step:
         optimizer: Optimizer,
         config: ConfigDict,
         synchronized: bool,
+        towers_spec: Any,
     ) -> None:
+        """Sizes that `towers_spec` leaves open may vary from step to step, with no new trace."""
         self._strategy = strategy
         self._state = state
         self._tower = tower
@@ -45,7 +47,8 @@ class Step:
         # Sums of a few float32 values are all but exact in float64, so their order is no matter.
         self._sum_type = tf.float64 if config.train.deterministic else tf.float32
         self._weight_decay = config.optimizer.weight_decay
-        self._function = tf.function(self._all_replicas, autograph=False)
+        signature = [towers_spec, tf.TensorSpec([3], tf.float32)]
+        self._function = tf.function(self._all_replicas, signature, autograph=False)
 
     def __call__(self, towers: Any, lr: float, momentum: float, has_news: bool = False) -> Outcome:
         """`towers` holds, for each replica, arrays of shape [its towers, tower size, ...]."""

@@ -70,6 +70,16 @@ class Sweep:
             for source, result in zip(sources, results, strict=True):
                 yield source, {name: _to_host(value) for name, value in result.items()}
 
+    def needed_weights(self) -> set[str]:
+        """The weights that the function's result depends on."""
+        waiting, reached = [tensor.op for tensor in self._one.outputs], set()
+        while waiting:
+            if (op := waiting.pop()) not in reached:
+                reached.add(op)
+                waiting += [tensor.op for tensor in op.inputs]
+        names = sorted(self._one.structured_input_signature[0][0])  # The order of its inputs.
+        return {name for name, x in zip(names, self._one.inputs, strict=False) if x.op in reached}
+
     def close(self) -> None:
         self._pipeline.close()
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from ml_collections import ConfigDict
 
+from tftrain.config.rules import select
 from tftrain.console import log
-from tftrain.engine.network import Network, select
+from tftrain.engine.network import Network
 from tftrain.engine.packing import Shapes, pack, size_of
 from tftrain.errors import InputError, some
 from tftrain.task import Task
@@ -14,6 +15,7 @@ from tftrain.task import Task
 Tensors = dict[str, tf.Tensor]
 
 SEEDS = "_seeds"  # The batch's entry that holds a seed for each random layer, shape [layers, 2].
+BN_GROUPS = "_bn_groups"  # If present, its length is the number of batch-norm groups.
 _UNSEEDED_OPS = ("Random", "TruncatedNormal", "Multinomial")
 
 
@@ -76,14 +78,19 @@ class Tower:
             log.warning(f"No selected loss depends on {some(self._unreached)}.")
 
     def momentum(self, value: tf.Tensor) -> Any:
-        return self._network.bn_momentum(value if self._sets_momentum else None)
+        return self._network.batch_norm(momentum=value if self._sets_momentum else None)
 
     def compute(self, weights: Tensors, batch: Tensors, loss_scale: tf.Tensor) -> TowerResult:
         batch = dict(batch)
+        # A shape and not a value, because XLA takes shapes as constants.
+        groups = tf.shape(batch.pop(BN_GROUPS))[0] if BN_GROUPS in batch else None
         trained = {name: weights[name] for name in self._network.trained}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(trained)
-            with self._network.scope(weights, batch.pop(SEEDS)) as scope:
+            with (
+                self._network.batch_norm(groups=groups),
+                self._network.scope(weights, batch.pop(SEEDS)) as scope,
+            ):
                 losses, metrics = self._losses(batch)
             chosen = select(list(losses), self._train.losses, "train.losses")
             loss = tf.add_n([losses[name] for name in chosen])

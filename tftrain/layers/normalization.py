@@ -13,30 +13,58 @@ from tftrain.layers.convolution import dimensions
 
 @keras.saving.register_keras_serializable("tftrain")
 class BatchNorm(keras.layers.BatchNormalization):
-    """Keras's layer, with the same variables and results, in fewer passes over memory."""
+    """Keras's layer, with the same variables and results, in fewer passes over memory.
+
+    With `groups`, each of that many equal runs of examples has statistics of its own in training.
+    """
+
+    groups: int | tf.Tensor | None = None
 
     def call(self, inputs: tf.Tensor, training: bool | None = None, mask: Any = None) -> tf.Tensor:
         is_plain = self.axis == -1 and mask is None and not (self.synchronized or self.renorm)
-        if not (training and self.trainable and is_plain and placement.on_cpu()):
+        has_own_path = placement.on_cpu() or self.groups is not None
+        if not (training and self.trainable and is_plain and has_own_path):
             return super().call(inputs, training=training, mask=mask)
         channels = inputs.shape[-1]
-        sizes = dimensions(inputs)
+        gamma = self.gamma.value if self.scale else tf.ones(channels)
+        beta = self.beta.value if self.center else tf.zeros(channels)
+        normalize = self._fused if self.groups is None else self._grouped
+        outputs, mean, variance = normalize(tf.cast(inputs, tf.float32), gamma, beta)
+        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(moving.value * self.momentum + value * (1.0 - self.momentum))
+        return tf.cast(tf.reshape(outputs, dimensions(inputs)), self.compute_dtype)
+
+    def _fused(self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        sizes = dimensions(x)
         # The kernel wants four axes, and cares only which is the last.
-        shape = [-1, *sizes[-3:]] if len(sizes) >= 4 else [-1, 1, 1, channels]
+        shape = [-1, *sizes[-3:]] if len(sizes) >= 4 else [-1, 1, 1, sizes[-1]]
         outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
-            x=tf.reshape(tf.cast(inputs, tf.float32), shape),
-            scale=self.gamma.value if self.scale else tf.ones(channels),
-            offset=self.beta.value if self.center else tf.zeros(channels),
+            x=tf.reshape(x, shape),
+            scale=gamma,
+            offset=beta,
             mean=tf.zeros(0),
             variance=tf.zeros(0),
             epsilon=self.epsilon,
         )
         # The kernel reports the unbiased variance, and Keras keeps the biased one.
         count = tf.cast(math.prod(sizes[:-1]), tf.float32)
-        variance = variance * ((count - 1) / count)
-        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(moving.value * self.momentum + value * (1.0 - self.momentum))
-        return tf.cast(tf.reshape(outputs, sizes), self.compute_dtype)
+        return outputs, mean, variance * ((count - 1) / count)
+
+    def _grouped(self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        groups, channels = self.groups, x.shape[-1]
+        x = tf.reshape(x, [groups, -1, channels])
+        if placement.on_cpu():  # To the fused kernel, each group is a set of further channels.
+            wide = tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, groups * channels])
+            wide, mean, variance = self._fused(
+                wide, tf.tile(gamma, [groups]), tf.tile(beta, [groups])
+            )
+            outputs = tf.transpose(tf.reshape(wide, [-1, groups, channels]), [1, 0, 2])
+        else:
+            mean, variance = tf.nn.moments(x, 1, keepdims=True)
+            outputs = tf.nn.batch_normalization(x, mean, variance, beta, gamma, self.epsilon)
+        return outputs, *(
+            tf.reduce_mean(tf.reshape(m, [-1, channels]), 0) for m in (mean, variance)
+        )
 
 
 def make_norm(kind: str, channels: int, epsilon: float, name: str) -> keras.Layer:

@@ -26,3 +26,17 @@ def single_label_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, fl
         "top5": top_k(logits, labels, 5),
         "loss": cross_entropy(logits, labels),
     }
+
+
+def video_scores(logits: np.ndarray) -> np.ndarray:
+    """From [videos, views, classes] to the logarithm of the sum of the views' softmax."""
+    return np.logaddexp.reduce(logits - np.logaddexp.reduce(logits, 2, keepdims=True), 1)
+
+
+def multi_view_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    views = logits.shape[1]
+    videos = single_label_metrics(video_scores(logits), labels)
+    if views == 1:
+        return videos
+    clips = single_label_metrics(logits.reshape(-1, logits.shape[2]), labels.repeat(views))
+    return videos | {"clip_top1": clips["top1"], "clip_top5": clips["top5"]}

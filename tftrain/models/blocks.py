@@ -8,6 +8,7 @@ import keras
 
 from tftrain.layers.convolution import Conv
 from tftrain.layers.normalization import make_norm
+from tftrain.layers.pooling import FramePool
 
 Tensor = Any  # A symbolic Keras tensor.
 
@@ -65,6 +66,13 @@ def stages(x: Tensor, depth: int, block: Callable[[Tensor, int, int], Tensor]) -
     for number in range(4):
         outputs.append(nested(f"stage{number + 1}", stage, outputs[-1], number))
     return outputs[1:]
+
+
+def max_pool(x: Tensor) -> Tensor:
+    """3 x 3 over space at stride 2, padded on both sides. After a ReLU, zeros never win."""
+    if len(x.shape) == 4:
+        return keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
+    return FramePool()(x)
 
 
 def pooled(x: Tensor) -> Tensor:

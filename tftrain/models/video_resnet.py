@@ -1,38 +1,77 @@
-"""R(2+1)D (Tran et al., 2018)."""
+"""R(2+1)D, R3D and MC3 (Tran et al., 2018), with or without SRTG blocks."""
+
+import dataclasses
 
 import keras
 
 from tftrain.layers.normalization import NormalizePixels
-from tftrain.models.blocks import Tensor, Units, classifier, nested, pooled, relu, stages
+from tftrain.layers.srtg import SRTG
+from tftrain.models.blocks import Tensor, Units, classifier, max_pool, nested, pooled, relu, stages
 
 KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
 KINETICS_DEVIATION = (0.22803, 0.22145, 0.216989)
 
 
-def video_resnet(
-    classes: int, depth: int = 18, width: int = 64, norm: str = "batch", dropout: float = 0.0
-) -> keras.Model:
-    """Maps RGB clips in 0..255, [batch, time, height, width, 3] of any size, to logits."""
-    units = Units(norm, 1e-5)
+@dataclasses.dataclass(frozen=True)
+class VideoResNet:
+    """The fields are the config's model.* keys."""
 
-    def factorised(x: Tensor, name: str, filters: int, middle: int, stride: int) -> Tensor:
-        x = relu(units.conv(x, f"{name}_spatial", middle, (1, 3, 3), (1, stride, stride)))
-        return units.conv(x, name, filters, (3, 1, 1), (stride, 1, 1))
+    name: str = "r2plus1d"
+    depth: int = 18
+    width: int = 64
+    form: str = "torchvision"
+    norm: str = "batch"
+    dropout: float = 0.0
+    motion_gain: float = 0.0
+    stem_pool: bool = False
+    srtg: bool = False
+    srtg_gate: bool = False
 
-    def stem(x: Tensor) -> Tensor:
-        x = relu(units.conv(x, "conv_spatial", max(45 * width // 64, 1), (1, 7, 7), (1, 2, 2)))
-        return relu(units.conv(x, "conv", width, (3, 1, 1), (1, 1, 1)))
+    def build(self, classes: int) -> keras.Model:
+        """Maps RGB clips in 0..255, [batch, time, height, width, 3] of any size, to logits."""
+        clips = keras.Input((None, None, None, 3), name="clips")
+        features = pooled(nested("backbone", self._backbone, clips))
+        return keras.Model(clips, classifier(features, classes, self.dropout), name=self.name)
 
-    def block(x: Tensor, stage: int, stride: int) -> Tensor:
-        filters = width * 2**stage
-        middle = 27 * x.shape[-1] * filters // (9 * x.shape[-1] + 3 * filters)
-        branch = relu(factorised(x, "conv1", filters, middle, stride))
-        return units.join(x, factorised(branch, "conv2", filters, middle, 1), [stride] * 3)
+    @property
+    def _units(self) -> Units:
+        return Units(self.norm, 1e-3 if self.form == "caffe2" else 1e-5)
 
-    def backbone(x: Tensor) -> Tensor:
+    def _backbone(self, x: Tensor) -> Tensor:
         x = NormalizePixels(KINETICS_MEAN, KINETICS_DEVIATION, name="pixels")(x)
-        return stages(nested("stem", stem, x), depth, block)[-1]
+        if self.motion_gain:
+            # What moves is a small part of the pixels, which a short run would never single out.
+            x = x + self.motion_gain * (x - keras.ops.mean(x, axis=1, keepdims=True))
+        return stages(nested("stem", self._stem, x), self.depth, self._block)[-1]
 
-    clips = keras.Input((None, None, None, 3), name="clips")
-    logits = classifier(pooled(nested("backbone", backbone, clips)), classes, dropout)
-    return keras.Model(clips, logits, name=f"r2plus1d_{depth}")
+    def _stem(self, x: Tensor) -> Tensor:
+        conv = self._units.conv
+        if self.name == "r2plus1d":
+            x = relu(conv(x, "conv_spatial", max(45 * self.width // 64, 1), (1, 7, 7), (1, 2, 2)))
+            x = relu(conv(x, "conv", self.width, (3, 1, 1), (1, 1, 1)))
+        else:
+            x = relu(conv(x, "conv", self.width, (3, 7, 7), (1, 2, 2)))
+        return max_pool(x) if self.stem_pool else x
+
+    def _block(self, x: Tensor, stage: int, stride: int) -> Tensor:
+        units, filters, inputs, ones = self._units, self.width * 2**stage, x.shape[-1], (1, 1, 1)
+        taps = 1 if self.name == "mc3" and stage else 3
+        strides = (stride if taps > 1 else 1, stride, stride)
+
+        def conv(x: Tensor, name: str, strides: tuple[int, ...]) -> Tensor:
+            if self.name != "r2plus1d":
+                return units.conv(x, name, filters, (taps, 3, 3), strides)
+            # As many parameters as a full 3x3x3 kernel. The two forms differ in whose input they
+            # count: the convolution's own, or the block's.
+            wide = x.shape[-1] if self.form == "caffe2" else inputs
+            middle = 27 * wide * filters // (9 * wide + 3 * filters)
+            x = relu(units.conv(x, f"{name}_spatial", middle, (1, 3, 3), (1, *strides[1:])))
+            return units.conv(x, name, filters, (3, 1, 1), (strides[0], 1, 1))
+
+        if self.depth < 50:
+            branch = conv(relu(conv(x, "conv1", strides)), "conv2", ones)
+        else:
+            branch = relu(conv(relu(units.conv(x, "conv1", filters, ones, ones)), "conv2", strides))
+            branch = units.conv(branch, "conv3", 4 * filters, ones, ones)
+        x = units.join(x, branch, strides)
+        return SRTG(self.srtg_gate, name="recurrent")(x) if self.srtg else x

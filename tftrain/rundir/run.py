@@ -28,9 +28,6 @@ class Description:
     def values(self) -> Flat:
         return flatten(self.config)
 
-    def epoch(self, step: int) -> float:
-        return step * self.config["train"]["batch_size"] / self.splits["train"]["examples"]
-
 
 class RunDir:
     """Making one touches nothing on disk."""
@@ -38,6 +35,7 @@ class RunDir:
     def __init__(self, path: str | Path, what: str = "--workdir") -> None:
         if not str(path):
             raise InputError(f"{what} is missing. Name the run's folder.")
+        self._what = what
         self.path = local_path(str(path), what)
         self.config_file = self.path / "config.json"
         self.checkpoints = self.path / "checkpoints"
@@ -61,7 +59,7 @@ class RunDir:
     def check_writable(self) -> None:
         nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(f"{nearest} is not a folder that you can write. Change --workdir.")
+            raise InputError(f"{nearest} is not a folder that you can write. Change {self._what}.")
 
     def read(self) -> Description:
         if not self.exists():

@@ -8,7 +8,11 @@ from tftrain.errors import InputError
 from tftrain.task import Task
 
 # As text, since importing a task imports TensorFlow.
-_BUILT_IN = {"video": "tftrain.tasks.video:VideoTask"}
+_BUILT_IN = {
+    "video": "tftrain.tasks.video:VideoTask",
+    "image": "tftrain.tasks.image:ImageTask",
+    "reid": "tftrain.tasks.reid:ReidTask",
+}
 
 
 def is_built_in(name: str) -> bool:

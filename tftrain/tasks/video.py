@@ -5,33 +5,31 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import keras
-import tensorflow as tf
 
-from tftrain.data import folders
-from tftrain.data.cache import synthetic_data
-from tftrain.data.clips import VIDEO_SUFFIXES, ClipSplit
+from tftrain.data.clips import EvaluationClips, TrainingClips
+from tftrain.data.layouts import data_root
 from tftrain.data.synthetic_video import write_moving_shapes
-from tftrain.errors import InputError
-from tftrain.metrics.classification import single_label_metrics
-from tftrain.models.video_resnet import video_resnet
+from tftrain.data.video_layouts import VideoLayout
+from tftrain.metrics.classification import multi_view_metrics, video_scores
+from tftrain.models.video_resnet import VideoResNet
 from tftrain.task import Arrays, Split, Task
+from tftrain.tasks.common import Tensors, each_view, from_keys, write_by_name
 from tftrain.tasks.objectives import accuracy, softmax_loss
-
-Tensors = dict[str, tf.Tensor]
 
 
 class VideoTask(Task):
     unit = "clips"
 
     def find_classes(self) -> Sequence[str]:
-        return self._listing("train").classes()
+        return self._layout.classes()
 
     def open_split(self, name: str) -> Split:
-        return ClipSplit(self._listing(name), self.classes, self.config.data, name == "train")
+        if name == "train":
+            return TrainingClips(self._layout.listing(name), self.classes, self.config.data)
+        return EvaluationClips(self._layout.listing(name), self.classes, self.config)
 
     def build_model(self) -> keras.Model:
-        model = self.config.model
-        return video_resnet(len(self.classes), model.depth, model.width, model.norm, model.dropout)
+        return from_keys(VideoResNet, self.config.model).build(len(self.classes))
 
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
         logits = model(batch["clip"], training=True)
@@ -39,21 +37,17 @@ class VideoTask(Task):
         return {"class": loss}, {"accuracy": accuracy(logits, batch["label"])}
 
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
-        return {"logits": model(batch["clip"], training=False), "label": batch["label"]}
+        logits = each_view(lambda clips: model(clips, training=False), batch["views"])
+        return {"logits": logits, "label": batch["label"]}
 
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
-        return single_label_metrics(predictions["logits"], predictions["label"])
+        return multi_view_metrics(predictions["logits"], predictions["label"])
+
+    def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
+        answers = [self.classes[top] for top in video_scores(predictions["logits"]).argmax(1)]
+        write_by_name(folder / "class.json", split, predictions, answers)
 
     @functools.cached_property
-    def _root(self) -> Path:
+    def _layout(self) -> VideoLayout:
         data = self.config.data
-        if data.synthetic and not (data.root or data.train):
-            return synthetic_data("moving-shapes-1", write_moving_shapes)
-        return folders.existing_root(data.root)
-
-    def _listing(self, split: str) -> folders.Listing:
-        own = self.config.data[split]
-        folder = self._root / own if own else folders.split_folder(self._root, split)
-        if folder is None or not folder.is_dir():
-            raise InputError(f"{self._root} has no {split} split.")
-        return folders.class_folders(folder, VIDEO_SUFFIXES)
+        return VideoLayout(data_root(data, "moving-shapes-1", write_moving_shapes), data)

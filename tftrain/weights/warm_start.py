@@ -1,7 +1,7 @@
 """Loads weights into a model by name and shape, and reports both sides."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,16 @@ class Match:
     loaded: dict[str, Any]
     missing: list[str]  # In the model, not in the source.
     unused: list[str]  # In the source, not in the model.
-    other_shape: list[str]
+    other_shape: list[str]  # These keep their first values.
+    reshaped: Sequence[str] = ()  # Those of the loaded that were inflated from 2D.
 
     def report(self) -> str:
-        groups = {"missing": self.missing, "unused": self.unused, "other shape": self.other_shape}
+        groups = {
+            "missing": self.missing,
+            "unused": self.unused,
+            "other shape": self.other_shape,
+            "reshaped": self.reshaped,
+        }
         lines = [f"  loaded: {len(self.loaded)}"]
         for title, names in groups.items():
             lines.append(f"  {title}: {len(names)}" + (f" ({some(names)})" if names else ""))
@@ -37,7 +43,9 @@ def match(wanted: Mapping[str, Any], offered: Mapping[str, Any]) -> Match:
     return Match(loaded, missing, [name for name in offered if name not in wanted], other_shape)
 
 
-def warm_start(wanted: Mapping[str, Any], offered: Mapping[str, Any], source: str) -> Match:
+def warm_start(
+    wanted: Mapping[str, Any], offered: Mapping[str, Any], source: str, reshaped: Sequence[str] = ()
+) -> Match:
     """A new head is normal; a source of which no kernel fits is an error."""
     found = match(wanted, offered)
     # Some constants and biases fit between any two models.
@@ -50,4 +58,4 @@ def warm_start(wanted: Mapping[str, Any], offered: Mapping[str, Any], source: st
     broken = [name for name, value in found.loaded.items() if not np.isfinite(value).all()]
     if broken:
         raise InputError(f"{source} has non-finite values in {some(broken)}. Use other weights.")
-    return found
+    return dataclasses.replace(found, reshaped=[name for name in reshaped if name in found.loaded])

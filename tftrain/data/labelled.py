@@ -1,0 +1,26 @@
+"""What all splits of labelled files share."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tftrain.data.listing import Listing, normal_name
+from tftrain.task import Split
+
+
+class LabelledSplit(Split):
+    def __init__(self, listing: Listing, labels: np.ndarray) -> None:
+        self.listing = listing
+        self.labels = labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def name(self, index: int) -> str:
+        return self.listing.items[index].path
+
+    def identity(self, index: int) -> str:
+        return f"{normal_name(self.name(index))} {self.labels[index].tolist()}"
+
+    def path(self, index: int) -> Path:
+        return self.listing.folder / self.name(index)

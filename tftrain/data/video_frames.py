@@ -1,0 +1,76 @@
+"""One way to read a video file, a folder of frames, or a folder with an SQLite file of frames."""
+
+import contextlib
+import functools
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tftrain.data import folders, video_file
+from tftrain.data.image_file import IMAGE_SUFFIXES, read_image
+from tftrain.data.video_file import Transform
+from tftrain.errors import UnreadableError
+
+_DATABASE = "frames.db"
+
+
+def count_frames(path: Path) -> int:
+    return (
+        len(_frame_names(path, modified(path))) if path.is_dir() else video_file.count_frames(path)
+    )
+
+
+def read_frames(path: Path, numbers: Sequence[int], transform: Transform) -> list[np.ndarray]:
+    """Returns upright RGB frames by their number, from 0, each through `transform`."""
+    if not path.is_dir():
+        return video_file.read_frames(path, numbers, transform)
+    names = _frame_names(path, modified(path))
+    found = {}
+    if (path / _DATABASE).exists():
+        with _database(path) as database:
+            for number in set(numbers):
+                query = database.execute(
+                    "SELECT frames FROM Images WHERE ObjId = ?", [names[number]]
+                )
+                image = read_image(
+                    bytes(query.fetchone()[0] or b""), f"{path / _DATABASE}, {names[number]}"
+                )
+                found[number] = transform(image)
+    else:
+        found = {number: transform(read_image(path / names[number])) for number in set(numbers)}
+    return [found[number] for number in numbers]
+
+
+def modified(path: Path) -> int:
+    """When the clip's file, or its folder's list of files, last changed."""
+    return (path / _DATABASE if (path / _DATABASE).exists() else path).stat().st_mtime_ns
+
+
+@functools.lru_cache(maxsize=1024)
+def _frame_names(folder: Path, _modified: int) -> list[str]:
+    """The database's rows are counted, since the n_frames file beside it can be stale."""
+    if (folder / _DATABASE).exists():
+        with _database(folder) as database:
+            names = [str(row[0]) for row in database.execute("SELECT ObjId FROM Images")]
+    else:
+        names = [
+            x.name for x in folders.entries(folder) if folders.suffix_of(x.name) in IMAGE_SUFFIXES
+        ]
+    if not names:
+        raise UnreadableError(f"{folder}: it has no frames")
+    return sorted(names, key=folders.natural_order)
+
+
+@contextlib.contextmanager
+def _database(folder: Path) -> Iterator[sqlite3.Connection]:
+    path = (folder / _DATABASE).absolute()
+    try:
+        # Immutable, so that it opens on a read-only disk and takes no locks.
+        with contextlib.closing(
+            sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)
+        ) as database:
+            yield database
+    except sqlite3.Error as error:
+        raise UnreadableError(f"{path}: not a table Images(ObjId, frames) ({error})") from None
