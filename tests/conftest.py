@@ -10,9 +10,12 @@ from tftrain import console, runtime
 
 runtime.import_tensorflow()
 
+import tensorflow as tf  # noqa: E402
+
 from tftrain.engine.devices import claim_devices  # noqa: E402
 
 claim_devices("cpu:4")
+tf.config.list_logical_devices()  # Starts TensorFlow, which fixes them.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -1,3 +1,6 @@
+import collections
+import gc
+
 import keras
 import numpy as np
 import pytest
@@ -13,9 +16,11 @@ from tests.helpers import (
     records,
     state,
     train,
+    train_task,
     train_worked,
 )
 from tftrain import InputError
+from tftrain.engine import progress
 from tftrain.metrics.classification import single_label_metrics
 
 
@@ -112,3 +117,34 @@ def test_accuracy_and_loss_match_scikit_learn():
     )
     assert single_label_metrics(np.zeros((4, 2)), np.array([0, 1, 1, 1]))["top1"] == 0.25
     assert single_label_metrics(np.full((1, 2), np.nan), np.array([0]))["top5"] == 0
+
+
+def test_50_epochs_and_evaluations_trace_nothing_anew_and_hold_no_more_objects(tmp_path):
+    calls, objects = collections.Counter(), []
+
+    class Counting(toy.Toy):
+        def losses(self, model, batch):
+            calls["losses"] += 1
+            return super().losses(model, batch)
+
+        def predict(self, model, batch):
+            calls["predict"] += 1
+            return super().predict(model, batch)
+
+        def score(self, predictions, split):
+            if (count := len(records(tmp_path, "eval"))) in (4, 49):
+                gc.collect()
+                objects.append((count, len(gc.get_objects())))
+            return super().score(predictions, split)
+
+    train_task(
+        Counting(make_config(data__examples=16, train__steps=50, eval__every=1)), tmp_path, 2
+    )
+    assert calls == {"losses": 1, "predict": 1}
+    assert objects[1][1] - objects[0][1] < 45 * 5
+
+
+def test_a_slow_loader_is_reported_as_the_limit(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_VERDICT_SECONDS", 0.5)
+    train(tmp_path, data__seconds=0.02, data__threads=1, train__steps=20)
+    assert capsys.readouterr().out.count("Loading examples is the limit") == 1

@@ -102,6 +102,7 @@ def test_data_with_no_split_gets_a_seeded_stratified_one(tmp_path, capsys):
         tmp_path,
         *(f"{name}/{n}.mp4" for name, count in (("a", 20), ("b", 5)) for n in range(count)),
     )
+    make(tmp_path, **{"labels.txt": "a\nb\n"})
     train, held = (pairs(layout(VideoLayout, tmp_path), split) for split in ("train", "eval"))
     assert [label for _, label in held] == [0] * 4 + [1]
     assert len(set(train) | set(held)) == 25 == len(train) + len(held)

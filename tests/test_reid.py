@@ -49,6 +49,7 @@ def test_all_four_losses_together_learn_the_same_on_1_and_2_replicas(tmp_path):
     }
     keys |= {
         "model__width": 8,
+        "data__turns": 1,
         "bn__momentum": 0.5,
         "data__erase": 0.2,
         "model__proxies": tmp_path / "proxies.npy",
@@ -114,3 +115,11 @@ def test_a_list_with_no_split_holds_out_whole_identities(tmp_path):
     held = task.open_split("eval").listing
     assert len(held.items) == 4 and not set(held.classes()) & set(task.classes)
     assert {item.camera for item in held.items} == {"cam0", "cam1"}
+
+
+def test_each_turn_of_an_identity_is_another_identity():
+    split = make_task(make_config("reid/small", data__turns=4)).open_split("train")
+    upright, turned = (split.load(index, np.random.default_rng(0)) for index in (30, 30 + 720))
+    assert (len(split), len(set(split.labels))) == (4 * 720, 4 * 60)
+    assert turned["label"] == upright["label"] + 60
+    np.testing.assert_array_equal(turned["image"], np.rot90(upright["image"]))

@@ -5,6 +5,7 @@ Usage: python tools/benchmark.py [--only=step,checkpoint,...] [--output=FILE.jso
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -21,16 +22,10 @@ from tftrain.data.synthetic_video import write_moving_shapes
 
 Result = dict[str, Any]  # Under "ratios", higher is better.
 
-# Four directions at two speeds that nearly meet, which a short run cannot tell apart for certain.
+# Twelve headings 16 degrees apart, which a short run cannot tell apart for certain.
 _CLOSE_MOTIONS = {
-    f"{name}_{speed}": (x * speed, y * speed)
-    for name, (x, y) in {
-        "up": (0, -1),
-        "down": (0, 1),
-        "across": (1, 0),
-        "slant": (0.7, 0.7),
-    }.items()
-    for speed in (0.5, 1.0)
+    f"{degrees:03d}": (math.sin(math.radians(degrees)), math.cos(math.radians(degrees)))
+    for degrees in range(2, 180, 16)
 }
 
 
@@ -72,7 +67,7 @@ def memory(_rounds: int) -> Result:
             run, "--config=video/small", *(f"--config.{k}={v}" for k, v in keys.items())
         )
         for epoch in (5, 50):
-            runs.wait_for(trainer, lambda goal=epoch: len(runs.records(run, "eval")) >= goal)  # type: ignore[misc]
+            runs.wait_for_records(trainer, run, epoch, "eval")
             resident[epoch] = psutil.Process(trainer.pid).memory_info().rss / 1e6
         runs.finish(trainer)
     return {
@@ -86,10 +81,10 @@ def retrieval(_rounds: int) -> Result:
 
 
 def multigrid(_rounds: int) -> Result:
-    """Three seeds each. Wall time is that of the whole command, start-up and evaluation included."""
+    """Three seeds each. Wall time is the whole command's, start-up and evaluation included."""
     results: Result = {name: {"seconds": [], "top1": []} for name in ("plain", "multigrid")}
     with tempfile.TemporaryDirectory() as scratch:
-        write_moving_shapes(data := Path(scratch) / "data", _CLOSE_MOTIONS, counts=(60, 40))
+        write_moving_shapes(data := Path(scratch) / "data", _CLOSE_MOTIONS, counts=(40, 30))
         keys = {
             "data.root": data,
             "train.batch_size": 8,
@@ -102,6 +97,7 @@ def multigrid(_rounds: int) -> Result:
             "eval.every": 10**6,
             "checkpoint.every": 0,
         }
+        keys |= {"optimizer.name": "sgd", "optimizer.lr": 0.02, "optimizer.weight_decay": 1e-4}
         for seed in range(3):
             for name, result in results.items():
                 cycles = dict.fromkeys(

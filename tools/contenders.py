@@ -95,13 +95,15 @@ def keras_step() -> list[float]:
         keras.optimizers.SGD(0.001, 0.9), keras.losses.SparseCategoricalCrossentropy(True)
     )
     ends: list[float] = []
-    clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: ends.append(time.perf_counter())
-    )
+
+    class Clock(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+            ends.append(time.perf_counter())
+
     clips = np.random.default_rng(0).integers(
         0, 256, (CLIPS[0] * (TIMED_STEPS + 1), *CLIPS[1:]), np.uint8
     )
-    model.fit(clips, np.arange(len(clips)), CLIPS[0], verbose=0, callbacks=[clock])
+    model.fit(clips, np.arange(len(clips)), CLIPS[0], verbose=0, callbacks=[Clock()])
     return np.diff(ends).tolist()
 
 

@@ -18,9 +18,7 @@ TOLERANCE = 1e-6
 def killed_and_moved(workdir: Path, flags: list[str], steps: int) -> None:
     for quarter, devices in enumerate((2, 2, 4), 1):
         process = runs.train(workdir, *flags, f"--devices=cpu:{devices}")
-        runs.wait_for(
-            process, lambda goal=quarter * steps // 4: len(runs.records(workdir)) > goal + 2
-        )  # type: ignore[misc]
+        runs.wait_for_records(process, workdir, quarter * steps // 4 + 3)
         process.kill()
         process.wait()
     runs.finish(runs.train(workdir, *flags, "--devices=cpu:1"))

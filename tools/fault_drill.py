@@ -26,7 +26,7 @@ class Drill:
         self.during_saves = 0
 
     def kill_trainer(self, after_step: int, in_a_save: bool) -> None:
-        runs.wait_for(self.trainer, lambda: len(runs.records(self.workdir)) >= after_step)
+        runs.wait_for_records(self.trainer, self.workdir, after_step)
         if in_a_save:
             runs.wait_for(self.trainer, self._is_saving, pause=0.0005)
         else:

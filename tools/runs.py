@@ -42,6 +42,13 @@ def wait_for(
     return False
 
 
+def wait_for_records(
+    process: subprocess.Popen[bytes], workdir: Path, count: int, folder: str = "train"
+) -> None:
+    if not wait_for(process, lambda: len(records(workdir, folder)) >= count):
+        sys.exit(f"It ended too early, with status {process.returncode}: {process.args!r}")
+
+
 def records(workdir: Path, folder: str = "train") -> list[dict[str, Any]]:
     """Every whole line, so that a step that was written twice shows."""
     path = workdir / folder / "metrics.jsonl"

@@ -12,11 +12,11 @@ import tftrain
 
 def get_config() -> ConfigDict:
     config = tftrain.default_config("video")
-    config.model.update(name="mc3", depth=18, stem_pool=True, dropout=0.3)
+    config.model.update(name="mc3", depth=18, stem_pool=True, dropout=0.3, motion_gain=3.0)
     config.init.weights = "hf://timm/resnet18.a1_in1k"
-    config.data.update(frames=4, stride=3, resize=72, scale_jitter=1.25, crop=64)
+    config.data.update(frames=4, stride=3, resize=(72, 72), scale_jitter=1.25, crop=64)
     config.data.update(color_jitter=0.3, cache_gb=4.0)
-    config.train.update(epochs=10, batch_size=16, tower_size=16, clip_norm=5.0)
+    config.train.update(epochs=8, batch_size=16, tower_size=16, clip_norm=5.0)
     config.optimizer.update(name="adamw", lr=0.002, weight_decay=0.01)
     config.optimizer.lr_multipliers = ("backbone/=0.2", "head/=1")
     config.schedule.update(name="cosine", unit="fraction", warmup=0.1)

@@ -1,5 +1,6 @@
 """From a recipe and overrides to one checked, locked config."""
 
+import difflib
 import runpy
 import traceback
 from collections.abc import Mapping
@@ -16,8 +17,7 @@ from tftrain.errors import InputError, suggestion
 
 Flat = dict[str, Any]  # Values under dotted names, such as "train.steps".
 
-# A user's task may add keys anywhere else. Here a new key is far more likely a typo.
-_ENGINE_SECTIONS = ("train.", "optimizer.", "schedule.", "bn.", "checkpoint.", "eval.", "log.")
+_ENGINE_NAMES = [key.name for key in ENGINE_KEYS]
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -77,11 +77,12 @@ def load_recipe(name: str) -> Flat:
 def resolve(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigDict:
     """Lays a recipe's values over the defaults and command-line text over both, and checks all."""
     overrides = overrides or {}
-    keys = keys_of(overrides.get("task", values.get("task", "")))
-    is_own_task = values.get("task") not in TASK_KEYS
+    task = overrides.get("task", values.get("task", ""))
+    keys = keys_of(task)
     for name, value in values.items():
         if name not in keys:
-            if not is_own_task or name.startswith(_ENGINE_SECTIONS):
+            # A user's task may add keys, but one that is nearly the engine's is a typo.
+            if task in TASK_KEYS or difflib.get_close_matches(name, _ENGINE_NAMES, cutoff=0.93):
                 raise _unknown(name, keys)
             keys[name] = own_key(name, value)
     flat = {name: key.default for name, key in keys.items()} | values
@@ -98,7 +99,7 @@ def resolve(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigD
 
 
 def flatten(config: Any, prefix: str = "") -> Flat:
-    flat = {}
+    flat: Flat = {}
     for name, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
             flat |= flatten(value, f"{prefix}{name}.")

@@ -41,7 +41,8 @@ def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]
             tops = [name.partition("/")[0] for name in names]
             raise InputError(
                 f"{key} has the prefix {prefix!r}, which matches nothing."
-                f"{suggestion(prefix, [*tops, *starts, *names])} Names start with: {some(starts, 12)}."
+                f"{suggestion(prefix, [*tops, *starts, *names])} "
+                f"Names start with: {some(starts, 12)}."
             )
     return [name for name in names if not prefixes or name.startswith(tuple(prefixes))]
 
@@ -157,5 +158,7 @@ def _check_video(config: ConfigDict) -> None:
 def _check_pictures(config: ConfigDict) -> None:
     if config.model.name == "small_cnn" and min(config.data.crop) < 8:
         raise InputError("small_cnn halves its input three times. Set data.crop to 8 or more.")
+    if config.data.get("turns") == 4 and len(set(config.data.crop)) > 1:
+        raise InputError("data.turns=4 needs a square data.crop. Set data.turns to 1 or 2.")
     if config.model.name != "resnet" and config.model.get("probes"):
         raise InputError("model.probes are defined on the stages of model.name=resnet only.")

@@ -92,6 +92,8 @@ REID_KEYS = (
     Key("data.sampler", "auto", "`pk` fills a tower with P identities of K images; auto takes what "
         "the losses need.", choices=("auto", "shuffle", "pair", "pk")),
     Key("data.images_per_identity", 4, "That K.", least=2),
+    Key("data.turns", 1, "Count each half turn (2) or quarter turn (4) of an identity as another "
+        "one, which helps when there are few.", choices=(1, 2, 4)),
     Key("train.margin", 0.3, "The triplet loss's margin; 0 is the soft margin."),
     Key("train.loss_weights", (), "Items `LOSS=WEIGHT`; the rest weigh 1."),
     Key("eval.distance", "cosine", "What ranks the gallery.", choices=("cosine", "euclidean"),

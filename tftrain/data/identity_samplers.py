@@ -12,7 +12,7 @@ def _members(labels: np.ndarray) -> list[np.ndarray]:
 
 
 class IdentitySampler:
-    """Each tower holds P different identities with K images each, which repeat only if they must."""
+    """Each tower holds P different identities with K images each, repeated only if need be."""
 
     def __init__(
         self, labels: np.ndarray, seed: int, batch_size: int, tower_size: int, images: int

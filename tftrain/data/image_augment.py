@@ -25,17 +25,17 @@ def random_resized_crop(
 
 def distort(image: np.ndarray, data: ConfigDict, rng: np.random.Generator) -> np.ndarray:
     """One affine map of a turn, a shear, a zoom per axis and a shift."""
-    turn, shear, zoom_x, zoom_y, right, down = rng.uniform(-1, 1, 6).tolist()
+    turn, shear, zoom_x, zoom_y, right, down = (2 * x - 1 for x in rng.random(6).tolist())
     height, width = image.shape[:2]
-    centre, shift = np.array([width - 1, height - 1]) / 2, np.array([right * width, down * height])
     cos, sin = math.cos(angle := math.radians(turn * data.rotate)), math.sin(angle)
-    stretch = [
-        [1 + zoom_x * data.zoom, math.tan(math.radians(shear * data.shear))],
-        [0, 1 + zoom_y * data.zoom],
-    ]
-    linear = np.array([[cos, -sin], [sin, cos]]) @ stretch
+    wide, high = 1 + zoom_x * data.zoom, 1 + zoom_y * data.zoom
+    slant = math.tan(math.radians(shear * data.shear))
+    # In plain floats: for a small image, NumPy's overhead would exceed the warp itself.
+    a, b, c, d = cos * wide, cos * slant - sin * high, sin * wide, sin * slant + cos * high
+    x, y = (width - 1) / 2, (height - 1) / 2
     # Whole pixels, so that a shift alone does not blur.
-    matrix = np.column_stack([linear, centre - linear @ centre + np.round(shift * data.shift)])
+    right, down = round(right * width * data.shift), round(down * height * data.shift)
+    matrix = np.array([[a, b, x - a * x - b * y + right], [c, d, y - c * x - d * y + down]])
     return cv2.warpAffine(image, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
 
 

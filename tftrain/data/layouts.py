@@ -108,13 +108,9 @@ class Layout:
         place = self.named(split) or self.usual_place(SPLIT_NAMES[split])
         if place:
             return self.read_folder(place) if place.is_dir() else self.read_list(place, split)
-        if whole := self.usual_place(_WHOLE_LISTS, ()):
-            table = self.table(whole)
-            return (
-                self.read_list(whole, split)
-                if split == "train" or "split" in table.columns
-                else None
-            )
+        if whole := self._whole_list:
+            has_split = split == "train" or "split" in self.table(whole).columns
+            return self.read_list(whole, split) if has_split else None
         has_eval = self.usual_place(SPLIT_NAMES["eval"])
         return self.read_folder(self.root) if split == "train" and not has_eval else None
 
@@ -151,6 +147,16 @@ class Layout:
     def read_table(self, table: Table) -> Listing:
         return labelled_files(table, self.root, self.suffixes)
 
+    @functools.cached_property
+    def _whole_list(self) -> Path | None:
+        """One list of all examples. A labels.txt that only names the classes is none."""
+        path = self.usual_place(_WHOLE_LISTS, ())
+        table = self.table(path) if path else None
+        lists_files = table and (
+            table.header or folders.suffix_of(table.rows[0][1][0]) in self.suffixes
+        )
+        return path if lists_files else None
+
     def _is_named_for_a_split(self, path: Path) -> bool:
         return any(name in path.stem.lower() for names in SPLIT_NAMES.values() for name in names)
 
@@ -170,6 +176,7 @@ class Layout:
         reason = "data.hold_out is set" if self.data.hold_out else "There is no evaluation split"
         log.info(
             f"{reason}, so {len(parts['eval']):,} of the {len(whole.items):,} examples in "
-            f"{whole.source} are held out, class by class, with data.split_seed={self.data.split_seed}."
+            f"{whole.source} are held out, class by class, with "
+            f"data.split_seed={self.data.split_seed}."
         )
         return {split: whole.only(indices) for split, indices in parts.items()}

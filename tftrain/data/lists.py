@@ -80,6 +80,6 @@ def _loose(path: str) -> str:
 
 
 def _loose_index(base: Path, suffixes: Collection[str]) -> dict[str, str]:
-    """Lists made on Windows or macOS differ from the disk in case, and many leave off the suffix."""
+    """Lists from Windows or macOS differ from the disk in case, and many leave off the suffix."""
     paths = folders.files_below(base, suffixes)
     return {_loose(path.rpartition(".")[0]): path for path in paths} | {_loose(p): p for p in paths}

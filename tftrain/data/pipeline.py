@@ -56,6 +56,11 @@ class Pipeline:
             raise note
         return note
 
+    def raise_any_error(self) -> None:
+        for note in list(self._notes.values()):
+            if isinstance(note, Exception):
+                raise note
+
     def close(self) -> None:
         """Waits for running loaders, which would crash an interpreter that is shutting down."""
         with self._changed:

@@ -1,6 +1,7 @@
 """The splits of re-identification."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +15,25 @@ from tftrain.data.reid_layouts import ReidLayout
 from tftrain.data.samplers import Sampler, Stream, generator
 from tftrain.errors import InputError
 from tftrain.metrics.retrieval import has_match
+from tftrain.task import Example
 
 _VEHICLE_ID_DRAWS = 10
 
 
 class IdentityImages(TrainingImages):
+    """With `data.turns`, the list repeats: each turn of an identity counts as another identity."""
+
     def __init__(
-        self, listing: Listing, labels: np.ndarray, data: ConfigDict, sampling: str
+        self, listing: Listing, classes: Sequence[str], data: ConfigDict, sampling: str
     ) -> None:
-        super().__init__(listing, labels, data)
-        self._sampling = sampling
+        self._files, self._sampling = len(listing.items), sampling
+        labels = listing.labels(classes) + len(classes) * np.arange(data.turns)[:, None]
+        super().__init__(listing.only([*range(self._files)] * data.turns), labels.ravel(), data)
+
+    def load(self, index: int, rng: np.random.Generator) -> Example:
+        turn, file = divmod(index, self._files)
+        image = np.rot90(super().load(file, rng)["image"], turn * 4 // self.data.turns)
+        return {"image": image, "label": self.labels[index]}
 
     def sampler(self, seed: int, batch_size: int, tower_size: int) -> Sampler:
         if self._sampling == "pair":

@@ -119,7 +119,7 @@ class VideoLayout(Layout):
         for name in SPLIT_NAMES[split]:
             for path in tables:
                 if (
-                    re.search(rf"(^|[^a-z]){name}(ate)?$", path.stem.lower())
+                    re.search(rf"(^|[^a-z]){name}(idate)?$", path.stem.lower())
                     and "youtube_id" in self.table(path).columns
                 ):
                     return path

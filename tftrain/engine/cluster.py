@@ -4,6 +4,8 @@ import contextlib
 import faulthandler
 import itertools
 import pickle
+import signal
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -128,6 +130,8 @@ def join(devices: Devices, peers: Peers, settings: ConfigDict) -> Iterator[Clust
         cluster = Cluster(devices, peers)
     finally:
         faulthandler.cancel_dump_traceback_later()
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # TensorFlow's server swallows it otherwise.
     watchdog = Watchdog(peers, settings.timeout_seconds)
     try:
         yield cluster

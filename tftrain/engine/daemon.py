@@ -26,7 +26,7 @@ from tftrain.task import Task
 
 
 class RunScorer:
-    """Scores a run's checkpoints into one folder of records, with the config that the run has now."""
+    """Scores a run's checkpoints into one folder of records, with its current config."""
 
     def __init__(
         self,
@@ -86,6 +86,7 @@ class Watcher:
         self._run = scorer.run
         self._store = CheckpointStore(scorer.run)
         self._newest_only = newest_only
+        self._steps: list[int] = []
         self._shown: set[int] = set()
         self._damaged: dict[int, int] = {}  # Per step, when its folder was last modified.
 

@@ -130,7 +130,7 @@ class Evaluator:
         self, weights: Mapping[str, Any], stop: Callable[[], bool], most: float = math.inf
     ) -> tuple[list[Arrays], dict[int, str]]:
         parts: list[Arrays] = []
-        unreadable = {}
+        unreadable: dict[int, str] = {}
         for source, outputs in self._sweep(weights):
             unreadable |= source.unreadable
             if source.indices:

@@ -67,7 +67,12 @@ class Feed:
 
     def take(self) -> Batch:
         started = time.perf_counter()
-        towers = next(self._iterator)
+        try:
+            towers = next(self._iterator)
+        except tf.errors.InvalidArgumentError:
+            # With open sizes, a failed loader's blank cannot be stacked with its neighbours.
+            self._pipeline.raise_any_error()
+            raise
         waited = time.perf_counter() - started
         numbers = range(self._taken, self._taken + self._count)
         self._taken += self._count

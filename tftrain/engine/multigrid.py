@@ -116,7 +116,7 @@ class MultigridSchedule(Schedule):
     def _stretched(
         self, cycles: list[Segment], last_drop: float, means: np.ndarray, epochs: float
     ) -> list[Segment]:
-        """Adds the last stage, in the last phase, and scales the whole from base steps to epochs."""
+        """Adds the last stage, in the last phase, and scales all from base steps to epochs."""
         length = last_drop + (self.base_steps - last_drop) * means[3] * 4 / means.sum()
         scale = self._settings.stretch * epochs / length
         ends = np.array([*(segment.last_epoch for segment in cycles), length]) * scale

@@ -72,7 +72,7 @@ class Network:
 
     @contextlib.contextmanager
     def batch_norm(self, **settings: Any) -> Iterator[None]:
-        """Traces batch norm with these attributes, which may be tensors. None keeps a layer's own."""
+        """Traces batch norm with these attributes, even tensors. None keeps a layer's own."""
         own = [
             (layer, name, getattr(layer, name))
             for layer in self.batch_norms.values()

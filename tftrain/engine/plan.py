@@ -24,7 +24,8 @@ def describe_plan(parts: Parts) -> str:
     lines = [
         f"Devices: {cluster.devices.count} {cluster.devices.kind}{hosts} ({', '.join(modes)})",
         f"Step: {train.batch_size} examples in {parts.towers.loader.towers} towers of "
-        f"{train.tower_size}; {description.steps:,} steps, {parts.schedule.epoch(description.steps):.1f} epochs",
+        f"{train.tower_size}; {description.steps:,} steps, "
+        f"{parts.schedule.epoch(description.steps):.1f} epochs",
         f"Data: {' and '.join(counts)} examples{classes}",
         f"Model: {size(parts.network.trained):,} trainable and "
         f"{size(weights) - size(parts.changing):,} frozen parameters; "

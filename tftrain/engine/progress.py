@@ -85,7 +85,7 @@ class Progress:
             log.warning(
                 f"Loading examples is the limit: the devices wait for input {waited / seconds:.0%} "
                 "of the time. Use more cores (data.threads), smaller files, a faster disk, or for "
-                "video data.cache_gb."
+                "video data.cache_gb, which helps from the second epoch on."
             )
 
 

@@ -29,7 +29,7 @@ class Recorder:
         store = CheckpointStore(run)
         store.clear_after(start.step)
         self._records.drop_after(start.step)
-        for folder in run.path.glob("eval*/"):
+        for folder in run.eval_folders():
             with locks.records_lock(folder):
                 Records(folder).drop_after(start.step)
         run.write(description)

@@ -31,6 +31,8 @@ def find_start(
         # Changing something is the point of a fork, and the source run is safe from it.
         _review_changes(parts, source, stored.step, allow_changes=True)
         return _restore(parts, stored, allow_changes)
+    if run.best.exists():  # Its checkpoints were removed, but its results remain.
+        _review_changes(parts, run, 0, allow_changes)
     weights = parts.network.first_weights()
     if source_name := parts.config.init.weights:
         found = load_weights(source_name, parts.network.model, parts.config)

@@ -58,8 +58,9 @@ class Tower:
         """Finds, before training, what would break the promise or waste the run."""
         traced = self.traced(batch)
         if traced.variables:
+            names = some(variable.name for variable in traced.variables)
             raise InputError(
-                f"The task uses variables outside its model ({some(v.name for v in traced.variables)}), "
+                f"The task uses variables outside its model ({names}), "
                 "which would be neither trained nor saved. Make them weights of the model, and "
                 "give keras.random functions a SeedGenerator that a layer holds."
             )

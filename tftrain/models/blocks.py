@@ -55,7 +55,7 @@ class Units:
 
 
 def stages(x: Tensor, depth: int, block: Callable[[Tensor, int, int], Tensor]) -> list[Tensor]:
-    """Returns the output of each of the four stages. `block` gets the stage (from 0) and a stride."""
+    """Returns the four stages' outputs. `block` also gets the stage, from 0, and a stride."""
 
     def stage(x: Tensor, number: int) -> Tensor:
         for place in range(BLOCKS_PER_STAGE[depth][number]):

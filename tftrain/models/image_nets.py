@@ -55,7 +55,7 @@ class ImageBackbone:
         return units.join(x, units.conv(branch, "conv3", 4 * filters, ones, ones), strides)
 
     def _small(self, x: Tensor) -> dict[str, Tensor]:
-        """Three stages that each end by halving the map. The last map is flattened, not averaged."""
+        """Three stages that each halve the map. The last map is flattened, not averaged."""
         units = Units(self.norm, 1e-5)
 
         def stage(x: Tensor, filters: int, convolutions: int) -> Tensor:

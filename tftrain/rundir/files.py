@@ -63,9 +63,10 @@ def read_versioned(path: Path) -> dict[str, Any]:
 @contextlib.contextmanager
 def writing(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Turns a failed write, such as one to a full disk, into one message."""
+    failures: tuple[type[Exception], ...] = (OSError, *errors)
     try:
         yield
-    except (OSError, *errors) as error:
+    except failures as error:
         reason = getattr(error, "strerror", None) or getattr(error, "message", error)
         raise RunError(
             f"Could not write {path}: {reason}. Earlier checkpoints are intact: "

@@ -47,6 +47,9 @@ class RunDir:
     def exists(self) -> bool:
         return self.config_file.is_file()
 
+    def eval_folders(self) -> list[Path]:
+        return [path for path in (self.eval, *self.path.glob("eval-*")) if path.is_dir()]
+
     def wait_for_start(self, poll_seconds: float, timeout_seconds: float) -> bool:
         """Returns whether a trainer made the run in time. A timeout of 0 is none."""
         started = time.monotonic()

@@ -79,7 +79,7 @@ class CheckpointStore:
         old = self.steps()[:-keep] if keep else []
         if not old:
             return
-        watched = [folder for folder in self._run.path.glob("eval*/") if locks.is_watched(folder)]
+        watched = [folder for folder in self._run.eval_folders() if locks.is_watched(folder)]
         scored = [Records(folder).read() for folder in watched]
         for step in old:
             if all(step in records for records in scored) and not self._is_milestone(step):

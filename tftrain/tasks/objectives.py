@@ -48,7 +48,7 @@ def pair_loss(scores: tf.Tensor, labels: tf.Tensor, neighbours_only: bool) -> tf
 
 
 def proxy_nca_loss(distances: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """The own proxy is left out of the sum, as in Movshovitz-Attias et al., so it can be negative."""
+    """The own proxy is left out of the sum, as published, so the loss can be negative."""
     is_own = tf.one_hot(labels, distances.shape[-1], True, False)
     others = tf.reduce_logsumexp(tf.where(is_own, -1e9, -distances), -1)
     return tf.reduce_mean(tf.reduce_sum(tf.where(is_own, distances, 0.0), -1) + others)

@@ -38,16 +38,13 @@ class ReidTask(Task):
         if name == "eval":
             return RetrievalSplit(self._layout, self.config)
         listing = self._layout.listing(name)
-        return IdentityImages(
-            listing, listing.labels(self.classes), self.config.data, self._sampling
-        )
+        return IdentityImages(listing, self.classes, self.config.data, self._sampling)
 
     def build_model(self) -> keras.Model:
         keys, size = self.config.model, sides(self.config.data.crop)
         backbone = from_keys(ImageBackbone, keys)
-        return embedder(
-            backbone, size, keys.embedding, keys.dropout, len(self.classes), self._weights
-        )
+        identities = len(self.classes) * self.config.data.turns
+        return embedder(backbone, size, keys.embedding, keys.dropout, identities, self._weights)
 
     def first_weights(self) -> Arrays:
         keys = self.config.model

@@ -27,7 +27,7 @@ class Offer:
 def convert(
     arrays: Mapping[str, np.ndarray], wanted: Mapping[str, Any], config: ConfigDict, source: str
 ) -> Offer:
-    """Takes the family whose names fit best. Arrays that already have our names stay as they are."""
+    """Takes the family whose names fit best. Arrays with our own names stay as they are."""
     theirs = {_WRAPPING.sub("", k): x for k, x in arrays.items() if not k.endswith(_BOOKKEEPING)}
     fits = [
         {k: v for k, v in family.names(wanted, theirs).items() if v in theirs}

@@ -1,4 +1,4 @@
-"""Fetches `hf://owner/name` or `hf://owner/name/file`, with an optional @revision after the name."""
+"""Fetches weights named as hf://owner/name[@revision][/file]."""
 
 import contextlib
 import re

@@ -40,7 +40,7 @@ def _datasets(source: Path | IO[bytes]) -> dict[str, np.ndarray]:
 
 
 def _places(model: keras.Model) -> dict[str, str]:
-    """Where Keras files each weight is its own affair, so we have it save numbered ones and look."""
+    """Where Keras files a weight is its own affair, so we have it save numbered ones and look."""
     weights = named_weights(model)
     names, values = list(weights), [weight.numpy() for weight in weights.values()]
     try:

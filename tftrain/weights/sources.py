@@ -88,7 +88,8 @@ def _read_file(path: Path, model: keras.Model) -> dict[str, np.ndarray]:
             f"{path} is cut off, damaged or not a {suffix} file of weights: {error}"
         ) from None
     raise InputError(
-        f"{path} is not a kind of weights file that tftrain reads: .safetensors, .pth, .pt, .bin, .pkl, .weights.h5 or .keras."
+        f"{path} is not a kind of weights file that tftrain reads: "
+        ".safetensors, .pth, .pt, .bin, .pkl, .weights.h5 or .keras."
     )
 
 

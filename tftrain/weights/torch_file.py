@@ -64,7 +64,7 @@ class _TorchUnpickler(SafeUnpickler):
 
 
 def read_state_dict(path: Path) -> dict[str, np.ndarray]:
-    """Takes the zip format and the one before it, and finds the weights in a trainer's checkpoint."""
+    """Takes the zip format and the one before it, and looks inside a trainer's checkpoint."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             top = archive.namelist()[0].partition("/")[0]

@@ -1,0 +1,52 @@
+"""Writes the tables of docs/config.md from the keys. A test checks that they are current.
+
+Usage: python tools/config_docs.py
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tftrain.config import task_keys
+from tftrain.config.engine_keys import ENGINE_KEYS
+from tftrain.config.key import Key
+
+PAGE = Path(__file__).parents[1] / "docs" / "config.md"
+MARK = "<!-- The rest is written by tools/config_docs.py. -->\n"
+SECTIONS = {
+    "Every task": ENGINE_KEYS,
+    "Every built-in task": task_keys.SHARED_KEYS,
+    "`video`": task_keys.VIDEO_KEYS,
+    "`image` and `reid`": task_keys.PICTURE_KEYS,
+    "`image`": task_keys.IMAGE_KEYS,
+    "`reid`": task_keys.REID_KEYS,
+}
+
+
+def _typed(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_typed, value))
+    if isinstance(value, float):
+        return f"{value:g}"
+    return "auto" if value is None else str(value).lower()
+
+
+def _table(keys: Iterable[Key]) -> str:
+    lines = ["| Key | Default | Meaning | Free |", "|---|---|---|---|"]
+    for key in keys:
+        choices = f" From: {', '.join(f'`{x}`' for x in key.choices)}." if key.choices else ""
+        free = "yes" if key.harmless else ""
+        lines.append(f"| `{key.name}` | {_typed(key.default)} | {key.help}{choices} | {free} |")
+    return "\n".join(lines)
+
+
+def current_page() -> str:
+    head = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
+    return (
+        head
+        + MARK
+        + "".join(f"\n## {title}\n\n{_table(keys)}\n" for title, keys in SECTIONS.items())
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page(), encoding="utf-8")
