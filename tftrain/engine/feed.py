@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +10,7 @@ from tftrain.data.loaders import Loaded, TowerLoader
 from tftrain.data.pipeline import Pipeline
 from tftrain.data.samplers import Stream, generator
 from tftrain.engine.cluster import Cluster
-from tftrain.engine.tower import SEEDS
+from tftrain.engine.tower import SEEDS, Tensors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +30,7 @@ class SeededTowers:
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    towers: Any  # For `Step`.
+    towers: list[Tensors]  # For `Step`.
     sources: list[Loaded]  # What is in each of this process's towers, without the arrays.
     waited: float  # Seconds.
 
@@ -56,19 +55,17 @@ class Feed:
             return loaded.arrays, dataclasses.replace(loaded, arrays={})
 
         self._pipeline = Pipeline(load, template, threads, towers.loader.open_sizes)
-
-        def per_replica(_: tf.distribute.InputContext) -> tf.data.Dataset:
-            stacked = self._pipeline.dataset().batch(count // cluster.devices.count, True)
-            # Known to be endless, it spares the workers a vote each step on whether data is left.
-            return stacked.repeat().prefetch(2 * cluster.devices.count)
-
-        self._iterator = iter(cluster.strategy.distribute_datasets_from_function(per_replica))
-        self.spec = self._iterator.element_spec
+        self._replicas = cluster.devices.count
+        stacked = self._pipeline.dataset().batch(count // self._replicas, drop_remainder=True)
+        # Not a distributed iterator: its per-device stages run an autotuner that cannot be turned
+        # off, and under load that can hold up the exit after SIGTERM for as long as a minute.
+        self._iterator = iter(stacked.prefetch(2 * self._replicas))
+        self.spec = [stacked.element_spec] * self._replicas
 
     def take(self) -> Batch:
         started = time.perf_counter()
         try:
-            towers = next(self._iterator)
+            towers = [next(self._iterator) for _ in range(self._replicas)]
         except tf.errors.InvalidArgumentError:
             # With open sizes, a failed loader's blank cannot be stacked with its neighbours.
             self._pipeline.raise_any_error()

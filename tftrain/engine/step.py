@@ -50,8 +50,10 @@ class Step:
         signature = [towers_spec, tf.TensorSpec([3], tf.float32)]
         self._function = tf.function(self._all_replicas, signature, autograph=False)
 
-    def __call__(self, towers: Any, lr: float, momentum: float, has_news: bool = False) -> Outcome:
-        """`towers` holds, for each replica, arrays of shape [its towers, tower size, ...]."""
+    def __call__(
+        self, towers: list[Tensors], lr: float, momentum: float, has_news: bool = False
+    ) -> Outcome:
+        """`towers` holds, for each local replica, arrays of shape [its towers, tower size, ...]."""
         try:
             report, finite = self._function(
                 towers, tf.constant([lr, momentum, has_news], "float32")
@@ -69,11 +71,12 @@ class Step:
             scalars["loss_scale"] = scale
         return Outcome(scalars, bool(applied), news > 0, failed)
 
-    def _all_replicas(self, towers: Any, inputs: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _all_replicas(
+        self, towers: list[Tensors], inputs: tf.Tensor
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         local = self._strategy.experimental_local_results
-        first = local(towers)[0]
         traced = self._tower.traced(
-            {k: tf.TensorSpec(x.shape[1:], x.dtype) for k, x in first.items()}
+            {k: tf.TensorSpec(x.shape[1:], x.dtype) for k, x in towers[0].items()}
         )
         lr, momentum, news = tf.unstack(inputs)
 
@@ -81,8 +84,11 @@ class Step:
         def replica(own_towers: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
             return self._one_replica(traced, own_towers, lr, momentum, news)
 
+        dealt = self._strategy.experimental_distribute_values_from_function(
+            lambda context: towers[context.replica_id_in_sync_group % len(towers)]
+        )
         with self._tower.momentum(momentum):
-            report, finite = self._strategy.run(replica, args=(towers,))
+            report, finite = self._strategy.run(replica, args=(dealt,))
         return local(report)[0], list(local(finite))
 
     def _one_replica(
