@@ -19,7 +19,7 @@ def test_pages_name_only_keys_recipes_and_pages_that_exist():
         text = page.read_text()
         named = set(re.findall(rf"(?:`|--config\.)((?:{sections})\.[a-z_0-9]+)[`=]", text))
         assert {
-            name for name in named if not name.endswith((".txt", ".csv", ".safetensors"))
+            name for name in named if not name.endswith((".txt", ".csv", ".tsv", ".safetensors"))
         } <= keys, page
         assert set(re.findall(r"(?:`|--config=)((?:video|image|reid)/\w+)", text)) <= set(
             shipped_recipes()

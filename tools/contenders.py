@@ -140,11 +140,8 @@ def retrieval_memory() -> dict[str, float]:
     known = (embeddings, rng.integers(10_000, size=count), rng.integers(20, size=count))
     queries = np.arange(count) < 10_000
     tracemalloc.start()
-    seconds = _seconds(lambda: retrieval_metrics(*known, queries, ~queries))
-    return {
-        "gigabytes_beyond_embeddings": tracemalloc.get_traced_memory()[1] / 1e9,
-        "seconds": seconds,
-    }
+    retrieval_metrics(*known, queries, ~queries)
+    return {"gigabytes_beyond_embeddings": tracemalloc.get_traced_memory()[1] / 1e9}
 
 
 if __name__ == "__main__":

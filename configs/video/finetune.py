@@ -2,7 +2,7 @@
 
     python -m tftrain.train --config=video/finetune --config.data.root=DIR --workdir=runs/finetune
 
-No figure is published for it; docs/video.md has ours.
+No figure is published for it, and its settings have not been tuned.
 """
 
 from ml_collections import ConfigDict
