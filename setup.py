@@ -19,6 +19,8 @@ setup(
     packages=[*find_packages(include=["tftrain*"]), "tftrain.configs", *RECIPES],
     package_dir={"tftrain.configs": "configs"},
     package_data={"tftrain": ["py.typed"], "tftrain.configs": ["*.flags"]},
+    entry_points={"console_scripts": ["tftrain = tftrain.__main__:main"]},
+    license="Apache-2.0",
     install_requires=[
         "absl-py>=2.1",
         "av>=18",
@@ -36,9 +38,21 @@ setup(
         "tensorboard>=2.22",
         "tensorflow>=2.22,<3",
         "tqdm>=4.66",
+        "trimesh>=4.4",
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22,<3"],
-        "dev": ["hypothesis", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "scikit-learn"],
+        "parquet": ["pyarrow>=17"],
+        "dev": [
+            "hypothesis",
+            "mypy",
+            "psutil",
+            "pyarrow",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "scikit-learn",
+            "shapely",
+        ],
     },
 )

@@ -10,6 +10,7 @@ from typing import NoReturn
 from absl import flags
 
 from tftrain import console
+from tftrain.config.rules import local_path
 from tftrain.errors import InputError, RunError, suggestion
 
 Overrides = dict[str, str]
@@ -33,6 +34,16 @@ def run(main: Callable[[Overrides], int], values: flags.FlagValues, usage: str |
         sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def existing(values: flags.FlagValues, name: str) -> Path:
+    """The file or folder that a flag names."""
+    if not values[name].value:
+        raise InputError(f"--{name} is missing. See --help.")
+    path = local_path(values[name].value, f"--{name}")
+    if not path.exists():
+        raise InputError(f"--{name} is {path}, which does not exist.")
+    return path
 
 
 def _flag_help(values: flags.FlagValues) -> str:

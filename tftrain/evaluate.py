@@ -15,6 +15,7 @@ from tftrain.console import log
 from tftrain.errors import InputError
 from tftrain.rundir import locks, variants
 from tftrain.rundir.records import Records
+from tftrain.rundir.report import describe_evaluation, describe_metrics
 from tftrain.rundir.run import RunDir
 
 if TYPE_CHECKING:
@@ -100,7 +101,6 @@ def _score_weights(overrides: cli.Overrides) -> None:
     resolved = config.resolve(config.load_recipe(FLAGS.config), overrides)
     runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
     from tftrain.engine.bare import score_weights
-    from tftrain.engine.progress import describe_metrics
 
     task = tasks.make_task(resolved)
     log.info(
@@ -117,7 +117,6 @@ def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunSco
 
 def _score_one(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
     with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
-        from tftrain.engine.progress import describe_evaluation
         from tftrain.rundir.store import CheckpointStore
 
         stored = CheckpointStore(run).read(FLAGS.checkpoint)

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tftrain.data.answers import write_arrays
 from tftrain.data.samplers import Sampler, ShuffledSampler
+from tftrain.errors import InputError
 
 if TYPE_CHECKING:
     import keras
-    import tensorflow as tf
     from ml_collections import ConfigDict
-
-    Tensors = dict[str, tf.Tensor]
 
 Example = Mapping[str, Any]
 Arrays = dict[str, np.ndarray]
+Tensors = dict[str, Any]  # Of TensorFlow, which this module does not import.
 
 
 class Split(abc.ABC):
@@ -48,6 +48,23 @@ class Split(abc.ABC):
     def sampler(self, seed: int, batch_size: int, tower_size: int) -> Sampler:
         """Returns the function from a step to the indices of its batch."""
         return ShuffledSampler(len(self), batch_size, seed)
+
+    def describe(self) -> str:
+        """For `check`: the layout that was found."""
+        return type(self).__name__
+
+    def file_of(self, index: int) -> Path | None:
+        """For `check`: the file that the example comes from, to find copies in another split."""
+        return None
+
+    def classes_of(self, index: int) -> Sequence[int]:
+        """For `check`: the class of each thing that the example holds."""
+        return ()
+
+    def inspect(self, index: int) -> Sequence[str]:
+        """For `check`: reads all of an example, and returns what is odd about it."""
+        self.load(index, np.random.default_rng(index))
+        return ()
 
 
 class Task(abc.ABC):
@@ -100,3 +117,32 @@ class Task(abc.ABC):
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
         """Writes what `evaluate --predictions` asks for: by default, the arrays as they are."""
         np.savez(folder / "predictions.npz", allow_pickle=False, **predictions)
+
+    def draw(self, predictions: Arrays, split: Split) -> Arrays:
+        """Named pictures of an evaluation for TensorBoard, each uint8 [height, width, 3]."""
+        return {}
+
+    def draw_example(self, example: Example) -> np.ndarray | None:
+        """A picture of one loaded training example, for the contact sheet of `check`."""
+        return None
+
+    def open_inputs(self, path: Path) -> Split:
+        """For `predict`: lists the unlabelled examples in a file or folder."""
+        raise InputError(
+            f"{type(self).__name__} cannot read unlabelled input. Give it a method "
+            "open_inputs(path) that returns a tftrain.Split."
+        )
+
+    def write_answers(self, predictions: Arrays, split: Split, path: Path) -> None:
+        """For `predict`: writes the output file, by default each example's arrays by its name."""
+        write_arrays(path, predictions, split)
+
+    def serving_example(self) -> Arrays:
+        """For `export`: a batch of the inputs that `serve` takes. By default it needs the data."""
+        split = self.open_split("eval")
+        rows = [split.load(n % len(split), np.random.default_rng(n)) for n in range(2)]
+        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+    def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
+        """For `export`: what the deployed model computes."""
+        return self.predict(model, inputs)

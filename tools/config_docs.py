@@ -15,10 +15,16 @@ MARK = "<!-- The rest is written by tools/config_docs.py. -->\n"
 SECTIONS = {
     "Every task": ENGINE_KEYS,
     "Every built-in task": task_keys.SHARED_KEYS,
+    "All but `lidar`": task_keys.CLASS_KEYS,
+    "`video`, `action`, `image` and `reid`": task_keys.PIXEL_KEYS,
+    "`video` and `action`": task_keys.CLIP_KEYS,
     "`video`": task_keys.VIDEO_KEYS,
+    "`action`": task_keys.ACTION_KEYS,
     "`image` and `reid`": task_keys.PICTURE_KEYS,
     "`image`": task_keys.IMAGE_KEYS,
     "`reid`": task_keys.REID_KEYS,
+    "`lidar`": task_keys.LIDAR_KEYS,
+    "`points`": task_keys.POINTS_KEYS,
 }
 
 

@@ -102,6 +102,7 @@ ENGINE_KEYS = (
     Key("eval.metric", "score", "The metric that picks `best/`.", harmless=True),
     Key("eval.mode", "auto", "Its better direction; auto is min for a loss and max for the rest.",
         choices=("auto", "max", "min"), harmless=True),
+    Key("eval.pictures", True, "Draw predictions for TensorBoard.", harmless=True),
 
     Key("log.every", 20, "Steps between training records.", least=1, harmless=True),
 

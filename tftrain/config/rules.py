@@ -8,6 +8,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from tftrain.config.task_keys import TASK_KEYS
+from tftrain.config.task_rules import TASK_RULES
 from tftrain.errors import InputError, some, suggestion
 
 
@@ -26,11 +27,13 @@ def anchor_paths(config: ConfigDict) -> None:
     data = config.data
     if data.root:
         data.root = str(local_path(data.root, "data.root"))
-    more = ("query", "classes") if config.task in TASK_KEYS else ()
+    more = ("query", "classes", "excluded") if config.task in TASK_KEYS else ()
     for name in (name for name in ("train", "eval", *more) if data.get(name)):
         path = local_path(data[name], f"data.{name}")
         if path.exists() and not (data.root and (Path(data.root) / data[name]).exists()):
             data[name] = str(path)
+    if config.task == "action" and config.eval.boxes and Path(config.eval.boxes).exists():
+        config.eval.boxes = str(local_path(config.eval.boxes, "eval.boxes"))
 
 
 def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]:
@@ -71,9 +74,8 @@ def check_combinations(config: ConfigDict) -> None:
     _check_schedule(config.schedule)
     _check_batch_norm(config)
     lr_multipliers(config)
-    if config.task in TASK_KEYS:
-        _check_geometry(config.data)
-        (_check_video if config.task == "video" else _check_pictures)(config)
+    for check in TASK_RULES.get(config.task, ()):
+        check(config)
 
 
 def _check_train(train: ConfigDict) -> None:
@@ -122,43 +124,3 @@ def _check_batch_norm(config: ConfigDict) -> None:
         )
     if bn.sync and config.train.xla:
         raise InputError("bn.sync cannot be compiled with XLA. Turn off bn.sync or train.xla.")
-
-
-def _check_geometry(data: ConfigDict) -> None:
-    if len(data.crop) not in (1, 2) or len(data.resize) > 2:
-        raise InputError("data.crop and data.resize each take one side, or a height and a width.")
-    size = data.resize or data.crop
-    if size[0] < data.crop[0] or size[-1] < data.crop[-1]:
-        raise InputError(
-            f"data.crop ({some(data.crop)}) does not fit in data.resize ({some(size)}). "
-            "Raise data.resize or lower data.crop."
-        )
-
-
-def _check_video(config: ConfigDict) -> None:
-    multigrid, tower_size = config.multigrid, config.train.tower_size
-    if not config.data.stride:
-        raise InputError("data.stride is empty. Give one stride, or several to draw from.")
-    if config.model.srtg_gate and not config.model.srtg:
-        raise InputError("model.srtg_gate needs model.srtg=true.")
-    if multigrid.per_epoch and not multigrid.long_cycle:
-        raise InputError(
-            "multigrid.per_epoch is a form of the long cycle. Set multigrid.long_cycle."
-        )
-    if multigrid.long_cycle or multigrid.short_cycle:
-        if config.bn.sync:
-            raise InputError("Multigrid has batch-norm groups of its own. Turn off bn.sync.")
-        if tower_size > multigrid.bn_group and tower_size % multigrid.bn_group:
-            raise InputError(
-                f"multigrid.bn_group ({multigrid.bn_group}) must divide train.tower_size "
-                f"({tower_size}). Change either."
-            )
-
-
-def _check_pictures(config: ConfigDict) -> None:
-    if config.model.name == "small_cnn" and min(config.data.crop) < 8:
-        raise InputError("small_cnn halves its input three times. Set data.crop to 8 or more.")
-    if config.data.get("turns") == 4 and len(set(config.data.crop)) > 1:
-        raise InputError("data.turns=4 needs a square data.crop. Set data.turns to 1 or 2.")
-    if config.model.name != "resnet" and config.model.get("probes"):
-        raise InputError("model.probes are defined on the stages of model.name=resnet only.")

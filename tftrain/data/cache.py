@@ -1,5 +1,6 @@
 """Files that tftrain makes once and shares between runs, outside any data folder."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Callable
@@ -17,10 +18,18 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tftrain"
 
 
+def digest(value: object) -> str:
+    return hashlib.sha256(os.fsencode(repr(value))).hexdigest()[:16]
+
+
 def synthetic_data(name: str, write: Callable[[Path], None]) -> Path:
-    """Returns a generated data set's folder. A trainer and its evaluator may ask at once."""
+    log.info(f"No data.root was given, so this run uses synthetic data, in {cache_root() / name}")
+    return made_once(name, write)
+
+
+def made_once(name: str, write: Callable[[Path], None]) -> Path:
+    """Returns the folder that `write` makes. A trainer and its evaluator may ask at once."""
     folder = cache_root() / name
-    log.info(f"No data.root was given, so this run uses synthetic data, in {folder}")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{folder}.lock"):

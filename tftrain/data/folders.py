@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tftrain.data.listing import Item, Listing, normal_name
@@ -78,3 +78,15 @@ def class_folders(folder: Path, paths: Iterable[str], suffixes: Collection[str])
             f"({some(sorted(suffixes), 20)}). Put each class's files in a folder named after it."
         )
     return Listing(folder, folder, items)
+
+
+def unlabelled(
+    path: Path, suffixes: Collection[str], paths: Sequence[str] | None = None
+) -> Listing:
+    """One file, or those below a folder, all as the first class. `paths` overrides the search."""
+    if path.is_file():
+        return Listing(path, path.parent, [Item(path.name, "0")])
+    paths = files_below(path, suffixes) if paths is None else paths
+    if not paths:
+        raise InputError(f"{path} has no file of a known kind ({some(sorted(suffixes), 20)}).")
+    return Listing(path, path, [Item(found, "0") for found in paths])

@@ -1,5 +1,6 @@
 """What all splits of labelled files share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,16 @@ class LabelledSplit(Split):
 
     def identity(self, index: int) -> str:
         return f"{normal_name(self.name(index))} {self.labels[index].tolist()}"
+
+    def describe(self) -> str:
+        return f"{'folders in' if self.listing.source.is_dir() else 'list'} {self.listing.source}"
+
+    def file_of(self, index: int) -> Path:
+        return self.path(index)
+
+    def classes_of(self, index: int) -> Sequence[int]:
+        label = self.labels[index]
+        return np.flatnonzero(label == 1).tolist() if label.ndim else [int(label)]
 
     def path(self, index: int) -> Path:
         return self.listing.folder / self.name(index)

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from ml_collections import ConfigDict
 
@@ -17,6 +18,8 @@ from tftrain.data.samplers import Stream, generator
 from tftrain.data.tables import Table, read_table
 from tftrain.data.text import read_lines
 from tftrain.errors import InputError, some
+
+T = TypeVar("T")
 
 SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -68,6 +71,27 @@ def stratified(labels: Sequence[str], share: float, seed: int) -> dict[str, list
     return {"train": [i for i in range(len(labels)) if i not in held], "eval": sorted(held)}
 
 
+def hold_out_groups(
+    items: Sequence[T], group: Callable[[T], str], data: ConfigDict, what: str
+) -> dict[str, list[T]]:
+    """Parts "train" from "eval" so that no group is on both sides. `what` names the groups."""
+    names = sorted({group(item) for item in items})
+    if len(names) < 2:
+        raise InputError(f"There are too few {what} to hold some out. Add more, or set data.eval.")
+    numbers = stratified([""] * len(names), data.hold_out or 0.2, data.split_seed)["eval"]
+    held = {names[number] for number in numbers}
+    _report_hold_out(data, f"{len(held):,} of the {len(names):,} {what} are held out")
+    return {
+        "train": [item for item in items if group(item) not in held],
+        "eval": [item for item in items if group(item) in held],
+    }
+
+
+def _report_hold_out(data: ConfigDict, result: str) -> None:
+    reason = "data.hold_out is set" if data.hold_out else "There is no evaluation split"
+    log.info(f"{reason}, so {result}, with data.split_seed={data.split_seed}.")
+
+
 class Layout:
     """Subclasses add the layouts of particular data sets by overriding `own_split`."""
 
@@ -77,6 +101,7 @@ class Layout:
         self.root = root
         self.data = data
         self._found: dict[str, Listing | None] = {}
+        self._tables: dict[Path, Table] = {}
 
     def listing(self, split: str) -> Listing:
         """Returns "train" or "eval". Without an evaluation split, part of the other is held out."""
@@ -131,7 +156,9 @@ class Layout:
         return folders.class_folders(folder, paths, self.suffixes)
 
     def table(self, path: Path) -> Table:
-        return read_table(path, self.suffixes)
+        if path not in self._tables:
+            self._tables[path] = read_table(path, self.suffixes)
+        return self._tables[path]
 
     def read_list(self, path: Path, split: str) -> Listing | None:
         table = self.table(path)
@@ -173,10 +200,6 @@ class Layout:
             raise InputError(
                 f"{whole.source} has too few examples to hold some out for evaluation."
             )
-        reason = "data.hold_out is set" if self.data.hold_out else "There is no evaluation split"
-        log.info(
-            f"{reason}, so {len(parts['eval']):,} of the {len(whole.items):,} examples in "
-            f"{whole.source} are held out, class by class, with "
-            f"data.split_seed={self.data.split_seed}."
-        )
+        counts = f"{len(parts['eval']):,} of the {len(whole.items):,} examples"
+        _report_hold_out(self.data, f"{counts} in {whole.source} are held out, class by class")
         return {split: whole.only(indices) for split, indices in parts.items()}

@@ -1,7 +1,9 @@
 """Reads text files as editors and spreadsheets save them."""
 
 import json
+import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from tftrain.errors import InputError
@@ -26,6 +28,15 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
         ) from None
     lines = enumerate(re.split(r"\r*\n|\r", text), 1)
     return [(number, line) for number, line in lines if re.search(r'[^\s,;|"\x1a]', line)]
+
+
+def numbers_in(cells: Iterable[str]) -> list[float]:
+    """Returns the cells as finite numbers, or nothing if any is not one."""
+    try:
+        values = [float(cell.strip('"').replace(",", ".")) for cell in cells]
+    except ValueError:
+        return []
+    return values if all(map(math.isfinite, values)) else []
 
 
 def bad_line(path: Path, number: int, expected: str, found: str) -> InputError:

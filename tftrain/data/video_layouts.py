@@ -19,8 +19,8 @@ VIDEO_SUFFIXES = frozenset(
 )
 
 
-def clips_below(folder: Path) -> list[str]:
-    """Relative paths of video files, and of folders of frames below a class's folder."""
+def clips_below(folder: Path, depth: int = 2) -> list[str]:
+    """Relative paths of video files, and of folders of frames that are at least `depth` down."""
     videos, frame_folders = [], []
     for prefix, names in folders.walk(folder):
         found = [prefix + name for name in names if folders.suffix_of(name) in VIDEO_SUFFIXES]
@@ -28,13 +28,20 @@ def clips_below(folder: Path) -> list[str]:
         has_frames = "frames.db" in names or any(
             folders.suffix_of(x) in IMAGE_SUFFIXES for x in names
         )
-        if has_frames and not found and prefix.count("/") > 1:
+        if has_frames and not found and prefix.count("/") >= depth:
             frame_folders.append(prefix[:-1])
     # Frames that were extracted beside their video are the same clip.
     stems = {path.rpartition(".")[0] for path in videos}
     return sorted(
         [*videos, *(path for path in frame_folders if path not in stems)], key=normal_name
     )
+
+
+def unlabelled_clips(path: Path) -> Listing:
+    clips = clips_below(path, depth=0) if path.is_dir() else []
+    if clips == [""]:  # It is itself a folder of frames.
+        return Listing(path, path.parent, [Item(path.name, "0")])
+    return folders.unlabelled(path, VIDEO_SUFFIXES, [clip for clip in clips if clip])
 
 
 def ucf101_items(lists: Path, split: str, fold: int) -> tuple[list[Item], list[str]]:

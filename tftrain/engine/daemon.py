@@ -14,11 +14,11 @@ from tftrain.engine.cluster import Cluster
 from tftrain.engine.devices import claim_devices
 from tftrain.engine.evaluation import Evaluation, Evaluator
 from tftrain.engine.network import Network
-from tftrain.engine.progress import describe_evaluation
 from tftrain.errors import RunError
 from tftrain.rundir import checkpoint
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.records import Record, Records
+from tftrain.rundir.report import describe_evaluation
 from tftrain.rundir.run import Description, RunDir
 from tftrain.rundir.scoreboard import Scoreboard
 from tftrain.rundir.store import CheckpointStore
@@ -56,7 +56,7 @@ class RunScorer:
         self._evaluator.write_predictions(evaluation, folder)
 
     def record(self, evaluation: Evaluation) -> Record:
-        record = self._scoreboard.add(evaluation.record, evaluation.checkpoint)
+        record = self._scoreboard.add(evaluation.record, evaluation.checkpoint, evaluation.pictures)
         # Retention may have spared this checkpoint for us, and the trainer may be gone by now.
         CheckpointStore(self.run).prune(self.run.read().values["checkpoint.keep"])
         return record

@@ -16,12 +16,11 @@ from tftrain.engine.multigrid import is_multigrid
 from tftrain.engine.network import Network
 from tftrain.engine.precise_bn import PreciseBatchNorm
 from tftrain.engine.sweep import Sweep
-from tftrain.engine.tower import Tensors
 from tftrain.errors import InputError, RunError, some, suggestion
 from tftrain.rundir import files
 from tftrain.rundir.checkpoint import PRECISE, Checkpoint
 from tftrain.rundir.records import Record
-from tftrain.task import Arrays, Task
+from tftrain.task import Arrays, Task, Tensors
 from tftrain.weights.warm_start import match
 
 _MAX_NAMED = 100  # Unreadable examples named in one record.
@@ -32,6 +31,7 @@ class Evaluation:
     record: Record
     predictions: Arrays
     checkpoint: Checkpoint  # As it was scored, so with its precise statistics.
+    pictures: Arrays
 
 
 class Evaluator:
@@ -75,12 +75,15 @@ class Evaluator:
             log.warning("Left out of the evaluation: %s", reason)
         predictions = _in_order([part for parts, _, _ in everyone for part in parts])
         record = {"step": checkpoint.step, "epoch": checkpoint.meta.get("epoch")}
-        record["examples"] = len(predictions["index"])
-        record |= self._score(predictions) | {"unreadable": len(unreadable)}
+        metrics = self._score(predictions)
+        record["examples"] = int(metrics.pop("examples", len(predictions["index"])))
+        record |= metrics | {"unreadable": len(unreadable)}
         if unreadable:
             names = [self.split.name(index) for index in list(unreadable)[:_MAX_NAMED]]
-            return Evaluation(record | {"unreadable_examples": names}, predictions, checkpoint)
-        return Evaluation(record, predictions, checkpoint)
+            record["unreadable_examples"] = names
+        draws = self._config.eval.pictures and self._cluster.is_chief
+        pictures = self._task.draw(predictions, self.split) if draws else {}
+        return Evaluation(record, predictions, checkpoint, pictures)
 
     def write_predictions(self, evaluation: Evaluation, folder: Path) -> None:
         with files.writing(folder):

@@ -10,7 +10,8 @@ from tftrain.data.loaders import Loaded, TowerLoader
 from tftrain.data.pipeline import Pipeline
 from tftrain.data.samplers import Stream, generator
 from tftrain.engine.cluster import Cluster
-from tftrain.engine.tower import SEEDS, Tensors
+from tftrain.engine.tower import SEEDS
+from tftrain.task import Tensors
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,8 +13,8 @@ from tftrain.engine.cluster import Cluster
 from tftrain.engine.feed import SeededTowers
 from tftrain.engine.network import Network
 from tftrain.engine.sweep import Sweep
-from tftrain.engine.tower import SEEDS, Tensors
-from tftrain.task import Arrays, Task
+from tftrain.engine.tower import SEEDS
+from tftrain.task import Arrays, Task, Tensors
 
 
 class PreciseBatchNorm:

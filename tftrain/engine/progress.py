@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from tftrain.console import log
 from tftrain.rundir.records import Record
-from tftrain.rundir.scoreboard import metrics_of
+from tftrain.rundir.report import pairs
 
 _SLOW_INPUT = 0.1  # The share of time spent waiting above which the loader is named as the limit.
 _VERDICT_SECONDS = 30
@@ -46,7 +46,7 @@ class Progress:
         self._window += (examples, seconds, waited)
         if not self._bar.disable:
             rate = self._window[0] / self._window[1]
-            headline = _pairs(
+            headline = pairs(
                 {k: v for k, v in scalars.items() if k == "loss" or k.startswith("metric/")}
             )
             self._bar.set_postfix_str(f"{headline}, {rate:.1f} {self._unit}/s", refresh=False)
@@ -62,7 +62,7 @@ class Progress:
         shown = ("loss", "metric/") if several else ("metric/",)
         values = {k: v for k, v in record.items() if k.startswith(shown) or k == "loss"}
         line = (
-            f"step {step}/{self._steps}: {_pairs(values)}, lr {record['lr']:.3g}, "
+            f"step {step}/{self._steps}: {pairs(values)}, lr {record['lr']:.3g}, "
             f"{record['examples_per_second']:.1f} {self._unit}/s, "
             f"input wait {record['input_wait']:.0%}, {self._time_left(step)} left"
         )
@@ -87,22 +87,3 @@ class Progress:
                 "of the time. Use more cores (data.threads), smaller files, a faster disk, or for "
                 "video data.cache_gb, which helps from the second epoch on."
             )
-
-
-def describe_evaluation(record: Record) -> str:
-    return f"eval at step {record['step']}: {describe_metrics(record)}"
-
-
-def describe_metrics(record: Record) -> str:
-    metrics = metrics_of(record)
-    if len(metrics) > 1 and metrics["score"] in list(metrics.values())[1:]:
-        del metrics["score"]  # It repeats another.
-    unreadable = f", {record['unreadable']} unreadable" if record.get("unreadable") else ""
-    return f"{_pairs(metrics)} ({record['examples']} examples{unreadable})"
-
-
-def _pairs(values: Record) -> str:
-    return ", ".join(
-        f"{name.removeprefix('metric/')} {'nan' if value is None else format(value, '.4g')}"
-        for name, value in values.items()
-    )

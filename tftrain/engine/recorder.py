@@ -6,10 +6,10 @@ from ml_collections import ConfigDict
 
 from tftrain.console import log
 from tftrain.engine.evaluation import Evaluation
-from tftrain.engine.progress import describe_evaluation
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.rundir.records import Record, Records
+from tftrain.rundir.report import describe_evaluation
 from tftrain.rundir.run import Description, RunDir
 from tftrain.rundir.saver import BackgroundSaver
 from tftrain.rundir.scoreboard import Scoreboard
@@ -54,7 +54,8 @@ class Recorder:
 
     def add_evaluation(self, evaluation: Evaluation) -> None:
         self._saver.wait()  # No record without its checkpoint.
-        log.info(describe_evaluation(self.scoreboard.add(evaluation.record, evaluation.checkpoint)))
+        record = self.scoreboard.add(evaluation.record, evaluation.checkpoint, evaluation.pictures)
+        log.info(describe_evaluation(record))
 
     def finish(self) -> None:
         self._saver.wait()

@@ -11,9 +11,10 @@ from ml_collections import ConfigDict
 from tftrain.engine.optimizer import Optimizer
 from tftrain.engine.packing import pack, unpack
 from tftrain.engine.state import GOOD_STEPS, LOSS_SCALE, State
-from tftrain.engine.tower import Tensors, Tower, TowerResult, clip, norm_of
+from tftrain.engine.tower import Tower, TowerResult, clip, norm_of
 from tftrain.errors import RunError
 from tftrain.rundir.checkpoint import AVERAGE, MODEL
+from tftrain.task import Tensors
 
 _MAX_LOSS_SCALE = 2.0**24
 

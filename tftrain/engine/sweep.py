@@ -13,9 +13,8 @@ from tftrain.data.loaders import Loaded
 from tftrain.data.pipeline import Pipeline
 from tftrain.engine.cluster import Cluster
 from tftrain.engine.network import Network
-from tftrain.engine.tower import Tensors
 from tftrain.errors import InputError, RunError
-from tftrain.task import Arrays
+from tftrain.task import Arrays, Tensors
 
 
 def specs_of(arrays: Arrays) -> dict[str, tf.TensorSpec]:

@@ -10,9 +10,7 @@ from tftrain.console import log
 from tftrain.engine.network import Network
 from tftrain.engine.packing import Shapes, pack, size_of
 from tftrain.errors import InputError, some
-from tftrain.task import Task
-
-Tensors = dict[str, tf.Tensor]
+from tftrain.task import Task, Tensors
 
 SEEDS = "_seeds"  # The batch's entry that holds a seed for each random layer, shape [layers, 2].
 BN_GROUPS = "_bn_groups"  # If present, its length is the number of batch-norm groups.

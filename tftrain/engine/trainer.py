@@ -12,13 +12,13 @@ from tftrain.engine.loop import Loop
 from tftrain.engine.parts import Parts
 from tftrain.engine.peers import read_tf_config
 from tftrain.engine.plan import describe_plan
-from tftrain.engine.progress import describe_evaluation
 from tftrain.engine.recorder import Recorder
 from tftrain.engine.signals import stop_requests
 from tftrain.engine.start import find_start, fresh_start
 from tftrain.errors import InputError
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import Checkpoint
+from tftrain.rundir.report import describe_evaluation
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Task

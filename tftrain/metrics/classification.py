@@ -28,6 +28,18 @@ def single_label_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, fl
     }
 
 
+def mean_class_accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean([top_k(scores[labels == c], labels[labels == c], 1) for c in set(labels)]))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True))
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
 def video_scores(logits: np.ndarray) -> np.ndarray:
     """From [videos, views, classes] to the logarithm of the sum of the views' softmax."""
     return np.logaddexp.reduce(logits - np.logaddexp.reduce(logits, 2, keepdims=True), 1)

@@ -26,7 +26,7 @@ BLOCKS_PER_STAGE = {
 
 def nested(name: str, build: Callable[..., Any], x: Tensor, *args: Any) -> Any:
     """Applies `build(x, *args)` as a model of its own, which puts `name/` before its variables."""
-    inputs = keras.Input(x.shape[1:], dtype=x.dtype)
+    inputs = keras.tree.map_structure(lambda x: keras.Input(x.shape[1:], dtype=x.dtype), x)
     return keras.Model(inputs, build(inputs, *args), name=name)(x)
 
 

@@ -8,9 +8,30 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tftrain.config.rules import local_path
 from tftrain.errors import InputError, RunError
 
 FORMAT_VERSION = 1
+
+
+def check_writable(folder: Path, what: str) -> None:
+    """The folder need not exist yet."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is not a folder that you can write. Change {what}.")
+
+
+def output_path(text: str, what: str, is_folder: bool) -> Path:
+    """Refuses, before any slow work, a place that could not be written."""
+    if not text:
+        raise InputError(
+            f"{what} is missing. Name the {'folder' if is_folder else 'file'} to write."
+        )
+    path = local_path(text, what)
+    if path.is_dir() and not is_folder:
+        raise InputError(f"{what} is {path}, which is a folder. Name a file.")
+    check_writable(path if is_folder else path.parent, what)
+    return path
 
 
 def sync(path: Path) -> None:

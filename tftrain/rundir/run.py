@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib.metadata
-import os
 import platform
 import time
 from pathlib import Path
@@ -60,9 +59,7 @@ class RunDir:
         return True
 
     def check_writable(self) -> None:
-        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(f"{nearest} is not a folder that you can write. Change {self._what}.")
+        files.check_writable(self.path, self._what)
 
     def read(self) -> Description:
         if not self.exists():

@@ -3,21 +3,16 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
 from tftrain.rundir import checkpoint, locks
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.records import Record, Records
+from tftrain.rundir.report import metrics_of
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.summaries import Summaries
-
-COUNTS = ("step", "epoch", "examples", "unreadable", "unreadable_examples")
-
-
-def metrics_of(record: Record) -> dict[str, Any]:
-    return {k: v for k, v in record.items() if k not in COUNTS and not k.startswith("best/")}
+from tftrain.task import Arrays
 
 
 class Scoreboard:
@@ -32,7 +27,7 @@ class Scoreboard:
         self._settings = settings
         self._summaries: Summaries | None = None
 
-    def add(self, record: Record, scored: Checkpoint) -> Record:
+    def add(self, record: Record, scored: Checkpoint, pictures: Arrays | None = None) -> Record:
         """Returns the step's record: this one, or the one that another process added first."""
         with locks.records_lock(self.folder):
             earlier = self.records.read()
@@ -44,6 +39,7 @@ class Scoreboard:
                 checkpoint.write(self.best_folder, best)
             self._summaries = self._summaries or Summaries(self.folder)
             self._summaries.scalars(record)
+            self._summaries.pictures(pictures or {}, record["step"])
             # Last, so that a kill before here leads to the step being scored again, in full.
             self.records.append(record)
         return record

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tftrain.rundir import files
 from tftrain.rundir.records import Record
+from tftrain.task import Arrays
 
 
 class Summaries:
@@ -21,6 +22,12 @@ class Summaries:
             for name, value in record.items():
                 if name != "step" and isinstance(value, int | float):
                     tf.summary.scalar(name, float(value), step=record["step"])
+            self._writer.flush()
+
+    def pictures(self, pictures: Arrays, step: int) -> None:
+        with files.writing(self._folder, tf.errors.OpError), self._writer.as_default():
+            for name, picture in pictures.items():
+                tf.summary.image(name, picture[None], step=step)
             self._writer.flush()
 
     def text(self, name: str, text: str, step: int) -> None:

@@ -10,8 +10,11 @@ from tftrain.task import Task
 # As text, since importing a task imports TensorFlow.
 _BUILT_IN = {
     "video": "tftrain.tasks.video:VideoTask",
+    "action": "tftrain.tasks.action:ActionTask",
     "image": "tftrain.tasks.image:ImageTask",
     "reid": "tftrain.tasks.reid:ReidTask",
+    "lidar": "tftrain.tasks.lidar:LidarTask",
+    "points": "tftrain.tasks.points:PointsTask",
 }
 
 

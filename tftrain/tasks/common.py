@@ -1,18 +1,16 @@
 """What the built-in tasks share."""
 
 import dataclasses
-import json
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.task import Arrays, Split
+from tftrain.task import Tensors
 
 T = TypeVar("T")
-Tensors = dict[str, tf.Tensor]
 
 
 def from_keys(kind: type[T], section: ConfigDict) -> T:
@@ -34,13 +32,10 @@ def each_view(function: Callable[[tf.Tensor], Any], views: tf.Tensor) -> Any:
     return tf.nest.map_structure(lambda x: tf.transpose(x, [1, 0, 2]), results)
 
 
-def write_by_name(path: Path, split: Split, predictions: Arrays, answers: list[Any]) -> None:
-    """Writes one entry per file of the split. That of an unreadable one is null."""
-    entries: dict[str, Any] = dict.fromkeys(split.name(index) for index in range(len(split)))
-    entries |= zip(map(split.name, predictions["index"]), answers, strict=True)
-    write_json(path, entries)
+def random_pixels(*shape: int) -> np.ndarray:
+    """A batch of two, to trace and test an export with."""
+    return np.random.default_rng(0).integers(0, 256, (2, *shape, 3), np.uint8)
 
 
-def write_json(path: Path, entries: Mapping[str, Any]) -> None:
-    text = json.dumps(entries, indent=1, ensure_ascii=False) + "\n"
-    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+def with_scores(logits: tf.Tensor, multi_label: bool = False) -> Tensors:
+    return {"logits": logits, "scores": (tf.sigmoid if multi_label else tf.nn.softmax)(logits)}

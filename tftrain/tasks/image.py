@@ -1,37 +1,40 @@
 """Image classification with one label or several, and linear probes."""
 
-import functools
-from collections.abc import Sequence
 from pathlib import Path
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tftrain.data.answers import write_by_name
+from tftrain.data.folders import unlabelled
+from tftrain.data.image_file import IMAGE_SUFFIXES
 from tftrain.data.image_layouts import IGNORED, ImageLayout, MarkedListing
 from tftrain.data.images import EvaluationImages, TrainingImages
-from tftrain.data.layouts import data_root
+from tftrain.data.layouts import Layout, data_root
 from tftrain.data.synthetic_images import write_shapes
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
-from tftrain.metrics.classification import single_label_metrics
+from tftrain.metrics.classification import sigmoid, single_label_metrics, softmax
 from tftrain.metrics.precision import multi_label_metrics
 from tftrain.models.image_nets import ImageBackbone, image_classifier, linear_probes
-from tftrain.task import Arrays, Split, Task
+from tftrain.pictures.canvas import enlarged
+from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks import objectives
-from tftrain.tasks.common import Tensors, each_view, from_keys, write_by_name
+from tftrain.tasks.classifier import Classifier
+from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
 
 
-class ImageTask(Task):
+class ImageTask(Classifier):
     """Its heads are the probes, or else the one named "class"."""
 
     unit = "images"
 
-    def find_classes(self) -> Sequence[str]:
-        return self._layout.classes()
+    def find_layout(self) -> Layout:
+        return ImageLayout(data_root(self.config.data, "shapes-1", write_shapes), self.config.data)
 
     def open_split(self, name: str) -> Split:
-        data, listing = self.config.data, self._layout.listing(name)
+        data, listing = self.config.data, self.layout.listing(name)
         if limit := data[f"{name}_limit"]:
             listing = listing.only(range(min(limit, len(listing.items))))
         has_marks = isinstance(listing, MarkedListing)
@@ -102,9 +105,29 @@ class ImageTask(Task):
             ]
             write_by_name(folder / f"{head}.json", split, predictions, answers)
 
-    @functools.cached_property
-    def _layout(self) -> ImageLayout:
-        return ImageLayout(data_root(self.config.data, "shapes-1", write_shapes), self.config.data)
+    def probabilities(self, predictions: Arrays) -> np.ndarray:
+        """With probes, those of the last one listed."""
+        logits = predictions[self._last_head]
+        return sigmoid(logits) if self.config.data.multi_label else softmax(logits)
+
+    def picture(self, example: Example) -> np.ndarray:
+        return enlarged(example["image"] if "image" in example else example["views"][0], 128)
+
+    def open_inputs(self, path: Path) -> Split:
+        listing = unlabelled(path, IMAGE_SUFFIXES)
+        labels = np.zeros(len(listing.items), int)
+        return EvaluationImages(listing, labels, self.config.data, self.config.eval.crops)
+
+    def serving_example(self) -> Arrays:
+        return {"images": random_pixels(*sides(self.config.data.crop))}
+
+    def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
+        logits = _heads(model(inputs["images"], training=False))[self._last_head]
+        return with_scores(logits, self.config.data.multi_label)
+
+    @property
+    def _last_head(self) -> str:
+        return (self.config.model.probes or ["class"])[-1]
 
 
 def _heads(outputs: tf.Tensor | Tensors) -> Tensors:

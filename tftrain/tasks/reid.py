@@ -9,6 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tftrain.config.rules import factors, select
+from tftrain.data.answers import write_by_name
+from tftrain.data.folders import unlabelled
+from tftrain.data.image_file import IMAGE_SUFFIXES
+from tftrain.data.images import EvaluationImages
 from tftrain.data.layouts import data_root
 from tftrain.data.reid import IdentityImages, RetrievalSplit
 from tftrain.data.reid_layouts import ReidLayout
@@ -18,9 +22,11 @@ from tftrain.errors import InputError
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.models.embedder import embedder
 from tftrain.models.image_nets import ImageBackbone
-from tftrain.task import Arrays, Split, Task
+from tftrain.pictures import canvas
+from tftrain.pictures.ranks import rank_lists
+from tftrain.task import Arrays, Example, Split, Task, Tensors
 from tftrain.tasks import objectives
-from tftrain.tasks.common import Tensors, from_keys, write_by_name
+from tftrain.tasks.common import from_keys, random_pixels
 
 LOSSES = ("pair", "proxy_nca", "softmax", "triplet")
 
@@ -76,7 +82,13 @@ class ReidTask(Task):
         return losses, {}
 
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
-        embedding = model(batch["views"][:, 0], training=False)["embedding"]
+        return self.serve(model, {"images": batch["views"][:, 0]})
+
+    def serving_example(self) -> Arrays:
+        return {"images": random_pixels(*sides(self.config.data.crop))}
+
+    def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
+        embedding = model(inputs["images"], training=False)["embedding"]
         is_cosine = self.config.eval.distance == "cosine"
         return {"embedding": tf.math.l2_normalize(embedding, -1) if is_cosine else embedding}
 
@@ -94,6 +106,21 @@ class ReidTask(Task):
         write_by_name(
             folder / "embedding.json", split, predictions, predictions["embedding"].tolist()
         )
+
+    def draw(self, predictions: Arrays, split: Split) -> Arrays:
+        assert isinstance(split, RetrievalSplit)
+        rows = predictions["index"]
+        known = (predictions["embedding"], split.labels[rows], split.cameras[rows])
+        queries, gallery = (mask[rows] for mask in split.trials[0])
+        return rank_lists(*known, queries, gallery, lambda row: split.resized(rows[row]))
+
+    def draw_example(self, example: Example) -> np.ndarray:
+        name = self.classes[example["label"] % len(self.classes)]
+        return canvas.captioned(canvas.enlarged(example["image"], 128), (name, canvas.BLACK))
+
+    def open_inputs(self, path: Path) -> Split:
+        listing = unlabelled(path, IMAGE_SUFFIXES)
+        return EvaluationImages(listing, np.zeros(len(listing.items), int), self.config.data)
 
     @functools.cached_property
     def _layout(self) -> ReidLayout:

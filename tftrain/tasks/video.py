@@ -1,32 +1,38 @@
 """Video classification."""
 
-import functools
-from collections.abc import Sequence
 from pathlib import Path
 
 import keras
+import numpy as np
 
 from tftrain.data.clips import EvaluationClips, TrainingClips
-from tftrain.data.layouts import data_root
+from tftrain.data.layouts import Layout, data_root
 from tftrain.data.synthetic_video import write_moving_shapes
-from tftrain.data.video_layouts import VideoLayout
-from tftrain.metrics.classification import multi_view_metrics, video_scores
+from tftrain.data.transforms import sides
+from tftrain.data.video_layouts import VideoLayout, unlabelled_clips
+from tftrain.metrics.classification import multi_view_metrics, softmax
 from tftrain.models.video_resnet import VideoResNet
-from tftrain.task import Arrays, Split, Task
-from tftrain.tasks.common import Tensors, each_view, from_keys, write_by_name
+from tftrain.pictures.canvas import film_strip
+from tftrain.task import Arrays, Example, Split, Tensors
+from tftrain.tasks.classifier import Classifier
+from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
 from tftrain.tasks.objectives import accuracy, softmax_loss
 
 
-class VideoTask(Task):
+class VideoTask(Classifier):
     unit = "clips"
 
-    def find_classes(self) -> Sequence[str]:
-        return self._layout.classes()
+    def find_layout(self) -> Layout:
+        data = self.config.data
+        return VideoLayout(data_root(data, "moving-shapes-1", write_moving_shapes), data)
 
     def open_split(self, name: str) -> Split:
         if name == "train":
-            return TrainingClips(self._layout.listing(name), self.classes, self.config.data)
-        return EvaluationClips(self._layout.listing(name), self.classes, self.config)
+            return TrainingClips(self.layout.listing(name), self.classes, self.config.data)
+        return EvaluationClips(self.layout.listing(name), self.classes, self.config)
+
+    def open_inputs(self, path: Path) -> Split:
+        return EvaluationClips(unlabelled_clips(path), ["0"], self.config)
 
     def build_model(self) -> keras.Model:
         return from_keys(VideoResNet, self.config.model).build(len(self.classes))
@@ -43,11 +49,14 @@ class VideoTask(Task):
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
         return multi_view_metrics(predictions["logits"], predictions["label"])
 
-    def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
-        answers = [self.classes[top] for top in video_scores(predictions["logits"]).argmax(1)]
-        write_by_name(folder / "class.json", split, predictions, answers)
+    def probabilities(self, predictions: Arrays) -> np.ndarray:
+        return softmax(predictions["logits"]).mean(1)
 
-    @functools.cached_property
-    def _layout(self) -> VideoLayout:
-        data = self.config.data
-        return VideoLayout(data_root(data, "moving-shapes-1", write_moving_shapes), data)
+    def picture(self, example: Example) -> np.ndarray:
+        return film_strip(example["clip"] if "clip" in example else example["views"][0])
+
+    def serving_example(self) -> Arrays:
+        return {"clips": random_pixels(self.config.data.frames, *sides(self.config.data.crop))}
+
+    def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
+        return with_scores(model(inputs["clips"], training=False))

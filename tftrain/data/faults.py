@@ -1,0 +1,33 @@
+"""Lets `check` hear of every bad row or file, where training stops at the first."""
+
+import contextlib
+from collections.abc import Iterator
+
+from tftrain.errors import InputError
+
+_collectors: list[list[str]] = []
+
+
+def refuse(error: InputError) -> None:
+    """Raises the error, unless faults are being collected. The caller then skips the item."""
+    if not _collectors:
+        raise error from None
+    _collectors[-1].append(str(error))
+
+
+@contextlib.contextmanager
+def skippable() -> Iterator[None]:
+    """A block that reads one item, and that a collected fault merely ends."""
+    try:
+        yield
+    except InputError as error:
+        refuse(error)
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[list[str]]:
+    _collectors.append([])
+    try:
+        yield _collectors[-1]
+    finally:
+        _collectors.pop()

@@ -1,0 +1,1 @@
+"""Pictures for TensorBoard and contact sheets. All are RGB, uint8 [height, width, 3]."""

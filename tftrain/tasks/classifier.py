@@ -1,0 +1,54 @@
+"""What the tasks that give each example one class share."""
+
+import abc
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tftrain.data.answers import write_by_name, write_classes
+from tftrain.data.layouts import Layout
+from tftrain.pictures import canvas
+from tftrain.pictures.classes import classification_pictures
+from tftrain.task import Arrays, Example, Split, Task
+
+
+class Classifier(Task):
+    @abc.abstractmethod
+    def find_layout(self) -> Layout:
+        """Finds the data set."""
+
+    @abc.abstractmethod
+    def probabilities(self, predictions: Arrays) -> np.ndarray:
+        """[examples, classes]."""
+
+    @abc.abstractmethod
+    def picture(self, example: Example) -> np.ndarray:
+        """Of a training or an evaluation example."""
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return self.find_layout()
+
+    def find_classes(self) -> Sequence[str]:
+        return self.layout.classes()
+
+    def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
+        answers = [self.classes[top] for top in self.probabilities(predictions).argmax(1)]
+        write_by_name(folder / "class.json", split, predictions, answers)
+
+    def write_answers(self, predictions: Arrays, split: Split, path: Path) -> None:
+        write_classes(path, split, predictions, self.probabilities(predictions), self.classes)
+
+    def draw(self, predictions: Arrays, split: Split) -> Arrays:
+        def picture_of(row: int) -> np.ndarray:
+            return self.picture(split.load(predictions["index"][row], np.random.default_rng(0)))
+
+        scores = self.probabilities(predictions)
+        return classification_pictures(scores, predictions["label"], self.classes, picture_of)
+
+    def draw_example(self, example: Example) -> np.ndarray:
+        label = example["label"]
+        names = (self.classes[n] for n in (np.flatnonzero(label == 1) if label.ndim else [label]))
+        return canvas.captioned(self.picture(example), (", ".join(names), canvas.BLACK))
