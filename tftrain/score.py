@@ -11,10 +11,11 @@ from absl import flags
 
 from tftrain import cli
 from tftrain.console import log
-from tftrain.data import folders, kitti_files
+from tftrain.data import ava_files, folders, kitti_files
 from tftrain.data.answers import write_json
 from tftrain.errors import InputError, some
 from tftrain.metrics import kitti
+from tftrain.metrics.frame_map import class_precisions
 from tftrain.rundir.files import output_path
 
 FLAGS = flags.FlagValues()
@@ -66,9 +67,6 @@ def _score_kitti(truth: Path, results: Path) -> dict[str, float]:
 
 
 def _score_ava(truth: Path, results: Path) -> dict[str, float]:
-    from tftrain.data import ava_files
-    from tftrain.metrics.frame_map import class_precisions
-
     names = ava_files.read_label_map(cli.existing(FLAGS, "label_map")) if FLAGS.label_map else {}
     true, found = ava_files.read_rows(truth), ava_files.read_rows(results, scored=True)
     if FLAGS.excluded:

@@ -49,6 +49,11 @@ def _check_pictures(config: ConfigDict) -> None:
         raise InputError("model.probes are defined on the stages of model.name=resnet only.")
 
 
+def _check_action(config: ConfigDict) -> None:
+    if config.bn.sync:
+        raise InputError("bn.sync cannot leave padding boxes out of its statistics. Turn it off.")
+
+
 def _check_lidar(config: ConfigDict) -> None:
     data = config.data
     if not data.types or len(set(data.types)) < len(data.types):
@@ -62,7 +67,7 @@ def _check_lidar(config: ConfigDict) -> None:
 
 TASK_RULES = {
     "video": (_check_geometry, _check_clips, _check_multigrid),
-    "action": (_check_geometry, _check_clips),
+    "action": (_check_geometry, _check_clips, _check_action),
     "image": (_check_geometry, _check_pictures),
     "reid": (_check_geometry, _check_pictures),
     "lidar": (_check_lidar,),

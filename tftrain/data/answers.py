@@ -32,10 +32,10 @@ def write_json(path: Path, value: object) -> None:
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows([_as_text(cell) for cell in row] for row in rows)
+        csv.writer(file).writerows([as_text(cell) for cell in row] for row in rows)
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
     return f"'{cell}" if is_formula else cell

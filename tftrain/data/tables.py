@@ -6,13 +6,14 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from tftrain.data.faults import refuse
 from tftrain.data.text import bad_line, read_lines
 from tftrain.errors import InputError
 
 # The names that a header may give each column, without case, spaces or punctuation.
 ALIASES = {
-    "path": "path filepath filename file imagepath videopath image video img clip imageid videoid "
-    "name",
+    "path": "path filepath filename file imagepath videopath image video videoname img clip "
+    "imageid videoid name",
     "label": "label class classname category identity pid vehicleid personid classid target id",
     "labels": "labels tags classes",
     "camera": "camera cam cameraid camid",
@@ -45,8 +46,11 @@ class Table:
             values = [cells[place] if place < len(cells) else "" for place in places]
             if not all(values) or len(cells) > (len(self.header) or len(roles)):
                 form = ", ".join(self.header or roles)
-                raise bad_line(self.path, number, f"a row of the form: {form}", ", ".join(cells))
-            picked.append((number, values))
+                refuse(bad_line(self.path, number, f"a row of the form: {form}", ", ".join(cells)))
+            else:
+                picked.append((number, values))
+        if not picked:
+            raise InputError(f"{self.path} has no valid row.")
         return picked
 
 
@@ -91,6 +95,7 @@ def _is_header(cells: list[str], delimiter: str) -> bool:
     columns = _columns(cells)
     # Between spaces, a title such as "Image list" must not pass for one.
     enough = len(columns) == len(cells) or delimiter != " "
+    enough = enough and not any(re.fullmatch(r"\d*[.,]\d+", cell) for cell in cells)
     return len(cells) > 1 and enough and ("path" in columns or "youtube_id" in columns)
 
 

@@ -49,6 +49,16 @@ class Window:
         image = image[top : top + height, left : left + width]
         return cv2.flip(image, 1) if self.flip else image
 
+    def move_boxes(
+        self, boxes: np.ndarray, shape: Sequence[int], size: Sequence[int]
+    ) -> np.ndarray:
+        """Takes boxes [n, 4] from fractions of an image to fractions of what `cut` gives."""
+        whole = np.array([shape[1], shape[0]])
+        part = np.minimum(sides(size)[::-1], whole)
+        origin = [offset(self.left, whole[0] - part[0]), offset(self.top, whole[1] - part[1])]
+        moved = ((boxes.reshape(-1, 2, 2) * whole - origin) / part).reshape(-1, 4)
+        return moved[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0) if self.flip else moved
+
 
 def offset(place: float, room: int) -> int:
     """Maps 0..1 evenly onto 0..room."""

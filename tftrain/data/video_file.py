@@ -26,10 +26,32 @@ class _Index:
     frames: int
     times: np.ndarray | None  # Each frame's timestamp, in display order, if the file has them.
     keyframes: list[int]  # Timestamps, rising.
+    tick: float  # Seconds per unit of a timestamp.
+    rate: float  # Frames per second, as the header has it.
 
 
 def count_frames(path: Path) -> int:
     return _index(path).frames
+
+
+def duration(path: Path, exact: bool) -> float:
+    """In seconds. Without `exact`, a header's word will do, which saves a pass over the file."""
+    if not exact:
+        with _open(path) as container:
+            if container.duration:
+                return container.duration / av.time_base
+    index = _index(path)
+    if index.times is None:
+        return index.frames / index.rate
+    return float(index.times[-1] - index.times[0]) * index.tick + 1 / index.rate
+
+
+def frame_at(path: Path, second: float) -> int:
+    """The number of the frame that is on the screen then, counted from the first frame's time."""
+    index, second = _index(path), second + 1e-3  # Some containers round times to milliseconds.
+    if index.times is None:
+        return int(second * index.rate)
+    return int(np.searchsorted(index.times, index.times[0] + int(second / index.tick), "right")) - 1
 
 
 def read_frames(
@@ -106,11 +128,15 @@ def _build_index(path: Path, size: int, _modified: int) -> _Index:
                 times.append(packet.pts)
         # AVI and bare streams store no display times, so FFmpeg guesses them.
         guessed = container.format.name == "avi" and stream.codec_context.has_b_frames
+        clock = (
+            float(stream.time_base or 1),
+            float(stream.guessed_rate or stream.average_rate or 25),
+        )
     if not times:
         raise UnreadableError(f"{path}: its video stream has no frames")
     if guessed or None in times or len(set(times)) < len(times) or not keyframes:
-        return _Index(len(times), None, [])
-    return _Index(len(times), np.sort(np.array(times)), sorted(keyframes))
+        return _Index(len(times), None, [], *clock)
+    return _Index(len(times), np.sort(np.array(times)), sorted(keyframes), *clock)
 
 
 def _by_seeking(

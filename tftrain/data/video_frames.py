@@ -22,6 +22,14 @@ def count_frames(path: Path) -> int:
     )
 
 
+def duration(path: Path, folder_rate: float, exact: bool) -> float:
+    return count_frames(path) / folder_rate if path.is_dir() else video_file.duration(path, exact)
+
+
+def frame_at(path: Path, second: float, folder_rate: float) -> int:
+    return round(second * folder_rate) if path.is_dir() else video_file.frame_at(path, second)
+
+
 def read_frames(path: Path, numbers: Sequence[int], transform: Transform) -> list[np.ndarray]:
     """Returns upright RGB frames by their number, from 0, each through `transform`."""
     if not path.is_dir():

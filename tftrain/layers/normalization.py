@@ -1,7 +1,9 @@
 """Batch norm on the CPU's fused kernel, group norm, and the normalisation of pixels."""
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,6 +11,21 @@ import tensorflow as tf
 
 from tftrain.layers import placement
 from tftrain.layers.convolution import dimensions
+
+_counted: contextvars.ContextVar[tf.Tensor | None] = contextvars.ContextVar("rows", default=None)
+
+
+@contextlib.contextmanager
+def counting_only(rows: tf.Tensor) -> Iterator[None]:
+    """Inside it, `BatchNorm` takes its statistics from the examples that `rows` marks.
+
+    Keras's own masks would have to be handed through every layer of every block.
+    """
+    token = _counted.set(rows)
+    try:
+        yield
+    finally:
+        _counted.reset(token)
 
 
 @keras.saving.register_keras_serializable("tftrain")
@@ -21,6 +38,8 @@ class BatchNorm(keras.layers.BatchNormalization):
     groups: int | tf.Tensor | None = None
 
     def call(self, inputs: tf.Tensor, training: bool | None = None, mask: Any = None) -> tf.Tensor:
+        if training and (rows := _counted.get()) is not None:
+            mask = tf.reshape(rows, [-1] + [1] * (inputs.shape.rank - 2))
         is_plain = self.axis == -1 and mask is None and not (self.synchronized or self.renorm)
         has_own_path = placement.on_cpu() or self.groups is not None
         if not (training and self.trainable and is_plain and has_own_path):

@@ -4,6 +4,7 @@ XLA compiles them even where the rest of the model is not compiled: they are lon
 operations, which it runs several times as fast. They give indices, and so have no gradient.
 """
 
+import numpy as np
 import tensorflow as tf
 
 _BITS = 32
@@ -12,15 +13,12 @@ _BITS = 32
 @tf.function(jit_compile=True, autograph=False)
 def farthest_points(points: tf.Tensor, count: int) -> tf.Tensor:
     """From [batch, n, channels] to indices [batch, count]. It starts at 0; ties go to the first."""
-    channels, places = tf.transpose(points, [0, 2, 1]), tf.range(points.shape[1])
+    channels = tf.transpose(points, [0, 2, 1])
 
     def add(number: tf.Tensor, last: tf.Tensor, nearest: tf.Tensor, chosen: tf.Tensor) -> tuple:
         apart = channels - tf.gather(points, last, batch_dims=1)[:, :, None]
         nearest = tf.minimum(nearest, _sum_of_squares(apart))
-        # Two plain reductions are faster than one argmax, which does not vectorise.
-        is_farthest = nearest >= tf.reduce_max(nearest, 1, keepdims=True)
-        following = tf.reduce_min(tf.where(is_farthest, places, places[-1]), 1)
-        return number + 1, following, nearest, chosen.write(number, last)
+        return number + 1, tf.argmax(nearest, 1, tf.int32), nearest, chosen.write(number, last)
 
     first = tf.zeros(tf.shape(points)[:1], tf.int32)
     start = (0, first, tf.fill(tf.shape(points)[:2], float("inf")), tf.TensorArray(tf.int32, count))
@@ -45,26 +43,27 @@ def ball_query(
     Returns:
         Indices [batch, centres, count], padded with the first, and whether there is any hit.
     """
-    # The radii are tensors, so that the shells of a layer share one compilation.
-    words = _hit_bits(xyz, centres, tf.constant([inner**2, outer**2], tf.float32))
-    return _first_bits(words, count)
+    padded = tf.pad(xyz, [[0, 0], [0, -xyz.shape[1] % _BITS], [0, 0]], constant_values=1e18)
+    # Transposed out here, or XLA would fuse that in and read with a stride. The radii are tensors,
+    # so that the shells of a layer share one compilation.
+    by_word = tf.reshape(padded, [-1, 1, padded.shape[1] // _BITS, _BITS * 3])
+    limits = tf.constant([inner**2, outer**2], tf.float32)
+    return _first_bits(_hit_bits(tf.transpose(by_word, [3, 0, 1, 2]), centres, limits), count)
 
 
 @tf.function(jit_compile=True, autograph=False)
-def _hit_bits(xyz: tf.Tensor, centres: tf.Tensor, limits: tf.Tensor) -> tf.Tensor:
+def _hit_bits(by_bit: tf.Tensor, centres: tf.Tensor, limits: tf.Tensor) -> tf.Tensor:
     """Returns uint32 [batch, centres, words], where bit b of word w is point 32 w + b."""
-    padded = tf.pad(xyz, [[0, 0], [0, -xyz.shape[1] % _BITS], [0, 0]], constant_values=1e18)
-    by_bit = tf.reshape(padded, [-1, 1, padded.shape[1] // _BITS, _BITS * 3])
-    coordinates = tf.unstack(tf.transpose(by_bit, [3, 0, 1, 2]))
+    coordinates = tf.unstack(by_bit)
     middle, (inner, outer) = tf.split(centres, 3, -1), tf.unstack(limits)
-    words = tf.constant(0, tf.uint32)
+    words = tf.constant(0)
     # Written out, this fuses into one pass. A reduction over the bits would store every distance.
-    for bit in range(_BITS):
+    for bit, value in enumerate(np.left_shift(1, np.arange(_BITS, dtype=np.int32))):
         x, y, z = map(tf.math.squared_difference, coordinates[3 * bit : 3 * bit + 3], middle)
         squared = x + y + z
         hit = (squared < outer) & ((squared >= inner) | (squared <= 0))
-        words += tf.cast(hit, tf.uint32) * tf.constant(2**bit, tf.uint32)
-    return words
+        words |= tf.where(hit, value, 0)
+    return tf.bitcast(words, tf.uint32)
 
 
 @tf.function(jit_compile=True, autograph=False)

@@ -11,6 +11,7 @@ from tftrain.layers.normalization import make_norm
 from tftrain.layers.pooling import FramePool
 
 Tensor = Any  # A symbolic Keras tensor.
+Block = Callable[[Tensor, int, int], Tensor]  # It also gets its stage, from 0, and a stride.
 
 BLOCKS_PER_STAGE = {
     10: (1, 1, 1, 1),
@@ -54,17 +55,17 @@ class Units:
         return relu(x + branch)
 
 
-def stages(x: Tensor, depth: int, block: Callable[[Tensor, int, int], Tensor]) -> list[Tensor]:
-    """Returns the four stages' outputs. `block` also gets the stage, from 0, and a stride."""
+def stage(x: Tensor, number: int, depth: int, block: Block) -> Tensor:
+    for place in range(BLOCKS_PER_STAGE[depth][number]):
+        x = nested(f"block{place + 1}", block, x, number, 2 if number and not place else 1)
+    return x
 
-    def stage(x: Tensor, number: int) -> Tensor:
-        for place in range(BLOCKS_PER_STAGE[depth][number]):
-            x = nested(f"block{place + 1}", block, x, number, 2 if number and not place else 1)
-        return x
 
+def stages(x: Tensor, depth: int, block: Block, count: int = 4) -> list[Tensor]:
+    """Returns the output of each."""
     outputs = [x]
-    for number in range(4):
-        outputs.append(nested(f"stage{number + 1}", stage, outputs[-1], number))
+    for number in range(count):
+        outputs.append(nested(f"stage{number + 1}", stage, outputs[-1], number, depth, block))
     return outputs[1:]
 
 

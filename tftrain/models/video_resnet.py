@@ -5,8 +5,19 @@ import dataclasses
 import keras
 
 from tftrain.layers.normalization import NormalizePixels
+from tftrain.layers.roi import BoxStage
 from tftrain.layers.srtg import SRTG
-from tftrain.models.blocks import Tensor, Units, classifier, max_pool, nested, pooled, relu, stages
+from tftrain.models.blocks import (
+    Tensor,
+    Units,
+    classifier,
+    max_pool,
+    nested,
+    pooled,
+    relu,
+    stage,
+    stages,
+)
 
 KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
 KINETICS_DEVIATION = (0.22803, 0.22145, 0.216989)
@@ -37,12 +48,12 @@ class VideoResNet:
     def _units(self) -> Units:
         return Units(self.norm, 1e-3 if self.form == "caffe2" else 1e-5)
 
-    def _backbone(self, x: Tensor) -> Tensor:
+    def _backbone(self, x: Tensor, count: int = 4) -> Tensor:
         x = NormalizePixels(KINETICS_MEAN, KINETICS_DEVIATION, name="pixels")(x)
         if self.motion_gain:
             # What moves is a small part of the pixels, which a short run would never single out.
             x = x + self.motion_gain * (x - keras.ops.mean(x, axis=1, keepdims=True))
-        return stages(nested("stem", self._stem, x), self.depth, self._block)[-1]
+        return stages(nested("stem", self._stem, x), self.depth, self._block, count)[-1]
 
     def _stem(self, x: Tensor) -> Tensor:
         conv = self._units.conv
@@ -75,3 +86,21 @@ class VideoResNet:
             branch = units.conv(branch, "conv3", 4 * filters, ones, ones)
         x = units.join(x, branch, strides)
         return SRTG(self.srtg_gate, name="recurrent")(x) if self.srtg else x
+
+
+def box_classifier(network: VideoResNet, classes: int, grid: int) -> keras.Model:
+    """Maps clips, boxes and their mask, as `BoxStage` takes them, to [batch, boxes, classes].
+
+    ROI align sits before the last stage. The variables have the names that `build` gives them.
+    """
+
+    def backbone(inputs: list[Tensor]) -> Tensor:
+        x = network._backbone(inputs[0], count=3)
+        one_box = keras.Input((None, grid, grid, x.shape[-1]), dtype=x.dtype)
+        blocks = keras.Model(one_box, stage(one_box, 3, network.depth, network._block)).layers[1:]
+        return BoxStage(blocks, grid, name="stage4")([x, *inputs[1:]])
+
+    shapes = {"clips": (None, None, None, 3), "boxes": (None, 4), "real": (None,)}
+    inputs = [keras.Input(shape, name=name) for name, shape in shapes.items()]
+    logits = classifier(nested("backbone", backbone, inputs), classes, network.dropout)
+    return keras.Model(inputs, logits, name=f"{network.name}_boxes")
