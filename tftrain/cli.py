@@ -36,6 +36,16 @@ def run(main: Callable[[Overrides], int], values: flags.FlagValues, usage: str |
         sys.exit(128 + signal.SIGINT)
 
 
+def define_devices(values: flags.FlagValues) -> None:
+    meaning = "auto, gpu:0,1 for those GPUs, or cpu:4 for four logical CPUs."
+    flags.DEFINE_string("devices", "auto", meaning, values)
+
+
+def define_checkpoint(values: flags.FlagValues) -> None:
+    meaning = "best (or the latest, if none was evaluated), latest or a step."
+    flags.DEFINE_string("checkpoint", "best", meaning, values)
+
+
 def existing(values: flags.FlagValues, name: str) -> Path:
     """The file or folder that a flag names."""
     if not values[name].value:

@@ -24,9 +24,7 @@ if TYPE_CHECKING:
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
 flags.DEFINE_string("checkpoint", "latest", "latest, best or a step.", FLAGS)
-flags.DEFINE_string(
-    "devices", "auto", "auto, gpu:0,1 for those GPUs, or cpu:4 for four logical CPUs.", FLAGS
-)
+cli.define_devices(FLAGS)
 flags.DEFINE_string(
     "name", "", "Write to eval-NAME/. With overrides, it defaults to a name made from them.", FLAGS
 )
@@ -117,16 +115,7 @@ def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunSco
 
 def _score_one(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
     with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
-        from tftrain.rundir.store import CheckpointStore
-
-        stored = CheckpointStore(run).read(FLAGS.checkpoint)
-        record = Records(folder).read().get(stored.step)
-        if record is None or FLAGS.predictions:
-            evaluation = scorer.evaluate(stored)
-            variants.claim(run, folder, overrides)
-            record = scorer.record(evaluation)
-            if predictions := _predictions_folder():
-                scorer.write_predictions(evaluation, predictions)
+        record = scorer.score_once(FLAGS.checkpoint, _predictions_folder())
     log.info(f"{describe_evaluation(record)}\nThe record is in {Records(folder).path}")
 
 

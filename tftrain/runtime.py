@@ -30,7 +30,7 @@ def import_tensorflow(tuned_layers: bool = True) -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", str(int(_onednn_is_faster())))
     _keep_freed_memory()
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
-    with _no_collection(), _held_stderr() if quiet else contextlib.nullcontext():
+    with _no_collection(), held_stderr() if quiet else contextlib.nullcontext():
         import keras  # noqa: F401
         import tensorflow as tf
 
@@ -68,8 +68,8 @@ def _no_collection() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _held_stderr() -> Iterator[None]:
-    """Drops what C++ code prints before it has read its log level, unless the block fails."""
+def held_stderr(replay: bool = True) -> Iterator[None]:
+    """Drops what C++ code prints whatever its log level. With `replay`, a failure shows it."""
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:
@@ -78,7 +78,7 @@ def _held_stderr() -> Iterator[None]:
             yield
         except Exception:
             held.seek(0)
-            os.write(original, held.read())
+            os.write(original, held.read() if replay else b"")
             raise
         finally:
             os.dup2(original, 2)

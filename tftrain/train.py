@@ -15,9 +15,7 @@ flags.DEFINE_string(
     "--resume_from brings its own.", FLAGS,
 )  # fmt: skip
 flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
-flags.DEFINE_string(
-    "devices", "auto", "auto, gpu:0,1 for those GPUs, or cpu:4 for four logical CPUs.", FLAGS
-)
+cli.define_devices(FLAGS)
 flags.DEFINE_string(
     "resume_from", "", "RUN:STEP forks that checkpoint's full state into --workdir.", FLAGS
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tftrain.config import task_keys
 from tftrain.config.engine_keys import ENGINE_KEYS
-from tftrain.config.key import Key
+from tftrain.config.key import Key, as_typed
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 MARK = "<!-- The rest is written by tools/config_docs.py. -->\n"
@@ -28,20 +28,11 @@ SECTIONS = {
 }
 
 
-def _typed(value: object) -> str:
-    if isinstance(value, tuple):
-        return ",".join(map(_typed, value))
-    if isinstance(value, float):
-        return f"{value:g}"
-    return "auto" if value is None else str(value).lower()
-
-
 def _table(keys: Iterable[Key]) -> str:
     lines = ["| Key | Default | Meaning | Free |", "|---|---|---|---|"]
     for key in keys:
-        choices = f" From: {', '.join(f'`{x}`' for x in key.choices)}." if key.choices else ""
         free = "yes" if key.harmless else ""
-        lines.append(f"| `{key.name}` | {_typed(key.default)} | {key.help}{choices} | {free} |")
+        lines.append(f"| `{key.name}` | {as_typed(key.default)} | {key.meaning} | {free} |")
     return "\n".join(lines)
 
 

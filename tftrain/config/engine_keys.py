@@ -105,6 +105,10 @@ ENGINE_KEYS = (
     Key("eval.pictures", True, "Draw predictions for TensorBoard.", harmless=True),
 
     Key("log.every", 20, "Steps between training records.", least=1, harmless=True),
+    Key("log.histogram_every", 0, "Steps between histograms of the weights; 0 is none.",
+        harmless=True),
+    Key("log.profile", (), "The first and the last step of a profiler trace.", kind=int, least=1,
+        harmless=True),
 
     Key("cluster.timeout_seconds", 60.0, "How long a worker may be silent before the others exit.",
         least=1, harmless=True),

@@ -32,6 +32,11 @@ class Key:
             return type(self.default[0]) if self.default else str
         return type(self.default)
 
+    @property
+    def meaning(self) -> str:
+        choices = ", ".join(f"`{choice}`" for choice in self.choices)
+        return f"{self.help} From: {choices}." if choices else self.help
+
     def parse(self, text: str) -> Any:
         """Reads a value as it is typed on a command line."""
         if self.default is None and text.lower() in ("", "none", "auto"):
@@ -95,6 +100,17 @@ class Key:
         if isinstance(self.default, tuple):
             expected = f"a list, written a,b, with each item {expected}"
         return InputError(f"{self.name} must be {expected}, not {value!r}.")
+
+
+def as_typed(value: object) -> str:
+    """As it would be written on a command line."""
+    if isinstance(value, tuple):
+        return ",".join(map(as_typed, value))
+    if isinstance(value, float):
+        return f"{value:g}"
+    return (
+        "auto" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
 
 
 def own_key(name: str, value: Any) -> Key:

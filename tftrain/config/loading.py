@@ -42,12 +42,13 @@ def keys_of(task: object) -> dict[str, Key]:
     return {key.name: key for key in (*ENGINE_KEYS, *TASK_KEYS.get(task, ()))}
 
 
+def recipes_folder() -> Path:
+    """The wheel holds configs/ inside the package; a checkout holds it beside."""
+    return _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
 def shipped_recipes() -> dict[str, Path]:
-    # The wheel holds configs/ inside the package; a checkout holds it beside.
-    folder = (
-        _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-    )
-    return {f"{path.parent.name}/{path.stem}": path for path in sorted(folder.glob("*/*.py"))}
+    return {f"{x.parent.name}/{x.stem}": x for x in sorted(recipes_folder().glob("*/*.py"))}
 
 
 def load_recipe(name: str) -> Flat:

@@ -74,6 +74,8 @@ def check_combinations(config: ConfigDict) -> None:
     _check_schedule(config.schedule)
     _check_batch_norm(config)
     lr_multipliers(config)
+    if (steps := config.log.profile) and (len(steps) != 2 or steps[0] > steps[1]):
+        raise InputError("log.profile takes the first and the last step to trace, such as 10,15.")
     for check in TASK_RULES.get(config.task, ()):
         check(config)
 

@@ -19,7 +19,20 @@ def frame_numbers(total: int, frames: int, stride: int, place: float) -> list[in
     return [(start + number * stride) % total for number in range(frames)]
 
 
-class TrainingClips(LabelledSplit):
+class _Clips(LabelledSplit):
+    _data: ConfigDict
+    _videos: FrameCache
+
+    def inspect(self, index: int) -> Sequence[str]:
+        super().inspect(index)
+        path, span = self.path(index), (self._data.frames - 1) * min(self._data.stride) + 1
+        total = self._videos.count(path)
+        self._videos.read(path, [total - 1])  # A file that is cut off shows it at its end.
+        remark = f"too short: {path} has {total} frames and a clip spans {span}, so it loops"
+        return [remark] if total < span else []
+
+
+class TrainingClips(_Clips):
     """Gives "clip", uint8 [frames, height, width, 3], and "label"."""
 
     def __init__(self, listing: Listing, classes: Sequence[str], data: ConfigDict) -> None:
@@ -52,7 +65,7 @@ class TrainingClips(LabelledSplit):
         return {"clip": clip, "label": self.labels[index]}
 
 
-class EvaluationClips(LabelledSplit):
+class EvaluationClips(_Clips):
     """Gives "views", uint8 [clips * crops, frames, height, width, 3], and "label"."""
 
     def __init__(self, listing: Listing, classes: Sequence[str], config: ConfigDict) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tftrain.data import folders
+from tftrain.data.faults import refuse
 from tftrain.data.idx import read_idx
 from tftrain.data.image_file import IMAGE_SUFFIXES
 from tftrain.data.layouts import Layout, stratified
@@ -111,7 +112,8 @@ class ImageLayout(Layout):
             if None in marks[-1]:
                 name = table.header[places[marks[-1].index(None)]]
                 expected = f"1, 0 or -1 (ignore) under {name!r}, or else a column named label"
-                raise bad_line(table.path, number, expected, ", ".join(cells))
+                refuse(bad_line(table.path, number, expected, ", ".join(cells)))
+                marks[-1] = [IGNORED] * len(places)
         return self._marked(
             table, [table.header[place] for place in places], np.array(marks, np.int8)
         )
@@ -120,7 +122,8 @@ class ImageLayout(Layout):
         rows = [(number, cells[0]) for number, cells in table.cells("path")]
         base, paths = locate(table.path, rows, self.root, self.suffixes)
         items = [Item(path, "") for path in paths]
-        return MarkedListing(table.path, base, items, classes, marks=marks)
+        kept = np.isin([number for number, _ in table.rows], [number for number, _ in rows])
+        return MarkedListing(table.path, base, items, classes, marks=marks[kept])
 
 
 def _read_idx_pair(images: Path) -> PixelListing:
@@ -157,7 +160,8 @@ def _read_voc(voc: Path, name: str) -> MarkedListing:
     for column, path in enumerate(paths):
         for number, line in read_lines(path):
             if not (row := re.fullmatch(r"\s*([^\s,;]+)[\s,;]+(-1|0|1)\s*", line)):
-                raise bad_line(path, number, "an image's id, then 1, -1 or 0", line)
+                refuse(bad_line(path, number, "an image's id, then 1, -1 or 0", line))
+                continue
             marks.setdefault(row[1], [IGNORED] * len(paths))[column] = _VOC_MARKS[row[2]]
     items = [Item(f"JPEGImages/{image}.jpg", "") for image in marks]
     classes = [path.name.removesuffix(ending) for path in paths]

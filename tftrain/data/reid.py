@@ -8,12 +8,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.console import log
+from tftrain.data.faults import refuse
 from tftrain.data.identity_samplers import IdentitySampler, PairSampler
 from tftrain.data.images import EvaluationImages, TrainingImages
 from tftrain.data.listing import Item, Listing
 from tftrain.data.reid_layouts import ReidLayout
 from tftrain.data.samplers import Sampler, Stream, generator
-from tftrain.errors import InputError
+from tftrain.errors import InputError, some
 from tftrain.metrics.retrieval import has_match
 from tftrain.task import Example
 
@@ -34,6 +35,12 @@ class IdentityImages(TrainingImages):
         turn, file = divmod(index, self._files)
         image = np.rot90(super().load(file, rng)["image"], turn * 4 // self.data.turns)
         return {"image": image, "label": self.labels[index]}
+
+    def classes_of(self, index: int) -> Sequence[int]:
+        return super().classes_of(index) if index < self._files else ()
+
+    def inspect(self, index: int) -> Sequence[str]:
+        return super().inspect(index) if index < self._files else ()
 
     def sampler(self, seed: int, batch_size: int, tower_size: int) -> Sampler:
         if self._sampling == "pair":
@@ -72,6 +79,9 @@ class RetrievalSplit(EvaluationImages):
             self.trials = [(everyone, everyone)]
         self._check_matches(by_camera)
 
+    def classes_of(self, index: int) -> Sequence[int]:
+        return ()  # Its identities are not the training split's.
+
     def _one_of_each(self, seed: int, draw: int) -> np.ndarray:
         order = generator(seed, Stream.GALLERY, draw).permutation(len(self))
         first = order[np.unique(self.labels[order], return_index=True)[1]]
@@ -81,18 +91,22 @@ class RetrievalSplit(EvaluationImages):
         queries, gallery = self.trials[0]
         matched = has_match(self.labels, self.cameras, queries, gallery)
         if not matched.any():
-            raise InputError(
-                f"No query of {self.listing.source} has a match in the gallery. "
-                + (
-                    "The protocol drops matches from the query's own camera; if the data comes "
-                    "from one camera, set eval.same_camera=true."
-                    if by_camera
-                    else "Each identity needs two images, with one of them in the gallery."
+            refuse(
+                InputError(
+                    f"No query of {self.listing.source} has a match in the gallery. "
+                    + (
+                        "The protocol drops matches from the query's own camera; if the data comes "
+                        "from one camera, set eval.same_camera=true."
+                        if by_camera
+                        else "Each identity needs two images, with one of them in the gallery."
+                    )
                 )
             )
-        if not matched.all():
+        elif not matched.all():
+            names = some(map(self.name, np.flatnonzero(queries)[~matched]))
             log.warning(
-                f"{np.sum(~matched):,} of {len(matched):,} queries have no match, and are skipped."
+                f"{np.sum(~matched):,} of {len(matched):,} queries have no match, and are "
+                f"skipped: {names}."
             )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tftrain.data import folders
+from tftrain.data.faults import refuse
 from tftrain.data.image_file import IMAGE_SUFFIXES
 from tftrain.data.layouts import Layout
 from tftrain.data.listing import Item, Listing
@@ -58,10 +59,12 @@ class ReidLayout(Layout):
             cameras = (str(int(m[2])) if (m := names[item.path]) else "" for item in listing.items)
             pairs = zip(listing.items, cameras, strict=True)
             return dataclasses.replace(listing, items=[Item(x.path, x.label, c) for x, c in pairs])
-        if odd := [path for path, name in names.items() if not name]:
-            raise InputError(
-                f"{folder / odd[0]} is not named IDENTITY_cCAMERA..., as in 0002_c003_1.jpg. "
-                "Rename it, or put each identity's images in a folder of its own."
+        for odd in (path for path, name in names.items() if not name):
+            refuse(
+                InputError(
+                    f"{folder / odd} is not named IDENTITY_cCAMERA..., as in 0002_c003_1.jpg. "
+                    "Rename it, or put each identity's images in a folder of its own."
+                )
             )
         # Market-1501 marks junk with -1. Its distractors, 0, stay: they match no query.
         items = [

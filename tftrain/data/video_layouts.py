@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tftrain.console import log
 from tftrain.data import folders
+from tftrain.data.faults import refuse
 from tftrain.data.image_file import IMAGE_SUFFIXES
 from tftrain.data.layouts import SPLIT_NAMES, Layout
 from tftrain.data.listing import Item, Listing, in_order, normal_name
@@ -58,9 +59,15 @@ def ucf101_items(lists: Path, split: str, fold: int) -> tuple[list[Item], list[s
     for number, line in read_lines(path):
         row = re.fullmatch(r"\s*([^/\\]+)[/\\](.+?\.\w+)(?:[\s,;]+\d+)?\s*", line)
         if not row or row[1].casefold() not in map(str.casefold, classes):
-            raise bad_line(
-                path, number, "CLASS/FILE with a class of classInd.txt, and an optional id", line
+            refuse(
+                bad_line(
+                    path,
+                    number,
+                    "CLASS/FILE with a class of classInd.txt, and an optional id",
+                    line,
+                )
             )
+            continue
         items.append(Item(f"{row[1]}/{row[2]}", row[1]))
     return items, classes
 
@@ -75,7 +82,8 @@ def hmdb51_items(lists: Path, split: str, fold: int) -> tuple[list[Item], list[s
         label = path.name.removesuffix(ending)
         for number, line in read_lines(path):
             if not (row := re.fullmatch(r"\s*(.+?)[\s,;]+([012])\s*", line)):
-                raise bad_line(path, number, "a file name, then 1 (train), 2 (test) or 0", line)
+                refuse(bad_line(path, number, "a file name, then 1 (train), 2 (test) or 0", line))
+                continue
             if row[2] == ("1" if split == "train" else "2"):
                 items.append(Item(f"{label}/{row[1]}", label))
     return items, [path.name.removesuffix(ending) for path in paths]
@@ -85,9 +93,10 @@ def kinetics_items(table: Table) -> Iterator[Item]:
     for number, cells in table.cells("label", "youtube_id", "time_start", "time_end"):
         label, video, *times = cells
         if not all(re.fullmatch(r"\d+([.,]0*)?", time) for time in times):
-            raise bad_line(
-                table.path, number, "whole seconds as the start and end", ", ".join(cells)
+            refuse(
+                bad_line(table.path, number, "whole seconds as the start and end", ", ".join(cells))
             )
+            continue
         start, end = (int(re.split("[.,]", time)[0]) for time in times)
         yield Item(f"{label}/{video}_{start:06d}_{end:06d}.mp4", normal_name(label))
 

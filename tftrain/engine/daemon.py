@@ -15,7 +15,7 @@ from tftrain.engine.devices import claim_devices
 from tftrain.engine.evaluation import Evaluation, Evaluator
 from tftrain.engine.network import Network
 from tftrain.errors import RunError
-from tftrain.rundir import checkpoint
+from tftrain.rundir import checkpoint, variants
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.records import Record, Records
 from tftrain.rundir.report import describe_evaluation
@@ -52,8 +52,17 @@ class RunScorer:
         assert evaluation
         return evaluation
 
-    def write_predictions(self, evaluation: Evaluation, folder: Path) -> None:
-        self._evaluator.write_predictions(evaluation, folder)
+    def score_once(self, which: str, predictions: Path | None = None) -> Record:
+        """Returns a checkpoint's record: the one that is there, or a new one."""
+        stored = CheckpointStore(self.run).read(which)
+        record = Records(self.folder).read().get(stored.step)
+        if record is None or predictions:
+            evaluation = self.evaluate(stored)
+            variants.claim(self.run, self.folder, self._overrides)
+            record = self.record(evaluation)
+            if predictions:
+                self._evaluator.write_predictions(evaluation, predictions)
+        return record
 
     def record(self, evaluation: Evaluation) -> Record:
         record = self._scoreboard.add(evaluation.record, evaluation.checkpoint, evaluation.pictures)

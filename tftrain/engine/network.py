@@ -11,8 +11,10 @@ from ml_collections import ConfigDict
 
 from tftrain.config.rules import select
 from tftrain.errors import InputError
+from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.task import Task
 from tftrain.weights.names import named_layers, named_weights
+from tftrain.weights.warm_start import match
 
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 
@@ -50,6 +52,16 @@ class Network:
 
     def first_weights(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(weight.numpy()) for name, weight in self.weights.items()}
+
+    def weights_of(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """The checkpoint's weights for inference, all of which must fit."""
+        found = match(self.weights, checkpoint.inference_weights())
+        if found.missing or found.other_shape or found.unused:
+            raise InputError(
+                f"The checkpoint of step {checkpoint.step} is of another model than the config's. "
+                f"Check the model.* keys.\n{found.report()}"
+            )
+        return found.loaded
 
     def weight_specs(self) -> dict[str, tf.TensorSpec]:
         return {name: tf.TensorSpec(tuple(w.shape), w.dtype) for name, w in self.weights.items()}

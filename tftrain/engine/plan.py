@@ -1,12 +1,16 @@
 """The lines that open a run's log: devices, towers, data, parameters and arithmetic."""
 
 import math
+import re
 from collections.abc import Iterable
 
+import numpy as np
 import tensorflow as tf
 
 from tftrain.config.rules import lr_multipliers
 from tftrain.engine.parts import Parts
+from tftrain.errors import some
+from tftrain.weights.convert import PIXELS
 
 
 def describe_plan(parts: Parts) -> str:
@@ -26,17 +30,40 @@ def describe_plan(parts: Parts) -> str:
         f"Step: {train.batch_size} examples in {parts.towers.loader.towers} towers of "
         f"{train.tower_size}; {description.steps:,} steps, "
         f"{parts.schedule.epoch(description.steps):.1f} epochs",
+        _describe_rate(parts),
         f"Data: {' and '.join(counts)} examples{classes}",
         f"Model: {size(parts.network.trained):,} trainable and "
         f"{size(weights) - size(parts.changing):,} frozen parameters; "
         f"{work:,} multiply-adds per example",
     ]
+    moving = {*parts.changing, *PIXELS}
+    frozen = [name for name in weights if name not in moving]
+    if frozen:
+        lines.append(f"Frozen: {some(_shortest_prefixes(frozen, parts.changing), 12)}")
     for pattern, factor in lr_multipliers(config).items():
         names = parts.optimizer.groups[pattern]
         lines.append(
             f"Rate x{factor:g}: {pattern} ({len(names)} variables, {size(names):,} parameters)"
         )
     return "\n".join(filter(None, [*lines, parts.schedule.describe()]))
+
+
+def _describe_rate(parts: Parts) -> str:
+    config, last = parts.config, parts.schedule.steps - 1
+    steps = np.unique(np.linspace(0, last, 5).astype(int))
+    rates = zip(parts.schedule.learning_rate(steps), steps, strict=True)
+    samples = ", ".join(f"{rate:.3g} at step {step + 1:,}" for rate, step in rates)
+    return f"Schedule: {config.optimizer.name}, {config.schedule.name}; {samples}"
+
+
+def _shortest_prefixes(names: Iterable[str], others: Iterable[str]) -> list[str]:
+    """Shortens each name as far as it stays apart from all of `others`."""
+
+    def prefixes(name: str) -> list[str]:
+        return [name[: found.end()] for found in re.finditer("/|$", name)]
+
+    taken = {prefix for name in others for prefix in prefixes(name)}
+    return list(dict.fromkeys(next(x for x in prefixes(name) if x not in taken) for name in names))
 
 
 def multiply_adds(graph: tf.Graph) -> int:

@@ -1,13 +1,15 @@
 """All that the chief writes into the run directory while it trains."""
 
+import contextlib
 import time
 
+import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.console import log
 from tftrain.engine.evaluation import Evaluation
 from tftrain.rundir import locks
-from tftrain.rundir.checkpoint import Checkpoint
+from tftrain.rundir.checkpoint import MODEL, Checkpoint
 from tftrain.rundir.records import Record, Records
 from tftrain.rundir.report import describe_evaluation
 from tftrain.rundir.run import Description, RunDir
@@ -24,6 +26,8 @@ class Recorder:
         self, run: RunDir, config: ConfigDict, description: Description, start: Checkpoint
     ) -> None:
         """Brings the directory back to the step that the run starts from."""
+        self._run = run
+        self._is_profiling = False
         self._records = Records(run.train)
         self.scoreboard = Scoreboard(run, config.eval)
         store = CheckpointStore(run)
@@ -39,6 +43,24 @@ class Recorder:
         self._saved_at = time.monotonic()
         self._summaries = Summaries(run.train)
         self._summaries.text("config", run.config_file.read_text(encoding="utf-8"), start.step)
+
+    def introduce(self, graph: tf.Graph) -> None:
+        """Shows a new run's tower and hyperparameters in TensorBoard."""
+        self._summaries.graph(graph)
+        with contextlib.closing(Summaries(self._run.path)) as summaries:
+            summaries.hyperparameters(self._run.read().values)
+
+    def add_histograms(self, checkpoint: Checkpoint) -> None:
+        self._summaries.histograms(checkpoint.section(MODEL), checkpoint.step)
+
+    def profile(self, is_wanted: bool) -> None:
+        """Starts or ends the profiler's trace."""
+        if is_wanted and not self._is_profiling:
+            tf.profiler.experimental.start(str(self._run.train))
+        elif self._is_profiling and not is_wanted:
+            tf.profiler.experimental.stop()
+            log.info(f"The profiler's trace is in {self._run.train / 'plugins/profile'}")
+        self._is_profiling = is_wanted
 
     def seconds_unsaved(self) -> float:
         self._saver.check()
@@ -61,6 +83,7 @@ class Recorder:
         self._saver.wait()
 
     def close(self) -> None:
+        self.profile(False)
         self._saver.close()
         self._summaries.close()
         self.scoreboard.close()

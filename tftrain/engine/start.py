@@ -33,6 +33,11 @@ def find_start(
         return _restore(parts, stored, allow_changes)
     if run.best.exists():  # Its checkpoints were removed, but its results remain.
         _review_changes(parts, run, 0, allow_changes)
+    return fresh_start(parts, first_weights(parts))
+
+
+def first_weights(parts: Parts) -> Arrays:
+    """Those of a new run: from its seed, then from `init.weights`, then from the task."""
     weights = parts.network.first_weights()
     if source_name := parts.config.init.weights:
         found = load_weights(source_name, parts.network.model, parts.config)
@@ -43,7 +48,7 @@ def find_start(
         raise InputError(
             f"The task's first weights do not fit: {some(own.other_shape + own.unused)}."
         )
-    return fresh_start(parts, weights | own.loaded)
+    return weights | own.loaded
 
 
 def fresh_start(parts: Parts, weights: Arrays | None = None) -> Checkpoint:

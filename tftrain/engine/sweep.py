@@ -21,6 +21,17 @@ def specs_of(arrays: Arrays) -> dict[str, tf.TensorSpec]:
     return {name: tf.TensorSpec(x.shape, x.dtype) for name, x in arrays.items()}
 
 
+def needed_inputs(function: Any) -> set[str]:
+    """Which entries of its first argument, a dict, a traced function's result depends on."""
+    waiting, reached = [tensor.op for tensor in function.outputs], set()
+    while waiting:
+        if (op := waiting.pop()) not in reached:
+            reached.add(op)
+            waiting += [tensor.op for tensor in op.inputs]
+    names = sorted(function.structured_input_signature[0][0])  # The order of its inputs.
+    return {name for name, x in zip(names, function.inputs, strict=False) if x.op in reached}
+
+
 class Sweep:
     """Batches are fixed and only dealt out, so results do not depend on the number of devices.
 
@@ -70,14 +81,7 @@ class Sweep:
                 yield source, {name: _to_host(value) for name, value in result.items()}
 
     def needed_weights(self) -> set[str]:
-        """The weights that the function's result depends on."""
-        waiting, reached = [tensor.op for tensor in self._one.outputs], set()
-        while waiting:
-            if (op := waiting.pop()) not in reached:
-                reached.add(op)
-                waiting += [tensor.op for tensor in op.inputs]
-        names = sorted(self._one.structured_input_signature[0][0])  # The order of its inputs.
-        return {name for name, x in zip(names, self._one.inputs, strict=False) if x.op in reached}
+        return needed_inputs(self._one)
 
     def close(self) -> None:
         self._pipeline.close()
@@ -102,4 +106,4 @@ def _first_readable(load: Callable[[int], Loaded], count: int) -> Arrays:
         if loaded.arrays:
             return loaded.arrays
         reason = next(iter(loaded.unreadable.values()))
-    raise InputError(f"No evaluation example can be read. Check data.root and data.eval. {reason}")
+    raise InputError(f"No example can be read. Check the files, and data.eval or --input. {reason}")

@@ -61,6 +61,8 @@ def train(
             log_file.open(run.log)
             recorder = Recorder(run, config, parts.description, start)
             stack.callback(recorder.close)
+            if not start.step:
+                recorder.introduce(parts.traced_tower.graph)
             return start, recorder
 
         start, recorder = cluster.together(begin)
@@ -109,7 +111,14 @@ def _farewell(run: RunDir, recorder: Recorder, step: int, signal: int) -> str:
     if signal:
         return f"Stopped and saved at step {step}. Run the same command to go on."
     lines = [f"Finished at step {step}. The results are in {run.path}"]
-    if best := recorder.scoreboard.best():
-        lines.append(f"Best {describe_evaluation(best)}")
-    lines.append(f"See the curves with: tensorboard --logdir={shlex.quote(str(run.path))}")
-    return "\n".join(lines)
+    records, best = recorder.scoreboard.records.read(), recorder.scoreboard.best()
+    for title, record in (("Last", records.get(step)), ("Best", best)):
+        if record:
+            lines.append(f"{title} {describe_evaluation(record, with_table=False)}")
+    folder = shlex.quote(str(run.path))
+    commands = [f"evaluate --workdir={folder}"] * (step not in records) + [
+        f"predict --workdir={folder} --input=FILES --output=PATH",
+        f"export --workdir={folder} --format=savedmodel --output=FOLDER",
+    ]
+    lines += ["To try next:", f"  tensorboard --logdir={folder}"]
+    return "\n".join([*lines, *(f"  python -m tftrain.{command}" for command in commands)])

@@ -14,6 +14,7 @@ from tftrain.data.kitti_layout import KittiLayout, read_frames, scans_at
 from tftrain.data.layouts import data_root
 from tftrain.data.lidar import LidarFrames, TrainingFrames
 from tftrain.data.synthetic_points import write_streets
+from tftrain.errors import InputError
 from tftrain.layers import box_coding
 from tftrain.metrics.kitti import Objects, kitti_metrics, too_few_truths
 from tftrain.models.ssd3d import ssd3d
@@ -65,6 +66,8 @@ class LidarTask(Task):
 
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
         assert isinstance(split, LidarFrames)
+        if folder.name in ("label_2", "calib", "planes"):
+            raise InputError(f"Results would overwrite the files in {folder}. Name another folder.")
         for index, found in zip(predictions["index"], _results(predictions, split), strict=True):
             kitti_files.write_objects(folder / f"{split.file_of(index).stem}.txt", found)
 

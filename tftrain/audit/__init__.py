@@ -1,0 +1,1 @@
+"""What `check` does: it reads all the data, builds the run, and reports."""

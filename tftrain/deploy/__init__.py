@@ -1,0 +1,1 @@
+"""Export to SavedModel, Keras, safetensors and LiteRT."""

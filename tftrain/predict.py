@@ -1,0 +1,45 @@
+"""Applies a run's model to unlabelled files, with the run's own preprocessing.
+
+Usage: python -m tftrain.predict --workdir=DIR --input=FILE_OR_FOLDER --output=FILE.json|FILE.csv
+"""
+
+from absl import flags
+
+from tftrain import cli, config, runtime, tasks
+from tftrain.data.answers import is_csv
+from tftrain.errors import InputError
+from tftrain.rundir.files import output_path
+from tftrain.rundir.run import RunDir
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
+flags.DEFINE_string("input", "", "A file, or a folder that is searched for files.", FLAGS)
+flags.DEFINE_string(
+    "output", "", "A .json or .csv file; for lidar, a folder for KITTI result files.", FLAGS
+)
+cli.define_checkpoint(FLAGS)
+cli.define_devices(FLAGS)
+
+
+def main(overrides: cli.Overrides) -> int:
+    run, source = RunDir(FLAGS.workdir), cli.existing(FLAGS, "input")
+    resolved = config.resolve(run.read().values, overrides)
+    if "cache_gb" in resolved.data:
+        resolved.data.cache_gb = 0.0  # Each file is read once, and would only evict others.
+    output = output_path(FLAGS.output, "--output", is_folder=resolved.task == "lidar")
+    if output in (source, run.config_file):
+        raise InputError(f"--output would overwrite {output}. Name another place.")
+    if resolved.task != "lidar" and tasks.is_built_in(resolved.task):
+        is_csv(output)  # Refuses another suffix now, and not after the work.
+    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
+    from tftrain.engine.cluster import Cluster
+    from tftrain.engine.devices import claim_devices
+    from tftrain.engine.trained import Trained
+
+    cluster = Cluster(claim_devices(FLAGS.devices))
+    Trained(tasks.make_task(resolved), run, FLAGS.checkpoint).predict(source, output, cluster)
+    return 0
+
+
+if __name__ == "__main__":
+    cli.run(main, FLAGS, __doc__)
