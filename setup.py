@@ -47,6 +47,7 @@ setup(
             "hypothesis",
             "mypy",
             "psutil",
+            "py-spy",
             "pyarrow",
             "pytest",
             "pytest-xdist",

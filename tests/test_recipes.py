@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers import ROOT, column, make_config, records, train
+from tests.helpers import ROOT, column, make_config, records, state, train
 from tftrain.config.loading import shipped_recipes
 from tftrain.data import video_file
 from tftrain.engine.network import Network
@@ -17,22 +17,36 @@ from tftrain.tasks import make_task
 
 REDUCED = {
     "data__synthetic": True,
-    "data__crop": 16,
-    "data__resize": 20,
     "init__weights": "",
-    "model__depth": 10,
     "model__width": 2,
     "train__batch_size": 8,
     "train__tower_size": 8,
     "train__steps": 2,
     "eval__every": 0,
 }
+PIXELS = {"data__crop": 16, "data__resize": 20, "model__depth": 10}
+SIZES = {
+    "video": PIXELS | {"data__frames": 4},
+    "action": PIXELS | {"data__frames": 4},
+    "lidar": {"data__points": 1024, "train__batch_size": 1, "train__tower_size": 1},
+    "points": {"data__points": 64},
+}
 
 
 @pytest.mark.parametrize("recipe", [name for name in shipped_recipes() if "small" not in name])
 def test_a_recipe_takes_steps_at_reduced_size(tmp_path, recipe):
-    keys = REDUCED | ({"data__frames": 4} if recipe.startswith("video") else {})
+    keys = REDUCED | SIZES.get(recipe.partition("/")[0], PIXELS)
+    if recipe.endswith(
+        "3class"
+    ):  # The car recipe covers the full network, which is slow to compile.
+        keys["model__name"] = "3dssd_small"
     assert math.isfinite(column(train(tmp_path, recipe=recipe, **keys), "loss")[-1])
+    if recipe == "lidar/head_only":
+        last = records(tmp_path)[-1]
+        parts = [last[f"loss/{name}"] for name in ("class", "offset", "angle", "corner")]
+        assert last["loss"] == pytest.approx(sum(parts))
+        moments = [x.split("/")[2] for x in state(tmp_path) if x.startswith("optimizer/first")]
+        assert set(moments) == {"head"}
 
 
 @pytest.mark.parametrize(

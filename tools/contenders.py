@@ -1,139 +1,203 @@
-"""The measurements of tools/benchmark.py that each need a process of their own.
+"""tftrain's side of the benchmark: the measurements that each need a process of their own."""
 
-Usage: python tools/contenders.py NAME. The last line of output is the result, as JSON.
-"""
-
-import json
+import logging
 import statistics
-import sys
 import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import workloads as work
+from workloads import Result
 
-from tftrain import Split, config, runtime
+from tftrain import Split, Task, api, config, runtime, tasks
+from tftrain.console import log
+from tftrain.data import video_file
+from tftrain.data.loaders import TowerLoader
+from tftrain.data.synthetic_video import write_video
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.rundir.run import RunDir
 
-CLIPS, CLASSES, TIMED_STEPS = (4, 8, 112, 112, 3), 400, 3
 
-
-class _RandomClips(Split):
+class _RandomPixels(Split):
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self._clips = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        self._pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
     def __len__(self) -> int:
-        return len(self._clips)
+        return len(self._pixels)
 
     def load(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
-        return {"clip": self._clips[index], "label": index}
+        return {"clip" if self._pixels.ndim == 5 else "image": self._pixels[index], "label": index}
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def _our_step(shape: tuple[int, ...]) -> tuple[Callable[[], object], Any]:
-    """Returns one warm training step of R(2+1)D-18, input included, and its state."""
+def _task(values: config.Flat) -> Task:
     runtime.import_tensorflow()
-    from tftrain.engine import cluster, devices, feed, parts, start, state, step
-    from tftrain.tasks.video import VideoTask
-
-    class RandomTask(VideoTask):
-        def open_split(self, name: str) -> Split:
-            return _RandomClips(shape)
-
-    keys = {"train.batch_size": shape[0], "train.tower_size": shape[0], "eval.every": 0}
-    task = RandomTask(config.resolve({"task": "video", **keys}))
-    task.classes = [str(number) for number in range(CLASSES)]
-    workers = cluster.Cluster(devices.claim_devices("cpu"))
-    built = parts.Parts(task, workers)
-    variables = state.State(workers.strategy, start.fresh_start(built).values)
-    batches = feed.Feed(workers, built.towers, built.template, 0, 0)
-    train = step.Step(
-        workers.strategy, variables, built.tower, built.optimizer, task.config, False, batches.spec
-    )
-    train(batches.take().towers, 0.001, 0.9)
-    return lambda: train(batches.take().towers, 0.001, 0.9), variables
+    return tasks.make_task(config.resolve(values | {"eval.every": 0}))
 
 
-def tftrain_step() -> list[float]:
-    step, _ = _our_step(CLIPS)
-    return [_seconds(step) for _ in range(TIMED_STEPS)]
+def _random_task(model: str, shape: tuple[int, ...], keys: config.Flat) -> Task:
+    values = {"task": "image" if model == "resnet" else "video", "model.name": model}
+    task = _task(values | {"train.batch_size": shape[0], "train.tower_size": shape[0]} | keys)
+    task.classes = [str(number) for number in range(work.STEPS[model][1])]
+    task.open_split = lambda name: _RandomPixels(shape)  # type: ignore[method-assign]
+    return task
 
 
-def keras_step() -> list[float]:
-    """The same network from stock layers, under `fit`, with TensorFlow's defaults."""
-    import keras
+def _stepper(task: Task, devices: str = "cpu") -> tuple[Callable[[], object], Any, Any]:
+    """Returns a function that takes one training step, input included; its parts; its state."""
+    from tftrain.engine import cluster, feed, loop, parts, start, state
+    from tftrain.engine.devices import claim_devices
 
-    def conv(x: Any, filters: int, kernel: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-        x = keras.layers.Conv3D(filters, kernel, strides, "same", use_bias=False)(x)
-        return keras.layers.BatchNormalization()(x)
-
-    def factorised(x: Any, middle: int, filters: int, side: int, stride: int, step: int) -> Any:
-        x = keras.ops.relu(conv(x, middle, (1, side, side), (1, stride, stride)))
-        return conv(x, filters, (3, 1, 1), (step, 1, 1))
-
-    inputs = keras.Input(CLIPS[1:])
-    x = keras.ops.relu(factorised(inputs / 255, 45, 64, 7, 2, 1))
-    for filters in (64, 64, 128, 128, 256, 256, 512, 512):
-        stride, middle = (
-            filters // x.shape[-1],
-            27 * x.shape[-1] * filters // (9 * x.shape[-1] + 3 * filters),
-        )
-        branch = keras.ops.relu(factorised(x, middle, filters, 3, stride, stride))
-        shortcut = conv(x, filters, (1, 1, 1), (2, 2, 2)) if stride > 1 else x
-        x = keras.ops.relu(shortcut + factorised(branch, middle, filters, 3, 1, 1))
-    model = keras.Model(inputs, keras.layers.Dense(CLASSES)(keras.ops.mean(x, (1, 2, 3))))
-    assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == 31_505_325
-    model.compile(
-        keras.optimizers.SGD(0.001, 0.9), keras.losses.SparseCategoricalCrossentropy(True)
-    )
-    ends: list[float] = []
-
-    class Clock(keras.callbacks.Callback):
-        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-            ends.append(time.perf_counter())
-
-    clips = np.random.default_rng(0).integers(
-        0, 256, (CLIPS[0] * (TIMED_STEPS + 1), *CLIPS[1:]), np.uint8
-    )
-    model.fit(clips, np.arange(len(clips)), CLIPS[0], verbose=0, callbacks=[Clock()])
-    return np.diff(ends).tolist()
+    built = parts.Parts(task, cluster.Cluster(claim_devices(devices)))
+    variables = state.State(built.cluster.strategy, start.fresh_start(built).values)
+    batches = feed.Feed(built.cluster, built.towers, built.template, 0, 0)
+    train = loop.make_step(built, variables, batches)
+    return lambda: train.launch([batches.take().towers], [(0.001, 0.9, False)])(), built, variables
 
 
-def checkpoint_stall() -> dict[str, float]:
+def step(model: str, devices: str, keys: config.Flat, count: int = work.TIMED_STEPS) -> Result:
+    shape = work.STEPS[model][0]
+    one, parts, _ = _stepper(_random_task(model, shape, keys), devices)
+    import tensorflow as tf
+
+    from tftrain.engine.plan import multiply_adds
+
+    result: Result = {"seconds": work.warm_seconds(one, count)}
+    # The backward pass has two products for each of the forward's.
+    result["flops"] = 6 * multiply_adds(parts.traced_tower.graph)
+    if "gpu" in devices:
+        result["megabytes"] = tf.config.experimental.get_memory_info("GPU:0")["peak"] / 1e6
+    return result
+
+
+def recipe_step(recipe: str, devices: str, keys: config.Flat, count: int) -> Result:
+    one = _stepper(_task(config.load_recipe(recipe) | keys), devices)[0]
+    return {"seconds": work.warm_seconds(one, count)}
+
+
+def matrix_product(devices: str) -> Result:
+    runtime.import_tensorflow()
+    import tensorflow as tf
+
+    from tftrain.engine.devices import claim_devices
+
+    side = 16384 if claim_devices(devices).kind == "GPU" else 3072
+    x = tf.random.normal((side, side))
+    best = min(work.warm_seconds(lambda: (x @ x)[0, 0].numpy(), 5))
+    return {"flops_per_second": 2 * side**3 / best}
+
+
+def epoch(root: str, devices: str) -> Result:
+    """The whole trainer, timed by its log."""
+    keys = {"model.name": "small_cnn", "model.width": work.SMALL_WIDTH, "optimizer.lr": 0.001}
+    keys |= {"data.root": root, "data.crop": 28, "data.flip": False, "eval.every": 0}
+    keys |= {"train.batch_size": work.SMALL_BATCH, "train.tower_size": work.SMALL_BATCH}
+    keys |= {"train.steps": work.WARM_STEPS + work.EPOCH_STEPS, "log.every": work.WARM_STEPS}
+    times = []
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.getMessage().startswith("step "):
+            times.append(time.perf_counter())
+        return True
+
+    log.addFilter(note)
+    with tempfile.TemporaryDirectory() as scratch:
+        keys["train.steps_per_call"] = 7
+        api.train(config.default_config("image"), scratch, keys, devices=devices)
+    return {"seconds": [times[-1] - times[0]]}
+
+
+def _clip_loader(root: str, cache_gb: float) -> TowerLoader:
+    keys = {"data.frames": work.FRAMES, "data.stride": work.STRIDE, "data.crop": work.CROP}
+    keys_of_input = {"data.root": root, "data.resize": work.RESIZE, "data.cache_gb": cache_gb}
+    split = _task({"task": "video"} | keys | keys_of_input).open_split("train")
+    return TowerLoader(split, 0, work.CLIP_BATCH, work.CLIP_BATCH)
+
+
+def clips(root: str, cache_gb: float) -> Result:
+    loader = _clip_loader(root, cache_gb)
+    from tftrain.engine import cluster, feed
+    from tftrain.engine.devices import claim_devices
+
+    towers = feed.SeededTowers(loader, 0, 0)
+    batches = feed.Feed(cluster.Cluster(claim_devices("cpu")), towers, towers(0, 0).arrays, 0, 2)
+    seconds = work.warm_seconds(lambda: [batches.take() for _ in range(work.CLIP_BATCHES)], 2)
+    batches.close()
+    return {"seconds": seconds}
+
+
+def load_forever(root: str, cache_gb: float, recipe: str) -> Result:
+    """For a sampling profiler to watch. It prints a line once it is warm."""
+    if recipe:
+        split = _task(config.load_recipe(recipe) | {"data.root": root}).open_split("train")
+    loader = TowerLoader(split, 0, 8, 8) if recipe else _clip_loader(root, cache_gb)
+    for number in range(10**9):
+        loader(number, 0)
+        if number == work.CLIP_BATCHES:
+            print("warm", flush=True)
+    return {}
+
+
+def lidar_step(root: str) -> Result:
+    """Sampling and grouping are timed alone, in turn with the step, on the step's own inputs."""
+    keys = {"data.root": root, "train.batch_size": 4}
+    one, parts, _ = _stepper(_task(config.load_recipe("lidar/3dssd_kitti_car") | keys))
+    import tensorflow as tf
+
+    from tftrain.layers.points import GroupPoints, SampleCentres
+    from tftrain.weights.names import named_layers
+
+    calls, model = [], parts.network.model
+    layers = [x for x in named_layers(model).values() if isinstance(x, GroupPoints | SampleCentres)]
+
+    def recording(call: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args: calls.append((call, args)) or call(*args)  # type: ignore[func-returns-value]
+
+    for layer in layers:
+        layer.call = recording(layer.call)
+    model(parts.template["points"])
+    for layer in layers:
+        del layer.call
+    functions = [(tf.function(call, autograph=False), args) for call, args in calls]
+
+    def search() -> None:
+        for function, args in functions:
+            function(*args)
+
+    one(), search()
+    rounds = [(work.seconds(one), work.seconds(search)) for _ in range(3)]
+    return {"seconds": [x for x, _ in rounds], "sampling_and_grouping": [x for _, x in rounds]}
+
+
+def checkpoint_stall() -> Result:
     """With tiny clips, so that a delay of the next step shows above the noise."""
-    step, state = _our_step((2, 2, 16, 16, 3))
+    step, _, state = _stepper(_random_task("r2plus1d", (2, 2, 16, 16, 3), {}))
     from tftrain.rundir.checkpoint import Checkpoint
     from tftrain.rundir.saver import BackgroundSaver
     from tftrain.rundir.store import CheckpointStore
 
-    rounds = []
+    step()
+    rounds, numbers = [], iter(range(1, 99))
     with tempfile.TemporaryDirectory(dir=".") as scratch:
-        saver, numbers = (
-            BackgroundSaver(CheckpointStore(RunDir(scratch)), keep=1),
-            iter(range(1, 99)),
-        )
+        saver = BackgroundSaver(CheckpointStore(RunDir(scratch)), keep=1)
 
         def save() -> None:
             saver.save(Checkpoint(next(numbers), state.snapshot()))
 
         for _ in range(9):
-            plain = _seconds(step)
-            times = {"blocking_save": _seconds(save) + _seconds(saver.wait)}
-            times |= {"background_call": _seconds(save), "next_step_delay": _seconds(step) - plain}
+            plain = work.seconds(step)
+            times = {"blocking_save": work.seconds(save) + work.seconds(saver.wait)}
+            times["background_call"] = work.seconds(save)
+            times["next_step_delay"] = work.seconds(step) - plain
             saver.wait()
             rounds.append(times | {"step": plain})
     return {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
 
 
-def retrieval_memory() -> dict[str, float]:
+def retrieval_memory() -> Result:
     """10,000 queries against 200,000 images, with embeddings of 128."""
     rng, count = np.random.default_rng(0), 210_000
     embeddings = rng.standard_normal((count, 128), np.float32)
@@ -144,6 +208,40 @@ def retrieval_memory() -> dict[str, float]:
     return {"gigabytes_beyond_embeddings": tracemalloc.get_traced_memory()[1] / 1e9}
 
 
+def listing(root: str) -> Result:
+    """All of `check --noread` that grows with the data, and its memory beyond TensorFlow's."""
+    task = _task(config.load_recipe("image/small") | {"data.root": root})
+    import psutil
+
+    from tftrain.audit.checker import check
+
+    before = psutil.Process().memory_info().rss / 1e6
+    seconds = work.seconds(lambda: check(task, "cpu", False, None, None))
+    return {"seconds": [seconds], "megabytes_before": before}
+
+
+def seeking() -> Result:
+    """Clips of 16 frames from the 1st and the 14th minute of a video of 15, in turn."""
+    pattern = (
+        np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+    )
+    times: dict[int, list[float]] = {1: [], 14: []}
+    with tempfile.TemporaryDirectory() as scratch:
+        write_video(
+            path := Path(scratch) / "long.mp4", (np.roll(pattern, n, 1) for n in range(22_500))
+        )
+
+        def read(second: int) -> float:
+            first = video_file.frame_at(path, second)
+            return work.seconds(lambda: video_file.read_frames(path, range(first, first + 16)))
+
+        for second in range(60):
+            for minute, own in times.items():
+                own.append(read(60 * minute + second - 60))
+    return {f"minute_{minute}": statistics.median(own) for minute, own in times.items()}
+
+
 if __name__ == "__main__":
-    contenders = (tftrain_step, keras_step, checkpoint_stall, retrieval_memory)
-    print(json.dumps({each.__name__: each for each in contenders}[sys.argv[1]]()))
+    races = (step, recipe_step, matrix_product, epoch, clips)
+    studies = (load_forever, lidar_step, checkpoint_stall, retrieval_memory, listing, seeking)
+    work.serve(*races, *studies)

@@ -17,6 +17,8 @@ ENGINE_KEYS = (
         "before the run stops.", most=1, harmless=True),
     Key("data.threads", 0, "Threads that load examples on each host; 0 is one per core.",
         harmless=True),
+    Key("data.processes", 0, "Load training examples in this many processes instead; 0 is none.",
+        most=1024, harmless=True),
 
     Key("train.steps", 0, "The run's length in steps; 0 leaves it to `train.epochs`.",
         harmless=True),
@@ -38,6 +40,10 @@ ENGINE_KEYS = (
     Key("train.ema", 0.0, "Decay of the weight average that evaluation uses; 0 is no average.",
         most=1),
     Key("train.deterministic", False, "Sum towers in float64 and use deterministic kernels."),
+    Key("train.steps_per_call", 1, "Steps that the devices take without returning to Python, "
+        "which speeds up small models.", least=1, most=1000, harmless=True),
+    Key("train.recompute", (), "Names of layers, such as `block*`, whose activations are computed "
+        "again and not kept."),
     Key("train.max_skipped", 0, "Steps with a non-finite loss or gradient to skip before the run "
         "stops.", harmless=True),
 

@@ -31,6 +31,8 @@ def _check_multigrid(config: ConfigDict) -> None:
             "multigrid.per_epoch is a form of the long cycle. Set multigrid.long_cycle."
         )
     if multigrid.long_cycle or multigrid.short_cycle:
+        if config.train.steps_per_call > 1:
+            raise InputError("Multigrid changes shape at every step. Set train.steps_per_call=1.")
         if config.bn.sync:
             raise InputError("Multigrid has batch-norm groups of its own. Turn off bn.sync.")
         if tower_size > multigrid.bn_group and tower_size % multigrid.bn_group:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import trimesh
 
+from tftrain.data.stages import reads_files
 from tftrain.data.text import numbers_in, read_lines
 from tftrain.errors import InputError, UnreadableError
 
@@ -14,6 +15,7 @@ CLOUD_SUFFIXES = frozenset(("npy", "obj", "off", "ply", "txt"))
 _MAX_BYTES = 2**29
 
 
+@reads_files
 def read_cloud(path: Path, mesh_points: int) -> np.ndarray:
     """Returns float32 [n, 3]. Further columns, such as normals, are dropped."""
     suffix = path.suffix.lower()[1:]

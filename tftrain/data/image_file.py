@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from tftrain.data.stages import reads_files
 from tftrain.errors import UnreadableError
 
 IMAGE_SUFFIXES = frozenset(
@@ -16,6 +17,7 @@ MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 
 
+@reads_files
 def read_image(source: Path | bytes, name: str = "") -> np.ndarray:
     """Returns uint8 [height, width, 3]. `name` is for messages about bytes."""
     name = name or str(source)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tftrain.console import log
 from tftrain.data.faults import refuse
+from tftrain.data.stages import reads_files
 from tftrain.data.text import bad_line, numbers_in, read_lines
 from tftrain.errors import InputError, UnreadableError
 from tftrain.metrics.boxes import corners, wrap_angle
@@ -34,6 +35,7 @@ def check_scan(path: Path) -> None:
         raise UnreadableError(f"{path}: it is larger than 256 MiB, the limit for a scan.")
 
 
+@reads_files
 def read_scan(path: Path) -> np.ndarray:
     """Returns float32 [n, 4], without points that are not finite: some sensors mark misses so."""
     check_scan(path)

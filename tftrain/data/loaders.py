@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from tftrain.data import stages
 from tftrain.data.samplers import Stream, generator
 from tftrain.errors import InputError, UnreadableError
 from tftrain.task import Arrays, Example, Split
@@ -21,6 +23,17 @@ class Loaded:
     indices: list[int]  # The split's index for each row that is not padding.
     unreadable: dict[int, str]  # Why an index could not be read.
     replaced: int = 0
+    seconds: np.ndarray | float = 0.0  # What it took, as `stages.now` has it.
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """All that a tower's contents depend on, besides the split."""
+
+    seed: int
+    step: int
+    wanted: dict[int, int]  # The split's index for each of the tower's slots in the batch.
+    reshape: Callable[[Any], Split] | None = None  # Gives the split in this step's shape.
 
 
 class TowerLoader:
@@ -30,37 +43,43 @@ class TowerLoader:
         self.split = split
         self.towers = batch_size // tower_size
         self.open_sizes: dict[str, int] = {}  # As for `Pipeline`. Here all shapes are fixed.
+        self.run: Callable[[Job], Loaded] = functools.partial(load_tower, split)
         self._seed = seed
         self._sampler = functools.lru_cache(maxsize=8)(split.sampler(seed, batch_size, tower_size))
 
     def __call__(self, step: int, tower: int) -> Loaded:
-        return self.load(self.split, self._sampler(step), step, tower)
+        return self.run(self.job(self._sampler(step), step, tower))
 
-    def load(self, split: Split, batch: np.ndarray, step: int, tower: int) -> Loaded:
-        """Loads one tower's share of the indices in `batch`."""
+    def job(self, batch: np.ndarray, step: int, tower: int) -> Job:
+        """For one tower's share of the indices in `batch`."""
         size = len(batch) // self.towers
-        wanted = {slot: int(batch[slot]) for slot in range(tower * size, (tower + 1) * size)}
-        unreadable: dict[int, str] = {}
-        rows = [self._fill(split, index, step, slot, unreadable) for slot, index in wanted.items()]
-        indices = [index for index, _ in rows]
-        replaced = sum(got != index for got, index in zip(indices, wanted.values(), strict=True))
-        return Loaded(_stack(split, rows), indices, unreadable, replaced)
+        slots = range(tower * size, (tower + 1) * size)
+        return Job(self._seed, step, {slot: int(batch[slot]) for slot in slots})
 
-    def _fill(
-        self, split: Split, index: int, step: int, slot: int, unreadable: dict[int, str]
-    ) -> tuple[int, Example]:
-        rng = functools.partial(generator, self._seed, Stream.AUGMENT, step, slot)
-        for attempt in range(_MAX_STAND_INS):
-            try:
-                return index, _load(split, index, rng)
-            except UnreadableError as error:
-                unreadable[index] = str(error)
-            stand_in = generator(self._seed, Stream.STAND_IN, step, slot, attempt)
-            index = int(stand_in.integers(len(split)))
-        raise InputError(
-            f"{_MAX_STAND_INS} training examples in a row cannot be read. Check data.root. "
-            f"The first: {next(iter(unreadable.values()))}"
-        )
+
+def load_tower(split: Split, job: Job) -> Loaded:
+    started, split = stages.now(), job.reshape(split) if job.reshape else split
+    unreadable: dict[int, str] = {}
+    rows = [_fill(split, job, slot, unreadable) for slot in job.wanted]
+    indices = [index for index, _ in rows]
+    replaced = sum(got != index for got, index in zip(indices, job.wanted.values(), strict=True))
+    return Loaded(_stack(split, rows), indices, unreadable, replaced, stages.now() - started)
+
+
+def _fill(split: Split, job: Job, slot: int, unreadable: dict[int, str]) -> tuple[int, Example]:
+    index = job.wanted[slot]
+    rng = functools.partial(generator, job.seed, Stream.AUGMENT, job.step, slot)
+    for attempt in range(_MAX_STAND_INS):
+        try:
+            return index, _load(split, index, rng)
+        except UnreadableError as error:
+            unreadable[index] = str(error)
+        stand_in = generator(job.seed, Stream.STAND_IN, job.step, slot, attempt)
+        index = int(stand_in.integers(len(split)))
+    raise InputError(
+        f"{_MAX_STAND_INS} training examples in a row cannot be read. Check data.root. "
+        f"The first: {next(iter(unreadable.values()))}"
+    )
 
 
 def load_padded(split: Split, seed: int, size: int, number: int) -> Loaded:

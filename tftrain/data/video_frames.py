@@ -10,12 +10,14 @@ import numpy as np
 
 from tftrain.data import folders, video_file
 from tftrain.data.image_file import IMAGE_SUFFIXES, read_image
+from tftrain.data.stages import reads_files
 from tftrain.data.video_file import Transform
 from tftrain.errors import UnreadableError
 
 _DATABASE = "frames.db"
 
 
+@reads_files
 def count_frames(path: Path) -> int:
     return (
         len(_frame_names(path, modified(path))) if path.is_dir() else video_file.count_frames(path)
@@ -30,6 +32,7 @@ def frame_at(path: Path, second: float, folder_rate: float) -> int:
     return round(second * folder_rate) if path.is_dir() else video_file.frame_at(path, second)
 
 
+@reads_files
 def read_frames(path: Path, numbers: Sequence[int], transform: Transform) -> list[np.ndarray]:
     """Returns upright RGB frames by their number, from 0, each through `transform`."""
     if not path.is_dir():

@@ -19,6 +19,10 @@ class Devices:
     count: int
 
     @property
+    def has_own_memory(self) -> bool:
+        return self.kind == "GPU"
+
+    @property
     def names(self) -> list[str]:
         return [f"/device:{self.kind}:{number}" for number in range(self.count)]
 

@@ -17,6 +17,7 @@ class News:
     """What one worker tells the others after a step."""
 
     signal: int
+    wants_pause: bool  # For a checkpoint: after a signal, or because one is overdue.
     replaced: int
     unreadable: dict[int, str]
     suspects: list[int]  # The examples in towers that were not finite.

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import time
+from collections.abc import Callable
 
 from tftrain.console import log
 from tftrain.engine.feed import Batch, Feed
@@ -39,53 +39,79 @@ class Loop:
         signal = self._catch_up()
         if signal or self.step == parts.schedule.steps:
             return signal
-        feed = Feed(self._cluster, parts.towers, parts.template, self.step, config.data.threads)
-        progress = Progress(self.step, parts.schedule.steps, parts.task.unit)
-        synchronized = parts.network.synchronized
-        train_step = Step(
-            self._cluster.strategy,
-            self._state,
-            parts.tower,
-            parts.optimizer,
-            config,
-            synchronized,
-            feed.spec,
-        )
+        if parts.workers:
+            parts.towers.loader.run = parts.workers
+        threads = config.data.processes or config.data.threads
+        feed = Feed(self._cluster, parts.towers, parts.template, self.step, threads)
+        progress = Progress(self.step, parts.schedule.steps, parts.task.unit, config.data)
+        train_step = make_step(parts, self._state, feed)
         with contextlib.closing(feed), contextlib.closing(progress):
             while self.step < parts.schedule.steps and not signal:
-                signal = self._take_step(train_step, feed, progress)
+                news = self._train_until_pause(train_step, feed, progress)
+                signal = max((item.signal for item in news), default=0)
                 # The order matters after a kill: a checkpoint vouches for the records before it,
                 # and an evaluation for its checkpoint.
                 if self._is_due(config.log.every) or self._is_last():
                     self._log(progress)
-                if self._recorder and (self._is_save_due(self._recorder) or signal):
+                if self._recorder and self._is_due(config.log.histogram_every):
+                    self._recorder.add_histograms(self._checkpoint())
+                if self._recorder and (self._is_save_due() or any(x.wants_pause for x in news)):
                     self._recorder.save(self._checkpoint())
                 if self._is_evaluation_due() and not signal:
                     signal = self._evaluate()
         return signal
 
-    def _take_step(self, train_step: Step, feed: Feed, progress: Progress) -> int:
-        started = time.perf_counter()
-        batch = feed.take()
-        lr, momentum = self._rates(self.step)
-        has_news = self._stop() or any(source.replaced for source in batch.sources)
-        outcome = train_step(batch.towers, lr, momentum or 0.0, has_news)
-        self.step += 1
-        self._tally.add(outcome.scalars)
-        examples = self._cluster.size * sum(len(source.indices) for source in batch.sources)
-        progress.advance(outcome.scalars, examples, time.perf_counter() - started, batch.waited)
-        # The flag rode on the step's all-reduce, so a quiet step costs workers no second exchange.
-        if outcome.has_news or not outcome.applied or self._cluster.size == 1:
-            news = self._cluster.gather(self._news(batch, outcome))
-            self._guards.review(
-                self.step, int(self._parts.schedule.consumed(self.step)), outcome, news
+    def _train_until_pause(self, train_step: Step, feed: Feed, progress: Progress) -> list[News]:
+        """Trains up to the next step at which something is due, or until a worker wants to save.
+
+        A call's outcomes are read only once the next call has started, so the devices never wait
+        for the host. All workers lag alike, and so pause at the same step.
+        """
+        pause, per_call = self._next_pause(), self._config.train.steps_per_call
+        if self._recorder:
+            first, last = self._config.log.profile or (0, 0)
+            self._recorder.profile(first <= self.step + 1 <= last)
+        progress.resume()
+        news: list[News] = []
+        running = self._launch(train_step, feed, min(per_call, pause - self.step))
+        while self.step < pause and not any(item.wants_pause for item in news):
+            earlier, running = (
+                running,
+                self._launch(train_step, feed, min(per_call, pause - self.step)),
             )
-            return max(item.signal for item in news)
-        return 0
+            news = self._settle(earlier, progress)
+        return news + self._settle(running, progress)
+
+    def _launch(self, train_step: Step, feed: Feed, count: int) -> "_Call":
+        batches, inputs = [feed.take() for _ in range(count)], []
+        is_restless = self._stop() or self._is_overdue()
+        for done, batch in enumerate(batches, self.step):
+            lr, momentum = self._rates(done)
+            has_news = is_restless or any(source.replaced for source in batch.sources)
+            inputs.append((lr, momentum or 0.0, has_news))
+        self.step += count
+        return _Call(
+            self.step - count, batches, train_step.launch([x.towers for x in batches], inputs)
+        )
+
+    def _settle(self, call: "_Call", progress: Progress) -> list[News]:
+        heard, outcomes = [], call.outcomes()
+        for step, (batch, outcome) in enumerate(
+            zip(call.batches, outcomes, strict=True), call.done + 1
+        ):
+            self._tally.add(outcome.scalars)
+            # The flag rode on the step's all-reduce, so a quiet step costs no second exchange.
+            if outcome.has_news or not outcome.applied or self._cluster.size == 1:
+                news = self._cluster.gather(self._news(batch, outcome))
+                self._guards.review(step, int(self._parts.schedule.consumed(step)), outcome, news)
+                heard += news
+        progress.advance(outcomes[-1].scalars, call.batches, self._cluster.size)
+        return heard
 
     def _news(self, batch: Batch, outcome: Outcome) -> News:
         return News(
             signal=self._stop.signal,
+            wants_pause=self._stop() or self._is_overdue(),
             replaced=sum(source.replaced for source in batch.sources),
             unreadable={k: v for source in batch.sources for k, v in source.unreadable.items()},
             suspects=[i for tower in outcome.failed_towers for i in batch.sources[tower].indices],
@@ -153,8 +179,38 @@ class Loop:
         every = self._config.eval.every
         return bool(every) and (self._is_due(every) or self._is_last())
 
-    def _is_save_due(self, recorder: Recorder) -> bool:
+    def _is_save_due(self) -> bool:
+        return self._is_last() or any(self._is_due(every) for every in self._save_intervals())
+
+    def _is_overdue(self) -> bool:
+        limit = self._config.checkpoint.every_seconds
+        return self._recorder is not None and self._recorder.seconds_unsaved() >= limit > 0
+
+    def _save_intervals(self) -> tuple[int, ...]:
         settings = self._config.checkpoint
-        overdue = recorder.seconds_unsaved() >= settings.every_seconds > 0
-        intervals = (settings.every, settings.milestone_every, self._config.eval.every)
-        return overdue or self._is_last() or any(self._is_due(every) for every in intervals)
+        return settings.every, settings.milestone_every, self._config.eval.every
+
+    def _next_pause(self) -> int:
+        settings = self._config.log
+        intervals = filter(
+            None, (settings.every, settings.histogram_every, *self._save_intervals())
+        )
+        first, last = settings.profile or (0, 0)
+        steps = [first - 1, last, *((self.step // every + 1) * every for every in intervals)]
+        return min(step for step in (*steps, self._parts.schedule.steps) if step > self.step)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """Steps that have been started."""
+
+    done: int  # The steps before them.
+    batches: list[Batch]
+    outcomes: Callable[[], list[Outcome]]
+
+
+def make_step(parts: Parts, state: State, feed: Feed) -> Step:
+    strategy, synchronized = parts.cluster.strategy, parts.network.synchronized
+    return Step(
+        strategy, state, parts.tower, parts.optimizer, parts.config, synchronized, feed.spec
+    )

@@ -2,27 +2,28 @@
 
 import dataclasses
 import math
+import operator
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.data.clips import TrainingClips
 from tftrain.data.loaders import Loaded, TowerLoader
 from tftrain.data.samplers import ShuffledSampler
 from tftrain.engine.multigrid import MultigridSchedule
 from tftrain.engine.tower import BN_GROUPS
+from tftrain.task import Split
 
 
 class MultigridLoader(TowerLoader):
-    """Keeps the number of towers, and gives each the step's clip shape, size and groups."""
+    """Keeps the number of towers, and gives each the step's clip shape, size and groups.
 
-    def __init__(
-        self, split: TrainingClips, schedule: MultigridSchedule, config: ConfigDict
-    ) -> None:
+    The split has a method `reshaped(frames, crop)`.
+    """
+
+    def __init__(self, split: Split, schedule: MultigridSchedule, config: ConfigDict) -> None:
         train = config.train
         super().__init__(split, config.seed, train.batch_size, train.tower_size)
         self.open_sizes = {"clip": 4, "label": 1, BN_GROUPS: 1}
-        self._clips = split
         self._schedule = schedule
         self._order = ShuffledSampler(len(split), train.batch_size, config.seed)
         self._groups = max(train.tower_size // config.multigrid.bn_group, 1)
@@ -31,7 +32,8 @@ class MultigridLoader(TowerLoader):
         step = min(step, self._schedule.steps - 1)  # Prefetching looks past the end.
         grid = self._schedule.grid(step)
         batch = self._order.span(*self._schedule.consumed([step, step + 1]).tolist())
-        loaded = self.load(self._clips.reshaped(grid.frames, grid.crop), batch, step, tower)
+        reshape = operator.methodcaller("reshaped", grid.frames, grid.crop)
+        loaded = self.run(dataclasses.replace(self.job(batch, step, tower), reshape=reshape))
         # The long cycle adds groups and the short cycle grows them. Factors are rounded, so that
         # with odd sizes only a divisor of the wanted count fits.
         groups = math.gcd(self._groups * grid.long_factor, len(loaded.indices))

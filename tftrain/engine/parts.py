@@ -6,8 +6,8 @@ import hashlib
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.data.clips import TrainingClips
 from tftrain.data.loaders import TowerLoader
+from tftrain.data.workers import Workers
 from tftrain.engine.cluster import Cluster
 from tftrain.engine.evaluation import Evaluator
 from tftrain.engine.feed import SeededTowers
@@ -51,11 +51,12 @@ class Parts:
         self.tower.check(specs_of(self.template))
         self.traced_tower = self.tower.traced(specs_of(self.template))
         if isinstance(self.schedule, MultigridSchedule):
-            assert isinstance(self.split, TrainingClips)
             self.towers = dataclasses.replace(
                 self.towers, loader=MultigridLoader(self.split, self.schedule, config)
             )
             self.template = self.towers(first_step, 0).arrays
+        # No process starts before the first job.
+        self.workers = Workers(self.split, config.data.processes) if config.data.processes else None
         self.evaluator = Evaluator(task, network, cluster, config) if config.eval.every else None
         splits = {"train": _summarize(self.split)}
         if self.evaluator:
@@ -88,6 +89,9 @@ _PER_HOST = (
     "data.query",
     "data.classes",
     "data.threads",
+    "data.processes",
+    "data.excluded",
+    "eval.boxes",
     "data.cache_gb",
     "init.weights",
 )

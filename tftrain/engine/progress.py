@@ -4,9 +4,12 @@ import sys
 import time
 
 import numpy as np
+from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from tftrain.console import log
+from tftrain.engine.feed import Batch
+from tftrain.engine.verdict import input_verdict
 from tftrain.rundir.records import Record
 from tftrain.rundir.report import pairs
 
@@ -17,7 +20,10 @@ _VERDICT_SECONDS = 30
 class Progress:
     """Speeds count the time in steps and waiting for their input, not in evaluations."""
 
-    def __init__(self, first_step: int, steps: int, unit: str) -> None:
+    def __init__(self, first_step: int, steps: int, unit: str, data: ConfigDict) -> None:
+        self._data = data
+        self._clock = time.perf_counter()
+        self._loader_seconds = np.zeros(3)
         self._steps = steps
         self._unit = unit
         self._first_step = first_step
@@ -36,21 +42,29 @@ class Progress:
             bar_format="{n}/{total} |{bar}| {remaining} left{postfix}",
         )
 
-    def advance(
-        self, scalars: dict[str, float], examples: int, seconds: float, waited: float
-    ) -> None:
+    def resume(self) -> None:
+        """Leaves the time since the last steps out of the speeds."""
+        self._clock = time.perf_counter()
+
+    def advance(self, scalars: dict[str, float], batches: list[Batch], workers: int) -> None:
+        sources = [source for batch in batches for source in batch.sources]
+        before, self._clock = self._clock, time.perf_counter()
+        examples = workers * sum(len(source.indices) for source in sources)
+        spent = (examples, self._clock - before, sum(batch.waited for batch in batches))
         if self._since is None:
-            self._since = time.monotonic()  # The first step holds the tracing.
+            self._since = time.monotonic()  # The first call holds the tracing.
+            self._first_step += len(batches)
         else:
-            self._total += (examples, seconds, waited)
-        self._window += (examples, seconds, waited)
+            self._total += spent
+            self._loader_seconds += sum(source.seconds for source in sources)
+        self._window += spent
         if not self._bar.disable:
             rate = self._window[0] / self._window[1]
             headline = pairs(
                 {k: v for k, v in scalars.items() if k == "loss" or k.startswith("metric/")}
             )
             self._bar.set_postfix_str(f"{headline}, {rate:.1f} {self._unit}/s", refresh=False)
-            self._bar.update()
+            self._bar.update(len(batches))
 
     def take_speeds(self) -> dict[str, float]:
         (examples, seconds, waited), self._window = self._window.tolist(), np.zeros(3)
@@ -73,7 +87,7 @@ class Progress:
         self._bar.close()
 
     def _time_left(self, step: int) -> str:
-        timed = step - self._first_step - 1
+        timed = step - self._first_step
         if not timed or self._since is None:
             return "?"
         return tqdm.format_interval((time.monotonic() - self._since) / timed * (self._steps - step))
@@ -82,8 +96,4 @@ class Progress:
         _, seconds, waited = self._total
         if not self._has_judged and seconds > _VERDICT_SECONDS and waited > _SLOW_INPUT * seconds:
             self._has_judged = True
-            log.warning(
-                f"Loading examples is the limit: the devices wait for input {waited / seconds:.0%} "
-                "of the time. Use more cores (data.threads), smaller files, a faster disk, or for "
-                "video data.cache_gb, which helps from the second epoch on."
-            )
+            log.warning(input_verdict(waited / seconds, self._loader_seconds, self._data))

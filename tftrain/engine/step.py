@@ -1,7 +1,8 @@
-"""The training step: towers, one all-reduce, and an update that is applied whole or not at all."""
+"""Starts training steps on all replicas, and reads their outcomes."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,13 @@ import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.engine.optimizer import Optimizer
-from tftrain.engine.packing import pack, unpack
-from tftrain.engine.state import GOOD_STEPS, LOSS_SCALE, State
-from tftrain.engine.tower import Tower, TowerResult, clip, norm_of
+from tftrain.engine.replica import Replica
+from tftrain.engine.state import LOSS_SCALE, State
+from tftrain.engine.tower import Tower
 from tftrain.errors import RunError
-from tftrain.rundir.checkpoint import AVERAGE, MODEL
 from tftrain.task import Tensors
 
-_MAX_LOSS_SCALE = 2.0**24
+Inputs = tuple[float, float, bool]  # The learning rate, the batch-norm momentum, and any news.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,39 +42,79 @@ class Step:
         self._strategy = strategy
         self._state = state
         self._tower = tower
-        self._optimizer = optimizer
         self._train = config.train
-        self._synchronized = synchronized
-        # Sums of a few float32 values are all but exact in float64, so their order is no matter.
-        self._sum_type = tf.float64 if config.train.deterministic else tf.float32
-        self._weight_decay = config.optimizer.weight_decay
+        self._replica = Replica(state, tower, optimizer, config, synchronized)
         signature = [towers_spec, tf.TensorSpec([3], tf.float32)]
         self._function = tf.function(self._all_replicas, signature, autograph=False)
+        stacked = tf.nest.map_structure(
+            lambda x: tf.TensorSpec([None, *x.shape], x.dtype), signature
+        )
+        self._loop = tf.function(self._several, stacked, autograph=False)
 
-    def __call__(
-        self, towers: list[Tensors], lr: float, momentum: float, has_news: bool = False
-    ) -> Outcome:
-        """`towers` holds, for each local replica, arrays of shape [its towers, tower size, ...]."""
+    def launch(
+        self, towers: list[list[Tensors]], inputs: list[Inputs]
+    ) -> Callable[[], list[Outcome]]:
+        """Starts a step for each item. Only the function that it returns waits for the devices.
+
+        An item of `towers` holds, for each local replica, arrays [its towers, tower size, ...].
+        """
+        with self._explaining_memory():
+            if self._train.steps_per_call > 1:
+                results = self._loop(self._stack(towers), tf.constant(np.array(inputs, "f")))
+            else:
+                results = self._function(towers[0], tf.constant(np.array(inputs[0], "f")))
+
+        def outcomes() -> list[Outcome]:
+            with self._explaining_memory():
+                reports, finite = (x.numpy().reshape(len(inputs), -1) for x in results)
+            return list(map(self._outcome, reports.tolist(), finite))
+
+        return outcomes
+
+    def _outcome(self, report: list[float], finite: np.ndarray) -> Outcome:
+        applied, news, norm, scale, *values = report
+        scalars = dict(zip(self._tower.scalars, values, strict=True)) | {"grad_norm": norm}
+        if LOSS_SCALE in self._state.variables:
+            scalars["loss_scale"] = scale
+        return Outcome(scalars, bool(applied), news > 0, np.flatnonzero(~finite).tolist())
+
+    @contextlib.contextmanager
+    def _explaining_memory(self) -> Iterator[None]:
         try:
-            report, finite = self._function(
-                towers, tf.constant([lr, momentum, has_news], "float32")
-            )
-            applied, news, norm, scale, *values = report.numpy().tolist()
+            yield
         except tf.errors.ResourceExhaustedError as error:
             raise RunError(
                 f"The device ran out of memory with train.tower_size={self._train.tower_size}. "
                 "Lower it, and keep train.batch_size. That changes the run, since batch norm and "
-                "dropout work per tower, so a run with checkpoints also needs --allow_changes."
+                "dropout work per tower, so a run with checkpoints also needs --allow_changes. "
+                "Or see train.recompute."
             ) from error
-        failed = [] if applied else np.flatnonzero(~np.concatenate(finite)).tolist()
-        scalars = dict(zip(self._tower.scalars, values, strict=True)) | {"grad_norm": norm}
-        if LOSS_SCALE in self._state.variables:
-            scalars["loss_scale"] = scale
-        return Outcome(scalars, bool(applied), news > 0, failed)
+
+    def _stack(self, towers: list[list[Tensors]]) -> list[Tensors]:
+        stacked = []
+        for steps in zip(*towers, strict=True):
+            with tf.device(next(iter(steps[0].values())).device):
+                stacked.append({name: tf.stack([x[name] for x in steps]) for name in steps[0]})
+        return stacked
+
+    def _several(self, towers: list[Tensors], inputs: tf.Tensor) -> list[tf.Tensor]:
+        count = tf.shape(inputs)[0]
+
+        def step(number: tf.Tensor, logs: list[tf.TensorArray]) -> tuple[Any, ...]:
+            results = self._all_replicas(
+                *tf.nest.map_structure(lambda x: x[number], (towers, inputs))
+            )
+            return number + 1, [log.write(number, x) for log, x in zip(logs, results, strict=True)]
+
+        start = (0, [tf.TensorArray(tf.float32, count), tf.TensorArray(tf.bool, count)])
+        logs = tf.while_loop(lambda number, _: number < count, step, start, parallel_iterations=1)[
+            1
+        ]
+        return [log.stack() for log in logs]
 
     def _all_replicas(
         self, towers: list[Tensors], inputs: tf.Tensor
-    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         local = self._strategy.experimental_local_results
         traced = self._tower.traced(
             {k: tf.TensorSpec(x.shape[1:], x.dtype) for k, x in towers[0].items()}
@@ -83,113 +123,11 @@ class Step:
 
         @tf.autograph.experimental.do_not_convert
         def replica(own_towers: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
-            return self._one_replica(traced, own_towers, lr, momentum, news)
+            return self._replica(traced, own_towers, lr, momentum, news)
 
         dealt = self._strategy.experimental_distribute_values_from_function(
             lambda context: towers[context.replica_id_in_sync_group % len(towers)]
         )
         with self._tower.momentum(momentum):
             report, finite = self._strategy.run(replica, args=(dealt,))
-        return local(report)[0], list(local(finite))
-
-    def _one_replica(
-        self, traced: Any, towers: Tensors, lr: tf.Tensor, momentum: tf.Tensor, news: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        weights = {name: v.read_value() for name, v in self._state.section(MODEL).items()}
-        scale = tf.convert_to_tensor(self._state.variables.get(LOSS_SCALE, 1.0))
-
-        def compute(batch: Tensors) -> TowerResult:
-            if self._synchronized:  # Its all-reduces must be traced in each replica.
-                return self._tower.compute(weights, batch, scale)
-            return traced(weights, batch, scale, momentum)
-
-        sizes = [x.shape[0] for x in traced.structured_outputs]
-        total, towers_finite = self._sum_towers(compute, towers, sizes)
-        mean, news = self._mean_of_replicas(total, news)
-
-        gradients = self._add_l2(mean.gradients, weights)
-        norm = norm_of(gradients)
-        # The norm is finite only if every entry is, so it stands in for the gradient.
-        finite = mean._replace(gradients=norm[None]).is_finite()
-        tf.cond(finite, lambda: self._update(gradients, norm, mean.statistics, lr), lambda: None)
-        if LOSS_SCALE in self._state.variables:
-            self._adjust_loss_scale(scale, finite)
-        own = tf.stack([tf.cast(finite, tf.float32), news, norm, scale])
-        return tf.concat([own, mean.scalars], 0), towers_finite
-
-    def _sum_towers(
-        self, compute: Callable[[Tensors], TowerResult], towers: Tensors, sizes: list[int]
-    ) -> tuple[list[tf.Tensor], tf.Tensor]:
-        """Returns the sums over this replica's towers, and which towers were finite."""
-        count = next(iter(towers.values())).shape[0]
-
-        def run(number: Any) -> tuple[list[tf.Tensor], tf.Tensor]:
-            result = compute({name: tensor[number] for name, tensor in towers.items()})
-            return [tf.cast(x, self._sum_type) for x in result], result.is_finite()
-
-        def add_one(number: tf.Tensor, sums: list[tf.Tensor], finite: tf.Tensor) -> tuple[Any, ...]:
-            result, is_finite = run(number)
-            sums = [total + x for total, x in zip(sums, result, strict=True)]
-            return number + 1, sums, tf.where(tf.range(count) == number, is_finite, finite)
-
-        # Graph rewrites differ inside and outside a loop, and with them the rounding. So a
-        # deterministic run loops even over a single tower.
-        if self._synchronized or (count == 1 and not self._train.deterministic):
-            result, is_finite = run(0)
-            return result, is_finite[None]
-        _, sums, finite = tf.while_loop(
-            lambda number, *_: number < count,
-            add_one,
-            (0, [tf.zeros(size, self._sum_type) for size in sizes], tf.ones(count, tf.bool)),
-            parallel_iterations=1,  # One tower's activations at a time.
-        )
-        return sums, finite
-
-    def _mean_of_replicas(
-        self, sums: list[tf.Tensor], news: tf.Tensor
-    ) -> tuple[TowerResult, tf.Tensor]:
-        """The step's one all-reduce. Returns the mean over all towers, and anybody's news."""
-        if self._strategy.num_replicas_in_sync > 1:
-            packed = tf.concat([*sums, tf.cast(news[None], self._sum_type)], 0)
-            packed = tf.distribute.get_replica_context().all_reduce("SUM", packed)
-            *sums, news = tf.split(packed, [*(x.shape[0] for x in sums), 1])
-        towers = self._train.batch_size // self._train.tower_size
-        mean = TowerResult(*(tf.cast(x / towers if towers > 1 else x, tf.float32) for x in sums))
-        return mean, tf.cast(tf.reshape(news, ()), tf.float32)
-
-    def _add_l2(self, gradients: tf.Tensor, weights: Tensors) -> tf.Tensor:
-        """L2 decay is part of the gradient, so it comes before clipping."""
-        if not (decayed := self._optimizer.l2_decayed):
-            return gradients
-        shapes = self._tower.gradients.items()
-        pulled = {
-            name: weights[name] if name in decayed else tf.zeros(size) for name, size in shapes
-        }
-        return gradients + self._weight_decay * pack(pulled)
-
-    def _update(
-        self, gradients: tf.Tensor, norm: tf.Tensor, statistics: tf.Tensor, lr: tf.Tensor
-    ) -> None:
-        if self._train.clip_norm and not self._train.clip_per_tower:
-            gradients = clip(gradients, norm, self._train.clip_norm)
-        weights = self._state.section(MODEL)
-        self._optimizer.apply(
-            unpack(gradients, self._tower.gradients), lr, weights, self._state.variables
-        )
-        for name, value in unpack(statistics, self._tower.statistics).items():
-            if not weights[name].dtype.is_floating:
-                value = tf.cast(weights[name], tf.int64) + tf.cast(tf.round(value), tf.int64)
-            weights[name].assign(tf.cast(value, weights[name].dtype), read_value=False)
-        share = tf.constant(1 - self._train.ema, tf.float32)
-        for name, average in self._state.section(AVERAGE).items():
-            average.assign_add(share * (weights[name] - average), read_value=False)
-
-    def _adjust_loss_scale(self, scale: tf.Tensor, finite: tf.Tensor) -> None:
-        """All replicas decide from the same reduced gradient, so they keep one scale."""
-        good_steps = self._state.variables[GOOD_STEPS]
-        streak = (good_steps + 1) * tf.cast(finite, tf.int64)
-        factor = tf.where(finite, tf.where(streak >= self._train.loss_scale_every, 2.0, 1.0), 0.5)
-        self._state.variables[LOSS_SCALE].assign(
-            tf.clip_by_value(scale * factor, 1, _MAX_LOSS_SCALE)
-        )
-        good_steps.assign(streak * tf.cast(factor == 1, tf.int64))
+        return local(report)[0], tf.concat(list(local(finite)), 0)

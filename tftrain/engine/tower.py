@@ -9,6 +9,7 @@ from tftrain.config.rules import select
 from tftrain.console import log
 from tftrain.engine.network import Network
 from tftrain.engine.packing import Shapes, pack, size_of
+from tftrain.engine.recompute import layers_named, recomputing
 from tftrain.errors import InputError, some
 from tftrain.task import Task, Tensors
 
@@ -37,6 +38,7 @@ class Tower:
         self._task = task
         self._network = network
         self._train = config.train
+        self._recomputed = layers_named(network.model, config.train.recompute)
         self._sets_momentum = config.bn.decay or config.bn.momentum is not None
         self.gradients = {name: tuple(network.weights[name].shape) for name in network.trained}
         # Tracing fills in these three.
@@ -84,16 +86,16 @@ class Tower:
         # A shape and not a value, because XLA takes shapes as constants.
         groups = tf.shape(batch.pop(BN_GROUPS))[0] if BN_GROUPS in batch else None
         trained = {name: weights[name] for name in self._network.trained}
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(trained)
-            with (
-                self._network.batch_norm(groups=groups),
-                self._network.scope(weights, batch.pop(SEEDS)) as scope,
-            ):
-                losses, metrics = self._losses(batch)
-            chosen = select(list(losses), self._train.losses, "train.losses")
-            loss = tf.add_n([losses[name] for name in chosen])
-        gradients = self._finish(tape.gradient(loss, trained, loss_scale), trained, loss_scale)
+        with self._network.batch_norm(groups=groups):  # Recomputed layers need it for the gradient.
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(trained)
+                scope = self._network.scope(weights, batch.pop(SEEDS))
+                with scope, recomputing(self._recomputed, scope):
+                    losses, metrics = self._losses(batch)
+                chosen = select(list(losses), self._train.losses, "train.losses")
+                loss = tf.add_n([losses[name] for name in chosen])
+            raw = tape.gradient(loss, trained, loss_scale)
+        gradients = self._finish(raw, trained, loss_scale)
         scalars = {"loss": loss}
         scalars |= {f"loss/{name}": value for name, value in losses.items()}
         scalars |= {f"metric/{name}": value for name, value in metrics.items()}

@@ -48,6 +48,8 @@ def train(
         parts = cluster.together(lambda: _build_parts(task, cluster, run, fork))
         if parts.evaluator:
             stack.callback(parts.evaluator.close)
+        if parts.workers:
+            stack.callback(parts.workers.close)
         cluster.check_same(parts.identity())
         log.info(describe_plan(parts))
 

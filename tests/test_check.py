@@ -1,0 +1,100 @@
+"""`check` finds all faults in one pass, and none in clean data."""
+
+import shutil
+import tarfile
+
+import numpy as np
+import pytest
+
+from tests.helpers import command
+from tftrain import InputError
+from tftrain.data.synthetic_images import write_identities
+from tftrain.data.synthetic_points import write_streets
+from tftrain.data.synthetic_video import write_moving_shapes, write_video
+
+
+def check(root, recipe, capsys, **keys):
+    """Returns all that was said, and whether training would fail."""
+    try:
+        command("check", "", f"--config={recipe}", data__root=root, model__width=2, **keys)
+    except InputError as error:
+        return capsys.readouterr().out + str(error), True
+    return capsys.readouterr().out, False
+
+
+def test_a_dozen_faults_are_found_in_one_pass(tmp_path, capsys):
+    write_moving_shapes(tmp_path, counts=(4, 2))
+    lists = {
+        split: [
+            f"{x.relative_to(tmp_path)},{x.parent.name}"
+            for x in sorted(tmp_path.glob(f"{split}/*/*"))
+        ]
+        for split in ("train", "val")
+    }
+    (tmp_path / "train/falling/000.mp4").write_bytes(b"")
+    cut = tmp_path / "train/falling/001.mp4"
+    cut.write_bytes(cut.read_bytes()[:2000])
+    (tmp_path / "train/rising/000.mp4").write_text("not a video")
+    (tmp_path / "train/rising/001.mp4").unlink()
+    write_video(tmp_path / "train/still/000.mp4", np.zeros((3, 16, 16, 3), np.uint8))
+    shutil.copy(tmp_path / "train/sideways/002.mp4", tmp_path / "val/sideways/001.mp4")
+    lists["train"] += ["train/still/003.mp4,", "train/still/002.mp4,still,extra"]
+    lists["val"] = [
+        *lists["val"][:6],
+        "train/rising/003.mp4,rising",
+        "val/still/000.mp4,stil",
+        ",x",
+    ]
+    for split, rows in lists.items():
+        (tmp_path / f"{split}.csv").write_text("\n".join(["path,label", *rows]))
+    said, fails = check(tmp_path, "video/small", capsys, init__weights="absent.pth")
+    assert fails
+    for part in (
+        "falling/000.mp4: the file is empty",
+        "falling/001.mp4: cut off",
+        "rising/000.mp4: cut off, damaged or not a video",
+        "rising/001.mp4: the file is missing",
+        "still/000.mp4 has 3 frames",
+        "val/sideways/001.mp4 is evaluated on, but is byte-identical to",
+        "train/rising/003.mp4 is evaluated on, but is trained on",
+        "train.csv, line 18: expected",
+        "train.csv, line 19: expected",
+        "val.csv, line 10: expected",
+        "lacks: stil. Did you mean still?",
+        "The eval split has no example of still",
+        "4 of 16 train examples are unreadable",
+        "absent.pth do not exist",
+        "multiply-adds per example",
+    ):
+        assert part in said
+
+
+def test_a_query_with_no_match_is_a_warning_and_no_failure(tmp_path, capsys):
+    write_identities(tmp_path)
+    for path in tmp_path.glob("image_test/0070_*"):
+        path.unlink()
+    said, fails = check(tmp_path, "reid/small", capsys, train__trainable="embedding")
+    assert not fails and "2 of 60 queries have no match, and are skipped: image_query/0070_" in said
+    assert "Frozen: backbone/" in said
+
+
+def test_each_bad_kitti_frame_is_named(tmp_path, capsys):
+    write_streets(tmp_path, counts=(3, 1))
+    (tmp_path / "training/calib/000000.txt").unlink()
+    (tmp_path / "training/velodyne/000003.bin").write_bytes(b"123")
+    (tmp_path / "training/label_2/000001.txt").write_text("Car 1\nCar 2\n")
+    said, fails = check(tmp_path, "lidar/small", capsys)
+    parts = ("calib/000000.txt", "000003.bin", "000001.txt, line 1", "000001.txt, line 2")
+    assert fails and all(part in said for part in parts)
+
+
+@pytest.mark.parametrize(
+    ("name", "recipe"),
+    [("kitti", "lidar/small"), ("fights", "video/small"), ("omniglot", "reid/small")],
+)
+def test_real_data_is_clean(real_data, tmp_path, capsys, name, recipe):
+    if name == "omniglot":
+        with tarfile.open(real_data / "omniglot.tar.gz") as archive:
+            archive.extractall(real_data := tmp_path, filter="data")
+    said, fails = check(real_data / name, recipe, capsys)
+    assert not fails and "No faults found" in said
