@@ -19,10 +19,10 @@ MAP = "".join(f'item {{\n name: "n{n}"\n id: {n}\n}}\n' for n in (1, 3))
 
 @pytest.fixture(scope="module")
 def video(tmp_path_factory):
-    """Ten seconds at 5 frames a second: a red square, and the frame's number as the blue level."""
+    """Ten seconds at 5 frames a second: a red square, and the frame's digits as green and blue."""
     frames = np.zeros((50, 40, 80, 3), np.uint8)
     frames[:, 10:30, 8:32, 0] = 255
-    frames[..., 2] = 5 * np.arange(50)[:, None, None]
+    frames[..., 1], frames[..., 2] = 25 * np.array(np.divmod(np.arange(50), 10))[..., None, None]
     write_video(path := tmp_path_factory.mktemp("video") / "-a.mp4", frames, rate=5)
     return path
 
@@ -42,7 +42,7 @@ def opened(tmp_path, video):
 
 
 def frame_numbers(example):
-    return (np.median(example["clip"][..., 2], (1, 2)) / 5).round().astype(int).tolist()
+    return ((np.median(example["clip"][..., 1:], (1, 2)) / 25).round() @ (10, 1)).tolist()
 
 
 def test_avas_own_files_parse_and_score(real_data, tmp_path):

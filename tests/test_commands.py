@@ -29,7 +29,7 @@ CASES = {
         {},
     ),
     "action": (
-        lambda x: synthetic_actions.write_actors(x, True, (4, 2)),
+        lambda x: synthetic_actions.write_actors(x, True, (6, 6)),
         "val.csv",
         "key_frames",
         {},
@@ -138,6 +138,7 @@ def test_names_stay_text_and_the_weights_of_an_export_load_again(tmp_path):
     answers = json.loads((tmp_path / "out.json").read_text(encoding="utf-8"))
     assert answers["broken.png"] is None
     assert sum(item["score"] for item in answers["@0.png"]) == pytest.approx(1, abs=1e-5)
+    (tmp_path / "data/=1+1/broken.png").unlink()
     command("export", run, "--format=safetensors", f"--output={tmp_path / 'w.safetensors'}")
     again = train(
         tmp_path / "again",

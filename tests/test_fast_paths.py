@@ -159,7 +159,9 @@ def test_the_gpu_form_of_each_tower_lowers_to_xla_with_no_host_callback(
 ):
     monkeypatch.setattr(placement, "on_cpu", lambda: False)
     recipe, keys = MODELS[model]
-    traced, inputs = tower_of(recipe, model__width=2, train__precision=precision, **keys)
+    traced, inputs = tower_of(
+        recipe, model__width=2, train__precision=precision, train__xla=True, **keys
+    )
     compiled = tf.function(traced, jit_compile=True, autograph=False)
     text = compiled.experimental_get_compiler_ir(*inputs)(stage="hlo")
     assert re.search(

@@ -4,7 +4,8 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from tftrain.layers import placement
+from tftrain import runtime
+from tftrain.layers import cpu_conv2d, cpu_conv3d, placement
 from tftrain.layers.convolution import Conv
 from tftrain.layers.normalization import BatchNorm
 from tftrain.layers.pooling import GridPool
@@ -52,6 +53,50 @@ def test_conv_matches_stock_padding_and_convolution(monkeypatch, kernel, strides
     assert_all_close(outputs_and_gradients(ours, ours, x), expected)
     any_size = tf.function(ours, input_signature=[tf.TensorSpec([None] * len(shape[1:]) + [3])])
     assert_allclose(any_size(x), expected[0], atol=1e-4)
+
+
+def plain_convolution(x, kernel, strides):
+    """A sum over the taps in float64, with no convolution kernel involved."""
+    x, kernel, taps = tf.cast(x, tf.float64), tf.cast(kernel, tf.float64), kernel.shape[:-2]
+    padded, total = tf.pad(x, [[0, 0], *([size // 2] * 2 for size in taps), [0, 0]]), 0
+    for tap in np.ndindex(*taps):
+        window = map(slice, tap, np.add(tap, x.shape[1:-1]), strides)
+        total += tf.tensordot(padded[(slice(None), *window)], kernel[tap], 1)
+    return tf.cast(total, tf.float32)
+
+
+@pytest.mark.parametrize(
+    ("way", "shape", "kernel", "stride"),
+    [
+        ("_on_patches", (2, 3, 4), (3, 3), 1),
+        ("_on_patches", (2, 2, 5, 4), (3, 3, 3), 2),
+        ("_by_rows", (3, 4, 3, 3), (3, 1, 1), 1),
+        ("_by_shifts", (9, 3, 2, 2), (3, 1, 1), 1),
+        ("_by_shifts", (2, 7, 6), (3, 3), 1),
+        ("_by_shifts", (2, 1, 7, 6), (3, 3, 3), 1),
+        *(("_winograd_in_time", (2, frames, 6, 7), (3, 3, 3), 1) for frames in (2, 3, 8)),
+    ],
+)
+def test_each_way_for_wide_layers_matches_a_plain_sum(monkeypatch, way, shape, kernel, stride):
+    monkeypatch.setattr(runtime, "has_fast_kernel_gradient", lambda: False)
+    module, calls = cpu_conv2d if hasattr(cpu_conv2d, way) else cpu_conv3d, []
+    function = getattr(module, way)
+    monkeypatch.setattr(module, way, lambda *args: calls.append(1) or function(*args))
+    x = tf.constant(np.random.default_rng(0).normal(size=(*shape, 32)), tf.float32)
+    layer = Conv(33, kernel, strides := (stride,) * len(kernel))
+    ours = outputs_and_gradients(lambda x: layer(x, training=True), layer, x)
+    plain = outputs_and_gradients(lambda x: plain_convolution(x, layer.kernel, strides), layer, x)
+    assert calls
+    for mine, theirs in zip(ours, plain, strict=True):
+        assert_allclose(tf.convert_to_tensor(mine), theirs, atol=1e-5 * np.abs(theirs).max())
+
+    @tf.function(input_signature=[tf.TensorSpec([None] * len(shape) + [32])])
+    def on_open_sizes(x):
+        y = layer(x, training=True)
+        return tf.gradients(y, layer.kernel.value, np.float32(weights))[0]
+
+    weights = np.random.default_rng(1).normal(size=ours[0].shape)
+    assert_allclose(on_open_sizes(x), plain[2], atol=1e-5 * np.abs(plain[2]).max())
 
 
 @pytest.mark.parametrize("affine", [True, False])

@@ -101,9 +101,16 @@ def test_a_late_clip_is_reached_by_seeking(tmp_path, monkeypatch):
         def decode(self, *args, **options):
             return (decoded.append(1) or frame for frame in self.container.decode(*args, **options))
 
+        def demux(self, *args, **options):
+            return (decoded.append(1) or each for each in self.container.demux(*args, **options))
+
     monkeypatch.setattr(av, "open", Counting)
     assert read_numbers(path, [100, 240]) == [100, 240]
     assert 2 <= len(decoded) <= 24
+    for first in range(200, 224):  # Across a keyframe at every offset, with no start from the top.
+        decoded.clear()
+        assert read_numbers(path, [first, first + 2, first + 3]) == [first, first + 2, first + 3]
+        assert len(decoded) <= 24
 
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])

@@ -42,7 +42,7 @@ def main(overrides: cli.Overrides) -> int:
 def _picture_path(name: str) -> Path | None:
     if not FLAGS[name].value:
         return None
-    path = output_path(FLAGS[name].value, f"--{name}", is_folder=False)
+    path = output_path(str(FLAGS[name].value), f"--{name}", is_folder=False)
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf"):
         raise InputError(f"--{name} is {path}. Give it the suffix .png, .jpg or .pdf.")
     return path

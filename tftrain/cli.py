@@ -50,7 +50,7 @@ def existing(values: flags.FlagValues, name: str) -> Path:
     """The file or folder that a flag names."""
     if not values[name].value:
         raise InputError(f"--{name} is missing. See --help.")
-    path = local_path(values[name].value, f"--{name}")
+    path = local_path(str(values[name].value), f"--{name}")
     if not path.exists():
         raise InputError(f"--{name} is {path}, which does not exist.")
     return path

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import logging
 import os
@@ -26,9 +27,10 @@ def import_tensorflow(tuned_layers: bool = True) -> None:
     if "tensorflow" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if tuned_layers:
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", str(int(_onednn_is_faster())))
-    _keep_freed_memory()
+    if tuned_layers and platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":  # It has a pool of its own.
+        _keep_freed_memory()
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
     with _no_collection(), held_stderr() if quiet else contextlib.nullcontext():
         import keras  # noqa: F401
@@ -39,8 +41,12 @@ def import_tensorflow(tuned_layers: bool = True) -> None:
         tf.get_logger().setLevel(logging.ERROR)
 
 
-def _onednn_is_faster() -> bool:
-    """oneDNN wins on Intel's AVX-512 cores; on AMD's its filter gradient is far slower."""
+@functools.cache
+def has_fast_kernel_gradient() -> bool:
+    """Whether oneDNN's own gradient of a convolution's kernel keeps up with its forward pass.
+
+    It does on Intel's AVX-512 cores. On AMD's it has been measured at a half to a fifth of that.
+    """
     try:
         processor = Path("/proc/cpuinfo").read_text()
     except OSError:

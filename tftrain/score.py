@@ -80,7 +80,9 @@ def _score_ava(truth: Path, results: Path) -> dict[str, float]:
             f"{len(others):,} rows of {truth} have ids that the label map lacks, and are not "
             f"scored. The first is line {others[0].line}."
         )
-    precisions = class_precisions(*map(ava_files.as_boxes, (true, found)), names.keys() or None)
+    precisions = class_precisions(
+        ava_files.as_boxes(true), ava_files.as_boxes(found), list(names) or None
+    )
     if not precisions:
         raise InputError(
             f"{truth} has no box to score. Check --label_map, --frames and --excluded."

@@ -151,7 +151,9 @@ def lidar_step(root: str) -> Result:
     from tftrain.weights.names import named_layers
 
     calls, model = [], parts.network.model
-    layers = [x for x in named_layers(model).values() if isinstance(x, GroupPoints | SampleCentres)]
+    layers: list[Any] = [
+        x for x in named_layers(model).values() if isinstance(x, GroupPoints | SampleCentres)
+    ]
 
     def recording(call: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args: calls.append((call, args)) or call(*args)  # type: ignore[func-returns-value]
@@ -167,7 +169,8 @@ def lidar_step(root: str) -> Result:
         for function, args in functions:
             function(*args)
 
-    one(), search()
+    one()
+    search()
     rounds = [(work.seconds(one), work.seconds(search)) for _ in range(3)]
     return {"seconds": [x for x, _ in rounds], "sampling_and_grouping": [x for _, x in rounds]}
 

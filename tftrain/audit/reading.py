@@ -70,7 +70,7 @@ def count_classes(splits: Mapping[str, Split], classes: Sequence[str]) -> None:
     lines += ["".join(f"{x[n]:10,}" for x in counts.values()) + f"  {classes[n]}" for n in shown]
     log.info("\n".join(lines))
     for name, own in counts.items():
-        if absent := [classes[number] for number in np.flatnonzero(own == 0)]:
+        if absent := [classes[number] for number in np.flatnonzero(own == 0).tolist()]:
             log.warning(f"The {name} split has no example of {some(absent, 20)}.")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tftrain.data.listing import Listing, normal_name
+from tftrain.metrics.classification import classes_in
 from tftrain.task import Split
 
 
@@ -30,8 +31,7 @@ class LabelledSplit(Split):
         return self.path(index)
 
     def classes_of(self, index: int) -> Sequence[int]:
-        label = self.labels[index]
-        return np.flatnonzero(label == 1).tolist() if label.ndim else [int(label)]
+        return classes_in(self.labels[index])
 
     def path(self, index: int) -> Path:
         return self.listing.folder / self.name(index)

@@ -33,7 +33,7 @@ def augment(scene: Scene, data: ConfigDict, rng: np.random.Generator) -> Scene:
 def flipped(scene: Scene) -> Scene:
     boxes = scene.boxes * (-1, 1, 1, 1, 1, 1, 1)
     boxes[:, 6] = wrap_angle(np.pi - boxes[:, 6])
-    return Scene(scene.points * np.float32([-1, 1, 1, 1]), boxes, scene.labels)
+    return Scene(scene.points * np.array([-1, 1, 1, 1], np.float32), boxes, scene.labels)
 
 
 def turned(scene: Scene, yaw: float) -> Scene:
@@ -58,7 +58,7 @@ def objects_moved(scene: Scene, most: float, sigma: float, rng: np.random.Genera
         tries = np.tile(box, (1 + _TRIES, 1))
         tries[1:, [0, 2]] += rng.normal(0, sigma, (_TRIES, 2))
         tries[1:, 6] = wrap_angle(box[6] + rng.uniform(-most, most, _TRIES))
-        free = ~collisions(tries, others).any(1)
+        free = collisions(tries, others).sum(1) == 0
         # A box that meets another where it stands may share points with it, so it stays.
         if not free[0] or not free[1:].any():
             continue

@@ -49,7 +49,7 @@ class ObjectDatabase:
             drop = 0 if plane is None else _road_level(plane, box) - (box[1] + box[4] / 2)
             box[1] += drop
             own = self._points[self._starts[number] : self._stops[number]]
-            parts.append(own + np.float32([0, drop, 0, 0]))
+            parts.append(own + np.array([0, drop, 0, 0], np.float32))
             kept[points_inside(scene.points, box)] = False
         return Scene(
             np.concatenate([scene.points[kept], *parts]),
@@ -59,7 +59,7 @@ class ObjectDatabase:
 
 
 def _fitting(boxes: np.ndarray, present: np.ndarray) -> np.ndarray:
-    fits, meet = ~collisions(boxes, present).any(1), collisions(boxes, boxes)
+    fits, meet = collisions(boxes, present).sum(1) == 0, collisions(boxes, boxes)
     for number in range(len(boxes)):
         fits[number] &= not (meet[number] & fits)[:number].any()
     return fits

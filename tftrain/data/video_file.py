@@ -28,6 +28,7 @@ class _Index:
     keyframes: list[int]  # Timestamps, rising.
     tick: float  # Seconds per unit of a timestamp.
     rate: float  # Frames per second, as the header has it.
+    needs_probe: bool = True
 
 
 def count_frames(path: Path) -> int:
@@ -72,7 +73,7 @@ def read_frames(
 
     found = {}
     if index.times is not None:
-        with _open(path) as container, contextlib.suppress(av.FFmpegError):
+        with _open(path, index.needs_probe) as container, contextlib.suppress(av.FFmpegError):
             for number, frame in _by_seeking(container, index, wanted):
                 found[number] = convert(frame)
     if len(found) < len(wanted):
@@ -82,18 +83,21 @@ def read_frames(
 
 
 @contextlib.contextmanager
-def _open(path: Path) -> Iterator[InputContainer]:
+def _open(path: Path, probe: bool = True) -> Iterator[InputContainer]:
     try:
         if not path.stat().st_size:
             raise UnreadableError(f"{path}: the file is empty")
         # "file:" keeps a name with a colon from being read as a protocol, and the list keeps a
         # playlist from reaching out to the network.
         options = {"protocol_whitelist": "file"}
+        if not probe:  # FFmpeg would decode the first frame, only to learn what the header says.
+            options["codec_whitelist"] = "none"
         with av.open(f"file:{path}", metadata_errors="ignore", options=options) as container:
             if not container.streams.video:
                 raise UnreadableError(f"{path}: it has no video stream")
             if container.streams.video[0].codec_context is None:
                 raise UnreadableError(f"{path}: there is no decoder for its video stream")
+            container.streams.video[0].codec_context.options = {}
             container.streams.video[0].thread_count = 1  # Files are decoded in parallel instead.
             yield container
     except FileNotFoundError:
@@ -128,6 +132,7 @@ def _build_index(path: Path, size: int, _modified: int) -> _Index:
                 times.append(packet.pts)
         # AVI and bare streams store no display times, so FFmpeg guesses them.
         guessed = container.format.name == "avi" and stream.codec_context.has_b_frames
+        is_described = "mp4" in container.format.name and stream.codec_context.name == "h264"
         clock = (
             float(stream.time_base or 1),
             float(stream.guessed_rate or stream.average_rate or 25),
@@ -136,7 +141,7 @@ def _build_index(path: Path, size: int, _modified: int) -> _Index:
         raise UnreadableError(f"{path}: its video stream has no frames")
     if guessed or None in times or len(set(times)) < len(times) or not keyframes:
         return _Index(len(times), None, [], *clock)
-    return _Index(len(times), np.sort(np.array(times)), sorted(keyframes), *clock)
+    return _Index(len(times), np.sort(np.array(times)), sorted(keyframes), *clock, not is_described)
 
 
 def _by_seeking(
@@ -145,19 +150,35 @@ def _by_seeking(
     """Stops short if a frame is not where the index has it."""
     assert index.times is not None
     stream = container.streams.video[0]
-    frames = container.decode(stream)
+    times = index.times[wanted].tolist()
+    frames = _decode_towards(container, set(times))
     reached = index.keyframes[0]
-    for number in wanted:
-        time = int(index.times[number])
+    for number, time in zip(wanted, times, strict=True):
         keyframe = index.keyframes[max(bisect.bisect_right(index.keyframes, time) - 1, 0)]
         if keyframe > reached:
             container.seek(keyframe, stream=stream)
-            frames = container.decode(stream)
+            frames = _decode_towards(container, {later for later in times if later >= time})
         frame = next((each for each in frames if each.pts is None or each.pts >= time), None)
         if frame is None or frame.pts != time:
             return
         reached = time
         yield number, frame
+
+
+def _decode_towards(container: InputContainer, waiting: set[int]) -> Iterator[av.VideoFrame]:
+    """Decodes until the frames at these times are out.
+
+    H.264 marks the frames that no other depends on. Those that are not wanted are skipped.
+    """
+    codec = container.streams.video[0].codec_context
+    for packet in container.demux(video=0):
+        if codec.name == "h264":
+            codec.skip_frame = "DEFAULT" if packet.pts in waiting else "NONREF"
+        waiting.discard(packet.pts)
+        yield from packet.decode()
+        if not waiting and packet.size:
+            yield from codec.decode(None)  # It holds frames back until it is told of the end.
+            return
 
 
 def _by_counting(

@@ -47,13 +47,17 @@ def _recomputed(
     states = [variable for variable in variables if not variable.trainable]
 
     def wrapped(inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        context, assigned = contextvars.copy_context(), []
+        context = contextvars.copy_context()
+        assigned: list[keras.Variable] = []
 
         def pure(inputs: Any, values: list[tf.Tensor]) -> tuple[Any, ...]:
             mapping = list(zip(variables, values, strict=True))
             with keras.StatelessScope(mapping, collect_losses=True) as scope:
                 before = [scope.get_current_value(state) for state in states]
-                outputs = context.run(call, inputs, *args, **kwargs)
+                # The second pass comes after the model's call has ended. It goes through the layer
+                # itself, which is what hands `training` on to the layers inside.
+                function = call if "call" in vars(layer) else layer
+                outputs = context.run(function, inputs, *args, **kwargs)
             pairs = zip(states, before, strict=True)
             assigned[:] = [state for state, x in pairs if scope.get_current_value(state) is not x]
             updates = [tf.stop_gradient(scope.get_current_value(state)) for state in assigned]
@@ -64,7 +68,7 @@ def _recomputed(
         for update in zip(assigned, updates, strict=True):
             outer.add_update(update)
         for loss in losses:
-            outer.add_loss(loss)
+            layer.add_loss(loss)
         return outputs
 
     return wrapped

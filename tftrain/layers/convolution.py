@@ -7,6 +7,9 @@ import keras
 import tensorflow as tf
 
 from tftrain.layers import placement
+from tftrain.layers.cpu_conv2d import conv2d
+from tftrain.layers.cpu_conv3d import conv3d
+from tftrain.layers.shapes import halves, same_fits
 
 
 @keras.saving.register_keras_serializable("tftrain")
@@ -32,14 +35,14 @@ class Conv(keras.Layer):
             initializer=keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal"),
         )
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
+    def call(self, x: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         kernel = keras.ops.convert_to_tensor(self.kernel.value)
-        if len(self.kernel_size) == 2:
-            return _conv2d(x, kernel, self.strides)
-        convolve = _conv3d_as_2d if placement.on_cpu() else _conv3d
-        return tf.ensure_shape(
-            convolve(x, kernel, self.strides), self.compute_output_shape(x.shape)
-        )
+        if placement.on_cpu():
+            convolve = conv2d if len(self.kernel_size) == 2 else conv3d
+            y = convolve(x, kernel, self.strides, bool(training))
+        else:
+            y = _native(x, kernel, self.strides)
+        return tf.ensure_shape(y, self.compute_output_shape(x.shape))
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, ...]:
         pairs = zip(input_shape[1:-1], self.strides, strict=True)
@@ -51,53 +54,10 @@ class Conv(keras.Layer):
         return super().get_config() | own
 
 
-def dimensions(x: tf.Tensor) -> list[Any]:
-    """The tensor's sizes: plain numbers where they are known, so that reshapes stay static."""
-    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
-
-
-def _halves(kernel: tf.Tensor) -> list[list[int]]:
-    return [[0, 0], *([size // 2] * 2 for size in kernel.shape[:-2]), [0, 0]]
-
-
-def _same_fits(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> bool:
-    """Whether TensorFlow's SAME, which has the best kernels, pads as we do."""
-    return all(
-        size == 1 or stride == 1 or (length is not None and length % stride == 1)
-        for length, size, stride in zip(x.shape[1:-1], kernel.shape[:-2], strides, strict=True)
-    )
-
-
-def _conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
-    if _same_fits(x, kernel, strides):
-        return tf.nn.conv2d(x, kernel, [1, *strides, 1], "SAME")
-    if placement.on_cpu():  # oneDNN has no gradient kernels for explicit padding.
-        return tf.nn.conv2d(tf.pad(x, _halves(kernel)), kernel, [1, *strides, 1], "VALID")
-    return tf.nn.conv2d(x, kernel, [1, *strides, 1], _halves(kernel))
-
-
-def _conv3d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
-    if _same_fits(x, kernel, strides):
-        return tf.nn.conv3d(x, kernel, [1, *strides, 1], "SAME")
-    return tf.nn.conv3d(tf.pad(x, _halves(kernel)), kernel, [1, *strides, 1], "VALID")
-
-
-def _conv3d_as_2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
-    """The CPU's 2D kernels are far better than its 3D ones, and reshapes are free."""
-    batch, frames, height, width, channels = dimensions(x)
-    taps, *window, _, filters = kernel.shape
-    if window == [1, 1] and tuple(strides[1:]) == (1, 1):
-        # Temporal: time is the image's height, and all pixels side by side are its width.
-        rows = tf.reshape(x, [batch, frames, height * width, channels])
-        y = _conv2d(rows, kernel[:, 0], (strides[0], 1))
-        return tf.reshape(y, [batch, dimensions(y)[1], height, width, filters])
-    # Spatial: frames join the batch. A full kernel's time taps join the channels.
-    if taps > 1:
-        padded = tf.pad(x, [[0, 0], [taps // 2] * 2, [0, 0], [0, 0], [0, 0]])
-        x = tf.concat([padded[:, tap : tap + frames : strides[0]] for tap in range(taps)], -1)
-        kernel = tf.transpose(kernel, [1, 2, 0, 3, 4])
-    elif strides[0] > 1:
-        x = x[:, :: strides[0]]
-    images = tf.reshape(x, [-1, height, width, taps * channels])
-    y = _conv2d(images, tf.reshape(kernel, [*window, taps * channels, filters]), strides[1:])
-    return tf.reshape(y, [batch, dimensions(x)[1], *dimensions(y)[1:]])
+def _native(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
+    convolve = tf.nn.conv2d if len(strides) == 2 else tf.nn.conv3d
+    if same_fits(x, kernel, strides):
+        return convolve(x, kernel, [1, *strides, 1], "SAME")
+    if len(strides) == 2:
+        return convolve(x, kernel, [1, *strides, 1], halves(kernel))
+    return convolve(tf.pad(x, halves(kernel)), kernel, [1, *strides, 1], "VALID")

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from tftrain.layers import placement
-from tftrain.layers.convolution import dimensions
+from tftrain.layers.shapes import dimensions
 
 _counted: contextvars.ContextVar[tf.Tensor | None] = contextvars.ContextVar("rows", default=None)
 

@@ -54,7 +54,7 @@ class GroupPoints(_Float32Layer):
 
     def __init__(self, inner: float, outer: float, samples: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.settings = {"inner": inner, "outer": outer, "samples": samples}
+        self.settings: dict[str, Any] = {"inner": inner, "outer": outer, "samples": samples}
 
     def call(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         """Takes the centres, the points' xyz, and their features if they have any."""
@@ -67,7 +67,7 @@ class GroupPoints(_Float32Layer):
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> tuple[Shape, Shape]:
         groups, channels = input_shape[0][:2], sum(x[-1] or 0 for x in input_shape[1:])
-        return (*groups, int(self.settings["samples"]), channels), (*groups, 1)
+        return (*groups, self.settings["samples"], channels), (*groups, 1)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | dict(self.settings)

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tftrain.layers.convolution import dimensions
+from tftrain.layers.shapes import dimensions
 
 
 @keras.saving.register_keras_serializable("tftrain")

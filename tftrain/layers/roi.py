@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tftrain.layers.convolution import dimensions
 from tftrain.layers.normalization import counting_only
+from tftrain.layers.shapes import dimensions
 
 Shape = tuple[int | None, ...]
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tftrain.metrics.classification import classes_in
 from tftrain.pictures import canvas
 from tftrain.pictures.canvas import BLACK, GREEN, LINE, RED
 
@@ -21,7 +22,7 @@ def classification_pictures(
     tiles = []
     for row in canvas.spread(len(scores), 16):
         top = int(scores[row].argmax())
-        true = np.flatnonzero(labels[row] == 1) if labels.ndim > 1 else [labels[row]]
+        true = classes_in(labels[row])
         guess = (f"{classes[top]} {scores[row, top]:.2f}", GREEN if top in true else RED)
         truth = (f"true: {', '.join(classes[number] for number in true)}", BLACK)
         tiles.append(canvas.captioned(picture_of(row), guess, truth))

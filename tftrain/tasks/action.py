@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -18,7 +19,7 @@ from tftrain.data.synthetic_actions import write_actors
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
 from tftrain.metrics.actions import box_metrics, frame_map
-from tftrain.metrics.classification import sigmoid, softmax
+from tftrain.metrics.classification import classes_in, sigmoid, softmax
 from tftrain.models.video_resnet import VideoResNet, box_classifier
 from tftrain.pictures import canvas
 from tftrain.pictures.classes import confusion_matrix
@@ -99,7 +100,7 @@ class ActionTask(Task):
     def write_answers(self, predictions: Arrays, split: Split, path: Path) -> None:
         """As CSV in AVA's form, where a table's classes count from 1; as JSON with their names."""
         ids = self.config.data.action_ids or range(1, len(self.classes) + 1)
-        names = ids if is_csv(path) else self.classes
+        names: Sequence[Any] = ids if is_csv(path) else self.classes
         people = [
             (key, box, dict(zip(names, scores.tolist(), strict=True)))
             for key, box, scores in zip(*self._people(predictions, split), strict=True)
@@ -156,7 +157,7 @@ class ActionTask(Task):
         return keys, predictions["boxes"][real], self._probabilities(predictions)[real]
 
     def _names(self, marks: np.ndarray) -> str:
-        return ", ".join(self.classes[number] for number in np.flatnonzero(marks))
+        return ", ".join(self.classes[number] for number in classes_in(marks))
 
     def _caption(self, scores: np.ndarray, marks: np.ndarray) -> list[tuple[str, canvas.Colour]]:
         guessed = scores > 0.5 if self.config.data.multi_label else scores == scores.max()

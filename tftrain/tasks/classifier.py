@@ -9,6 +9,7 @@ import numpy as np
 
 from tftrain.data.answers import write_by_name, write_classes
 from tftrain.data.layouts import Layout
+from tftrain.metrics.classification import classes_in
 from tftrain.pictures import canvas
 from tftrain.pictures.classes import classification_pictures
 from tftrain.task import Arrays, Example, Split, Task
@@ -49,6 +50,5 @@ class Classifier(Task):
         return classification_pictures(scores, predictions["label"], self.classes, picture_of)
 
     def draw_example(self, example: Example) -> np.ndarray:
-        label = example["label"]
-        names = (self.classes[n] for n in (np.flatnonzero(label == 1) if label.ndim else [label]))
+        names = (self.classes[number] for number in classes_in(example["label"]))
         return canvas.captioned(self.picture(example), (", ".join(names), canvas.BLACK))
