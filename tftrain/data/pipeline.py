@@ -46,8 +46,10 @@ class Pipeline:
         # Loaders block their thread. In the shared pool they would starve the training step.
         options.threading.private_threadpool_size = self._threads
         numbers = tf.data.Dataset.range(count)
-        loaded = numbers.map(self._as_tensors, num_parallel_calls=self._threads, deterministic=True)
-        return loaded.prefetch(self._threads).with_options(options)
+        # More calls than threads: results come in order, so with one call each, a thread that is
+        # done would stand idle behind a slow one.
+        loaded = numbers.map(self._as_tensors, 3 * self._threads, deterministic=True)
+        return loaded.with_options(options)
 
     def note(self, number: int) -> Any:
         """Returns the note of an element that has been taken from the data set, once."""

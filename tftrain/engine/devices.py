@@ -53,9 +53,20 @@ def claim_devices(request: str, towers: int | None = None, workers: int = 1) -> 
         return _claim_cpus(count)
     chosen = _named_gpus(gpus, form[2]) if form[2] else _most_gpus(gpus, towers, workers)
     _check_divides(len(chosen), towers, workers)
-    tf.config.set_visible_devices(chosen, "GPU")
-    for gpu in chosen:
-        tf.config.experimental.set_memory_growth(gpu, True)
+    return _claim_gpus(chosen)
+
+
+def _claim_gpus(chosen: list[tf.config.PhysicalDevice]) -> Devices:
+    try:
+        tf.config.set_visible_devices(chosen, "GPU")
+        for gpu in chosen:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    except RuntimeError:
+        # TensorFlow is already running, as in a notebook, and its devices are fixed.
+        if tf.config.get_visible_devices("GPU")[: len(chosen)] != chosen:
+            raise InputError(
+                "TensorFlow has already started with other GPUs. Use a new process."
+            ) from None
     return Devices("GPU", len(chosen))
 
 

@@ -17,6 +17,15 @@ from tftrain.engine.tally import Tally
 from tftrain.rundir.checkpoint import Checkpoint
 
 
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """Steps that have been started."""
+
+    steps: range
+    batches: list[Batch]
+    outcomes: Callable[[], list[Outcome]]
+
+
 class Loop:
     """Every worker runs it. Only the chief has a recorder."""
 
@@ -67,22 +76,20 @@ class Loop:
         A call's outcomes are read only once the next call has started, so the devices never wait
         for the host. All workers lag alike, and so pause at the same step.
         """
-        pause, per_call = self._next_pause(), self._config.train.steps_per_call
+        pause = self._next_pause()
         if self._recorder:
             first, last = self._config.log.profile or (0, 0)
             self._recorder.profile(first <= self.step + 1 <= last)
         progress.resume()
         news: list[News] = []
-        running = self._launch(train_step, feed, min(per_call, pause - self.step))
+        running = self._launch(train_step, feed, pause)
         while self.step < pause and not any(item.wants_pause for item in news):
-            earlier, running = (
-                running,
-                self._launch(train_step, feed, min(per_call, pause - self.step)),
-            )
-            news = self._settle(earlier, progress)
+            following = self._launch(train_step, feed, pause)
+            news, running = self._settle(running, progress), following
         return news + self._settle(running, progress)
 
-    def _launch(self, train_step: Step, feed: Feed, count: int) -> "_Call":
+    def _launch(self, train_step: Step, feed: Feed, pause: int) -> _Call:
+        count = min(self._config.train.steps_per_call, pause - self.step)
         batches, inputs = [feed.take() for _ in range(count)], []
         is_restless = self._stop() or self._is_overdue()
         for done, batch in enumerate(batches, self.step):
@@ -90,15 +97,12 @@ class Loop:
             has_news = is_restless or any(source.replaced for source in batch.sources)
             inputs.append((lr, momentum or 0.0, has_news))
         self.step += count
-        return _Call(
-            self.step - count, batches, train_step.launch([x.towers for x in batches], inputs)
-        )
+        outcomes = train_step.launch([batch.towers for batch in batches], inputs)
+        return _Call(range(self.step - count + 1, self.step + 1), batches, outcomes)
 
-    def _settle(self, call: "_Call", progress: Progress) -> list[News]:
+    def _settle(self, call: _Call, progress: Progress) -> list[News]:
         heard, outcomes = [], call.outcomes()
-        for step, (batch, outcome) in enumerate(
-            zip(call.batches, outcomes, strict=True), call.done + 1
-        ):
+        for step, batch, outcome in zip(call.steps, call.batches, outcomes, strict=True):
             self._tally.add(outcome.scalars)
             # The flag rode on the step's all-reduce, so a quiet step costs no second exchange.
             if outcome.has_news or not outcome.applied or self._cluster.size == 1:
@@ -198,15 +202,6 @@ class Loop:
         first, last = settings.profile or (0, 0)
         steps = [first - 1, last, *((self.step // every + 1) * every for every in intervals)]
         return min(step for step in (*steps, self._parts.schedule.steps) if step > self.step)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Call:
-    """Steps that have been started."""
-
-    done: int  # The steps before them.
-    batches: list[Batch]
-    outcomes: Callable[[], list[Outcome]]
 
 
 def make_step(parts: Parts, state: State, feed: Feed) -> Step:

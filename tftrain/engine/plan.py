@@ -23,7 +23,8 @@ def describe_plan(parts: Parts) -> str:
     hosts = f" on each of {cluster.size} workers" if cluster.size > 1 else ""
     modes = [train.precision] + ["XLA"] * train.xla + ["deterministic"] * train.deterministic
     counts = [f"{split['examples']:,} {name}" for name, split in description.splits.items()]
-    classes = f", {len(description.classes):,} classes" if description.classes else ""
+    count = len(description.classes)
+    classes = f", {count:,} class{'es' * (count > 1)}" if count else ""
     work = multiply_adds(parts.traced_tower.graph) // train.tower_size
     lines = [
         f"Devices: {cluster.devices.count} {cluster.devices.kind}{hosts} ({', '.join(modes)})",
