@@ -134,6 +134,14 @@ def process(name, workdir, *flags, environment=None, **keys):
         child.join()
 
 
+def run_script(text, **names):
+    """Runs Python text, with these globals, in a process that has imported only the libraries."""
+    child = _FORKS.Process(target=exec, args=(text, names))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
 def exit_status(child, seconds=180):
     child.join(seconds)
     assert child.exitcode is not None, child.output.read_text()

@@ -126,7 +126,7 @@ def test_every_person_of_a_crowd_is_scored_and_written(opened, tmp_path):
 def test_a_detectors_boxes_excluded_seconds_and_the_60_class_map(opened, tmp_path, capsys):
     ids = range(21, 81)
     (tmp_path / "m.pbtxt").write_text("".join(f'item {{ name: "n{n}" id: {n} }}\n' for n in ids))
-    (tmp_path / "val_excluded.csv").write_text("-a,0003\n")
+    (tmp_path / "val_excluded.csv").write_text("\ufeffLeft out\r\n-a,0003\r\n")
     (tmp_path / "found.csv").write_text(
         "-a,2,0,0,0.5,1,,0.9\n-a,2,0.5,0,1,1,,0.3\n-a,3,0,0,1,1,,1\n"
     )
@@ -145,6 +145,7 @@ def test_a_detectors_boxes_excluded_seconds_and_the_60_class_map(opened, tmp_pat
         ("-a,2,10,5,30,20,1,0", "not in pixels"),
         ("-a,2,0,0,1,1,2,0", "no action id 2"),
         ("-a,60,0,0,1,1,1,0", "second 60 is outside"),
+        ('-a,"1,002",0,0,1,1,1,0', "thousands separator"),
         ("b,2,0,0,1,1,1,0", "'b' is nowhere"),
         ("-a,2,0,0,1", "expected video, second"),
     ],

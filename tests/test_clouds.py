@@ -61,6 +61,7 @@ def test_clouds_read_as_people_save_them(tmp_path, name):
     ("name", "text", "message"),
     [
         ("a.txt", "1 2 3\n4 5\n", "a.txt, line 2"),
+        ("a.txt", "nan 2 3\n4 5 6\n", "a.txt, line 1"),
         ("a.txt", "", "a.txt: its shape"),
         ("a.off", "OFF\n6 2 0\n0 0", "a.off: cut off"),
         ("a.npy", "no array", "a.npy: cut off"),

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from tests.helpers import ROOT, TOY, command, evaluate, make_config, records, train
+from tests.helpers import ROOT, TOY, command, evaluate, make_config, records, run_script, train
 from tftrain import InputError, api, config
 from tftrain.data import synthetic_actions, synthetic_images, synthetic_points, synthetic_video
 from tftrain.data.loaders import load_padded
@@ -46,10 +46,9 @@ CASES = {
 }
 SERVE = """
 import sys, numpy as np, tensorflow as tf
-for folder in sys.argv[1:]:
-    model = tf.saved_model.load(folder + "/saved")
-    inputs = {name: tf.constant(x) for name, x in np.load(folder + "/inputs.npz").items()}
-    np.savez(folder + "/served.npz", **model.signatures["serving_default"](**inputs))
+model = tf.saved_model.load(folder + "/saved")
+inputs = {name: tf.constant(x) for name, x in np.load(folder + "/inputs.npz").items()}
+np.savez(folder + "/served.npz", **model.signatures["serving_default"](**inputs))
 assert "tftrain" not in sys.modules
 """
 
@@ -109,7 +108,7 @@ def test_from_a_folder_of_data_to_a_deployed_model(tmp_path, name, capsys):
         command("export", run, f"--output={tmp_path / path}")
     assert json.loads((tmp_path / "saved/classes.json").read_text()) == RunDir(run).read().classes
     np.savez(tmp_path / "inputs.npz", **inputs)
-    subprocess.run([sys.executable, "-c", SERVE, tmp_path], cwd=tmp_path, check=True)
+    run_script(SERVE, folder=str(tmp_path))
     served = np.load(tmp_path / "served.npz")
     for key in served.keys() & live.keys() or [None]:
         np.testing.assert_allclose(served[key], live[key].reshape(served[key].shape), atol=1e-4)

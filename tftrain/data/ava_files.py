@@ -2,8 +2,9 @@
 
 import collections
 import csv
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from tftrain.errors import InputError
 from tftrain.metrics.frame_map import Boxes
 
 Key = tuple[str, float]  # A video and a second.
+Cells = tuple[int, list[str]]  # With their line.
 
 _MOST_OUTSIDE = 0.5  # A fraction that is further from 0..1 than this must be in pixels.
 _FORM = "video, second, x1, y1, x2, y2, action id"
@@ -38,10 +40,10 @@ class Row(NamedTuple):
 
 def read_rows(path: Path, scored: bool = False, labelled: bool = True) -> list[Row]:
     """With `scored`, the last column is a score. Without `labelled`, actions are not read."""
-    if not read_lines(path):
+    if scored and not path.stat().st_size:
         return []
     rows = []
-    for number, cells in _in_usual_order(read_table(path)):
+    for number, cells in _timed(path, _in_usual_order(read_table(path))):
         video, numbers = cells[0].removeprefix("'"), numbers_in(cells[1:6])
         actions = numbers_in(cells[6:7]) if labelled else [0]
         scores = numbers_in(cells[7 if labelled else 6 :][-1:]) if scored else [1.0]
@@ -58,7 +60,19 @@ def read_rows(path: Path, scored: bool = False, labelled: bool = True) -> list[R
     return rows
 
 
-def _in_usual_order(table: Table) -> Iterable[tuple[int, list[str]]]:
+def _timed(path: Path, rows: Iterable[Cells]) -> Iterator[Cells]:
+    """The rows below any title, each with a video, and with a second that is not ambiguous."""
+    rows = list(rows)
+    for number, cells in list(itertools.dropwhile(lambda row: len(row[1]) == 1, rows)) or rows:
+        if len(cells) > 1 and re.fullmatch(r"[1-9]\d?[.,\s]\d{3}", cells[1]):
+            refuse(bad_line(path, number, "a second with no thousands separator", ",".join(cells)))
+        elif not cells[0]:
+            refuse(bad_line(path, number, "a video's name first", ",".join(cells)))
+        else:
+            yield number, cells
+
+
+def _in_usual_order(table: Table) -> Iterable[Cells]:
     """A header that names the columns may have them in any order, and among others."""
     names = [re.sub(r"[\W_]+", "", name.casefold()) for name in table.header]
     places = [
@@ -93,7 +107,7 @@ def as_boxes(rows: Sequence[Row]) -> Boxes:
 
 def read_timestamps(path: Path) -> set[Key]:
     keys = set()
-    for number, cells in read_table(path).rows if read_lines(path) else ():
+    for number, cells in _timed(path, read_table(path).rows if read_lines(path) else ()):
         if len(cells) == 2 and (seconds := numbers_in(cells[1:])):
             keys.add((cells[0].removeprefix("'"), seconds[0]))
         else:

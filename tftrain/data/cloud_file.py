@@ -71,7 +71,10 @@ def _read_text(path: Path) -> np.ndarray:
         cells = re.split(r"[\s;]+" if re.search("[;\t]", line) else r"[\s,]+", line.strip())
         if len(values := numbers_in(cells[:3])) == 3:
             rows.append(values)
-        elif place and not line.startswith(("#", "//")):  # The first line may be a header.
+            continue
+        # The first line may name the columns, or count the points.
+        is_header = not place and (len(cells) == 1 or not any(numbers_in([x]) for x in cells))
+        if not is_header and not line.startswith(("#", "//")):
             raise UnreadableError(
                 f"{path}, line {number}: expected x, y and z as numbers, found {line[:200]!r}"
             )

@@ -74,7 +74,7 @@ def read_table(path: Path, suffixes: Collection[str] = ()) -> Table:
 
 def _table(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> Table:
     if not rows:
-        raise InputError(f"{path} has no rows. It should list one file per line.")
+        raise InputError(f"{path} has no rows. It should have one per example.")
     return Table(path, header, _columns(header), rows)
 
 

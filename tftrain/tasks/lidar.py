@@ -23,6 +23,8 @@ from tftrain.pictures.clouds import birds_eye
 from tftrain.task import Arrays, Example, Split, Task, Tensors
 from tftrain.tasks.lidar_losses import ssd3d_losses
 
+_SURE, _PINK = 0.3, (255, 200, 200)
+
 
 class LidarTask(Task):
     unit = "frames"
@@ -77,9 +79,17 @@ class LidarTask(Task):
         for row in canvas.spread(len(predictions["index"]), 6):
             index = predictions["index"][row]
             boxes, labels = split.labelled_boxes(index)
-            found = predictions["boxes"][row][predictions["classes"][row] >= 0]
-            groups = (boxes[labels >= 0], canvas.GREEN), (found, canvas.RED)
-            caption = f"{split.name(index)}: true in green, predicted in red", canvas.BLACK
+            found, is_sure = predictions["boxes"][row], predictions["scores"][row] >= _SURE
+            doubted = found[(predictions["classes"][row] >= 0) & ~is_sure]
+            groups = (
+                (doubted, _PINK),
+                (boxes[labels >= 0], canvas.GREEN),
+                (found[is_sure], canvas.RED),
+            )
+            caption = (
+                f"{split.name(index)}: true in green, found in red, below {_SURE} in pink",
+                canvas.BLACK,
+            )
             tiles.append(
                 canvas.captioned(birds_eye(split.frames[index].points(), *groups), caption)
             )
