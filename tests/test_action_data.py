@@ -111,7 +111,7 @@ def test_every_person_of_a_crowd_is_scored_and_written(opened, tmp_path):
     examples = [split.load(index, None) for index in range(len(split))]
     known = {name: np.stack([x[name] for x in examples]) for name in ("boxes", "labels", "real")}
     known |= {"logits": known["labels"] * 2.0 - 1, "index": np.arange(len(split))}
-    known["logits"][known["real"] == 0] = np.nan
+    known["logits"][known["real"] == 0] = 99
     metrics = task.score(known, split)
     assert [metrics[x] for x in ("map", "all_correct", "boxes", "examples")] == [1, 1, 11, 1]
     assert metrics["loss"] == pytest.approx(2 * np.log(1 + np.exp(-1)))

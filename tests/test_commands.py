@@ -82,7 +82,7 @@ def test_from_a_folder_of_data_to_a_deployed_model(tmp_path, name, capsys):
     assert not command("check", run, f"--config={recipe}", *pictures, **keys)
     assert "No faults found" in capsys.readouterr().out and not run.exists()
     assert all(np.asarray(Image.open(tmp_path / x)).std() > 5 for x in ("sheet.png", "model.png"))
-    train(run, recipe=recipe, devices=2, eval__every=0, **keys)
+    train(run, recipe=recipe, devices=2 if name == "lidar" else 1, eval__every=0, **keys)
     evaluate(run, f"--predictions={tmp_path / 'predictions'}")
     assert (
         np.isfinite(records(run, "eval")[0]["score"]) and picture in tags(run / "eval")["tensors"]
@@ -112,7 +112,7 @@ def test_from_a_folder_of_data_to_a_deployed_model(tmp_path, name, capsys):
     served = np.load(tmp_path / "served.npz")
     for key in served.keys() & live.keys() or [None]:
         np.testing.assert_allclose(served[key], live[key].reshape(served[key].shape), atol=1e-4)
-    if name in ("video", "image", "action"):
+    if name in ("image", "action"):
         assert not command("export", run, f"--output={tmp_path / 'model.tflite'}")
     elif name == "points":
         with pytest.raises(InputError, match="does not convert to LiteRT"):

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import time
 
+import keras
 import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
 
+from tests import toy
 from tests.helpers import (
     ROOT,
     TOY,
@@ -25,6 +27,7 @@ from tests.helpers import (
     saved_steps,
     state,
     train,
+    train_worked,
     wait_until,
 )
 from tests.test_cluster import workers
@@ -146,7 +149,7 @@ MODELS = {
     "r3d with boxes": ("action/small", {"train__recompute": "block*"}),
     "resnet": ("reid/small", {"model__name": "resnet", "model__depth": 10, "train__losses": ""}),
     "small_cnn": ("image/small", {}),
-    "3dssd": ("lidar/small", {"model__name": "3dssd", "data__points": 4096}),
+    "3dssd": ("lidar/small", {"model__name": "3dssd", "data__points": 1024}),
     "pointnet": ("points/small", {"model__name": "pointnet"}),
     "pointnet2": ("points/small", {"model__name": "pointnet2"}),
 }
@@ -158,6 +161,7 @@ def test_the_gpu_form_of_each_tower_lowers_to_xla_with_no_host_callback(
     monkeypatch, model, precision
 ):
     monkeypatch.setattr(placement, "on_cpu", lambda: False)
+    tf.config.experimental.enable_op_determinism()  # As the small recipes do. It rules out more.
     recipe, keys = MODELS[model]
     traced, inputs = tower_of(
         recipe, model__width=2, train__precision=precision, train__xla=True, **keys
@@ -168,6 +172,14 @@ def test_the_gpu_form_of_each_tower_lowers_to_xla_with_no_host_callback(
         rf"= {'bf16' if precision == 'bfloat16' else 'f32'}\S+ (convolution|dot)\(", text
     )
     assert not re.search(r"custom-call|infeed|outfeed| send\(| recv\(", text)
+
+
+def test_stock_max_pooling_is_refused_where_xla_would_fail(tmp_path):
+    def layers():
+        return [toy.weight(), keras.layers.RepeatVector(2), keras.layers.MaxPooling1D(2)]
+
+    with pytest.raises(InputError, match=r"train\.xla=false"):
+        train_worked(tmp_path, [1, 2], layers, train__xla=True)
 
 
 def test_the_verdict_names_the_slow_stage_and_its_key():

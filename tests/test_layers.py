@@ -8,7 +8,7 @@ from tftrain import runtime
 from tftrain.layers import cpu_conv2d, cpu_conv3d, placement
 from tftrain.layers.convolution import Conv
 from tftrain.layers.normalization import BatchNorm
-from tftrain.layers.pooling import GridPool
+from tftrain.layers.pooling import GridPool, MaxPool
 from tftrain.layers.srtg import SRTG, cycle_consistent
 
 
@@ -53,6 +53,16 @@ def test_conv_matches_stock_padding_and_convolution(monkeypatch, kernel, strides
     assert_all_close(outputs_and_gradients(ours, ours, x), expected)
     any_size = tf.function(ours, input_signature=[tf.TensorSpec([None] * len(shape[1:]) + [3])])
     assert_allclose(any_size(x), expected[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("size", [2, 3])
+def test_max_pool_matches_stock_even_with_ties(size, xla):
+    x = tf.constant(np.random.default_rng(0).integers(1, 9, (2, 7, 6, 3)), tf.float32)
+    layer, pad = MaxPool(size), keras.layers.ZeroPadding2D(size - 2)
+    stock = outputs_and_gradients(lambda x: keras.layers.MaxPooling2D(size, 2)(pad(x)), layer, x)
+    ours = tf.function(lambda x: outputs_and_gradients(layer, layer, x), jit_compile=xla)
+    assert_all_close(ours(x), stock)
 
 
 def plain_convolution(x, kernel, strides):

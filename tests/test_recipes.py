@@ -28,7 +28,7 @@ PIXELS = {"data__crop": 16, "data__resize": 20, "model__depth": 10}
 SIZES = {
     "video": PIXELS | {"data__frames": 4},
     "action": PIXELS | {"data__frames": 4},
-    "lidar": {"data__points": 1024, "train__batch_size": 1, "train__tower_size": 1},
+    "lidar": {"data__points": 1024, "train__batch_size": 2, "train__tower_size": 2},
     "points": {"data__points": 64},
 }
 

@@ -49,7 +49,7 @@ def _table(name: str, result: Result) -> str:
             spread = f"{x['least']:.3g} to {x['most']:.3g}"
             lines.append(f"  {side:<16}{x['median']:8.3g} s ({spread}), {x['megabytes']:,.0f} MB")
         else:
-            lines.append(f"  {side:<16}{json.dumps(x)}")
+            lines.append(f"  {side:<15} {json.dumps(x)}")
     return "\n".join(lines)
 
 

@@ -16,6 +16,7 @@ from tftrain.task import Task, Tensors
 SEEDS = "_seeds"  # The batch's entry that holds a seed for each random layer, shape [layers, 2].
 BN_GROUPS = "_bn_groups"  # If present, its length is the number of batch-norm groups.
 _UNSEEDED_OPS = ("Random", "TruncatedNormal", "Multinomial")
+_UNSTEADY_IN_XLA = ("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
 
 
 class TowerResult(NamedTuple):
@@ -65,6 +66,11 @@ class Tower:
                 "give keras.random functions a SeedGenerator that a layer holds."
             )
         kinds = {op.type for op in traced.graph.get_operations()}
+        if self._train.xla and self._train.deterministic and kinds & set(_UNSTEADY_IN_XLA):
+            raise InputError(
+                "XLA has no deterministic gradient for the model's max pooling. "
+                "Set train.xla=false or train.deterministic=false."
+            )
         if unseeded := sorted(kind for kind in kinds if kind.startswith(_UNSEEDED_OPS)):
             log.warning(
                 f"The task draws from tf.random ({some(unseeded)}), so its results depend on the "

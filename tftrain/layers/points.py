@@ -106,7 +106,7 @@ class GroupMax(keras.Layer):
     """The maximum over the last axis but one."""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        if not placement.on_cpu():
+        if not placement.on_cpu() or placement.under_xla():
             return tf.reduce_max(x, -2)
         # The pool's gradient is one pass over memory, and that of reduce_max is five.
         samples, channels = x.shape[-2:]

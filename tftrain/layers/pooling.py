@@ -1,5 +1,6 @@
-"""Pooling for video stems and for linear probes."""
+"""Pooling for backbones and for linear probes."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,25 +8,42 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tftrain.layers import placement
 from tftrain.layers.shapes import dimensions
 
 
 @keras.saving.register_keras_serializable("tftrain")
-class FramePool(keras.Layer):
-    """The ResNet stem's max-pool on each frame of a clip that has no negative values.
+class MaxPool(keras.Layer):
+    """Halves an image, or each frame of a clip.
 
-    It is a 2D pool, as the convolutions around it are on the CPU.
+    A window of 3 is padded with zeros on both sides, and so is for inputs with no negative values.
     """
 
+    def __init__(self, size: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.size = size
+
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        batch, frames, *image = dimensions(x)
-        padded = tf.pad(tf.reshape(x, [-1, *image]), [[0, 0], [1, 1], [1, 1], [0, 0]])
-        y = tf.nn.max_pool2d(padded, 3, 2, "VALID")
-        return tf.reshape(y, [batch, frames, *dimensions(y)[1:]])
+        *leading, height, width, channels = dimensions(x)
+        images = tf.reshape(x, [-1, height, width, channels])
+        if self.size == 3:
+            images = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]])
+        if placement.under_xla():  # Its own pool's gradient cannot be deterministic.
+            ends = [side - self.size + 1 for side in dimensions(images)[1:3]]
+            places = np.ndindex(self.size, self.size)
+            taps = (images[:, i : i + ends[0] : 2, j : j + ends[1] : 2] for i, j in places)
+            y = functools.reduce(tf.maximum, taps)
+        else:
+            y = tf.nn.max_pool2d(images, self.size, 2, "VALID")
+        y = tf.reshape(y, [*leading, *dimensions(y)[1:]])
+        return tf.ensure_shape(y, self.compute_output_shape(x.shape))
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        sides = (side and (side + 1) // 2 for side in input_shape[2:4])
-        return (*input_shape[:2], *sides, input_shape[4])
+        sides = (side and (side + self.size - 2) // 2 for side in input_shape[-3:-1])
+        return (*input_shape[:-3], *sides, input_shape[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"size": self.size}
 
 
 @keras.saving.register_keras_serializable("tftrain")

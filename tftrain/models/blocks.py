@@ -8,7 +8,6 @@ import keras
 
 from tftrain.layers.convolution import Conv
 from tftrain.layers.normalization import make_norm
-from tftrain.layers.pooling import FramePool
 
 Tensor = Any  # A symbolic Keras tensor.
 Block = Callable[[Tensor, int, int], Tensor]  # It also gets its stage, from 0, and a stride.
@@ -67,13 +66,6 @@ def stages(x: Tensor, depth: int, block: Block, count: int = 4) -> list[Tensor]:
     for number in range(count):
         outputs.append(nested(f"stage{number + 1}", stage, outputs[-1], number, depth, block))
     return outputs[1:]
-
-
-def max_pool(x: Tensor) -> Tensor:
-    """3 x 3 over space at stride 2, padded on both sides. After a ReLU, zeros never win."""
-    if len(x.shape) == 4:
-        return keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
-    return FramePool()(x)
 
 
 def pooled(x: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import keras
 
 from tftrain.layers.normalization import BatchNorm, NormalizePixels
-from tftrain.layers.pooling import GridPool
-from tftrain.models.blocks import Tensor, Units, classifier, max_pool, nested, pooled, relu, stages
+from tftrain.layers.pooling import GridPool, MaxPool
+from tftrain.models.blocks import Tensor, Units, classifier, nested, pooled, relu, stages
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
@@ -39,7 +39,7 @@ class ImageBackbone:
         units = Units(self.norm, 1e-5)
         x = NormalizePixels(IMAGENET_MEAN, IMAGENET_DEVIATION, name="pixels")(x)
         stem = nested("stem", lambda x: relu(units.conv(x, "conv", self.width, (7, 7), (2, 2))), x)
-        maps = stages(max_pool(stem), self.depth, self._block)
+        maps = stages(MaxPool(3)(stem), self.depth, self._block)
         return {"stem": stem, "pool": pooled(maps[-1])} | {
             f"stage{n}": x for n, x in enumerate(maps, 1)
         }
@@ -62,7 +62,7 @@ class ImageBackbone:
             for number in range(1, convolutions):
                 x = relu(units.conv(x, f"conv{number}", filters, (3, 3), (1, 1)))
             x = units.conv(x, f"conv{convolutions}", filters, (3, 3), (1, 1))
-            return relu(keras.layers.MaxPooling2D()(x))  # The same as ReLU first, on a quarter.
+            return relu(MaxPool(2)(x))  # The same as ReLU first, on a quarter.
 
         maps = {}
         x = NormalizePixels(IMAGENET_MEAN, IMAGENET_DEVIATION, name="pixels")(x)

@@ -5,13 +5,13 @@ import dataclasses
 import keras
 
 from tftrain.layers.normalization import NormalizePixels
+from tftrain.layers.pooling import MaxPool
 from tftrain.layers.roi import BoxStage
 from tftrain.layers.srtg import SRTG
 from tftrain.models.blocks import (
     Tensor,
     Units,
     classifier,
-    max_pool,
     nested,
     pooled,
     relu,
@@ -62,7 +62,7 @@ class VideoResNet:
             x = relu(conv(x, "conv", self.width, (3, 1, 1), (1, 1, 1)))
         else:
             x = relu(conv(x, "conv", self.width, (3, 7, 7), (1, 2, 2)))
-        return max_pool(x) if self.stem_pool else x
+        return MaxPool(3)(x) if self.stem_pool else x
 
     def _block(self, x: Tensor, stage: int, stride: int) -> Tensor:
         units, filters, inputs, ones = self._units, self.width * 2**stage, x.shape[-1], (1, 1, 1)
