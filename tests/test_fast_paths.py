@@ -37,6 +37,7 @@ from tftrain.data.loaders import TowerLoader
 from tftrain.data.workers import Workers
 from tftrain.engine.devices import Devices
 from tftrain.engine.network import Network
+from tftrain.engine.plan import multiply_adds
 from tftrain.engine.sweep import specs_of
 from tftrain.engine.tower import SEEDS, Tower
 from tftrain.engine.verdict import input_verdict
@@ -130,7 +131,7 @@ def test_recomputing_gives_the_same_losses_gradients_and_statistics(recipe, name
         sum(op.type in ("MatMul", "Conv2D") for op in x.graph.get_operations())
         for x in (lean, plain)
     ]
-    assert products[0] > products[1]
+    assert products[0] > products[1] and multiply_adds(lean.graph) == multiply_adds(plain.graph)
     with pytest.raises(InputError, match="no layer's name"):
         tower_of(recipe, train__recompute="blok", **keys)
 

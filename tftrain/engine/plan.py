@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tftrain.config.rules import lr_multipliers
 from tftrain.engine.parts import Parts
+from tftrain.engine.tower import BACKWARD
 from tftrain.errors import some
 from tftrain.weights.convert import PIXELS
 
@@ -71,7 +72,8 @@ def multiply_adds(graph: tf.Graph) -> int:
     """Counts the forward pass's convolutions and matrix products, outside any loop."""
     total = 0
     for op in graph.get_operations():
-        if op.name.startswith("gradient_tape/") or not op.outputs or len(op.inputs) != 2:
+        is_backward = op.name.startswith((BACKWARD, "gradient_tape/"))
+        if is_backward or not op.outputs or len(op.inputs) != 2:
             continue
         shapes = [op.outputs[0].shape, op.inputs[1].shape]
         if not all(shape.is_fully_defined() for shape in shapes):

@@ -15,6 +15,7 @@ from tftrain.task import Task, Tensors
 
 SEEDS = "_seeds"  # The batch's entry that holds a seed for each random layer, shape [layers, 2].
 BN_GROUPS = "_bn_groups"  # If present, its length is the number of batch-norm groups.
+BACKWARD = "backward_pass"  # Names the custom gradients' operations, as the tape does its own.
 _UNSEEDED_OPS = ("Random", "TruncatedNormal", "Multinomial")
 _UNSTEADY_IN_XLA = ("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
 
@@ -100,7 +101,8 @@ class Tower:
                     losses, metrics = self._losses(batch)
                 chosen = select(list(losses), self._train.losses, "train.losses")
                 loss = tf.add_n([losses[name] for name in chosen])
-            raw = tape.gradient(loss, trained, loss_scale)
+            with tf.name_scope(BACKWARD):
+                raw = tape.gradient(loss, trained, loss_scale)
         gradients = self._finish(raw, trained, loss_scale)
         scalars = {"loss": loss}
         scalars |= {f"loss/{name}": value for name, value in losses.items()}
