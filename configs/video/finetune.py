@@ -2,7 +2,7 @@
 
     python -m tftrain.train --config=video/finetune --config.data.root=DIR --workdir=runs/finetune
 
-No figure is published for it, and its settings have not been tuned.
+No figure is published for it. docs/video.md has its score on a small set of surveillance clips.
 """
 
 from ml_collections import ConfigDict
