@@ -100,12 +100,12 @@ def _is_header(cells: list[str], delimiter: str) -> bool:
 
 
 def _delimiter(lines: list[str], file_name: re.Pattern[str]) -> str:
-    """What follows the file name, or else the first delimiter that most lines hold."""
+    """What follows the file name, or else the first delimiter that half of the lines hold."""
     for line in lines:
         if found := file_name.search(line):
             after = line[found.end() :].lstrip('" ')[:1]
             return after if after and after in _DELIMITERS else " "
-    return next((d for d in _DELIMITERS if sum(d in x for x in lines) > len(lines) / 2), " ")
+    return next((d for d in _DELIMITERS if sum(d in x for x in lines) >= len(lines) / 2), " ")
 
 
 def _split(line: str, delimiter: str, file_name: re.Pattern[str]) -> list[str]:
