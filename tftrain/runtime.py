@@ -12,7 +12,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4  # From malloc.h.
+_tuned: set[int] = set()
 
 
 def import_tensorflow(tuned_layers: bool = True) -> None:
@@ -56,10 +57,21 @@ def has_fast_kernel_gradient() -> bool:
 
 def _keep_freed_memory() -> None:
     """Stops glibc from unmapping each large tensor, only to fault its pages in again next step."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    _tune_malloc({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1})
+
+
+def keep_decoder_buffers() -> None:
+    """The same for the frames that a video decoder allocates anew for each file."""
+    _tune_malloc({_M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**27, _M_TOP_PAD: 2**26})
+
+
+def _tune_malloc(settings: dict[int, int]) -> None:
+    """An earlier value of a setting stays, and so do the user's own."""
+    for name, value in settings.items():
+        if name not in _tuned:
+            _tuned.add(name)
+            if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
+                ctypes.CDLL(None).mallopt(name, value)
 
 
 @contextlib.contextmanager

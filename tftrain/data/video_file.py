@@ -12,6 +12,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
+from tftrain import runtime
 from tftrain.errors import UnreadableError
 
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -62,6 +63,7 @@ def read_frames(
 
     `transform` runs on each as soon as it is decoded, so full-size frames never pile up.
     """
+    runtime.keep_decoder_buffers()
     index = _index(path)
     wanted = sorted(set(numbers))
     converter = VideoReformatter()  # It keeps its tables from frame to frame.
