@@ -48,13 +48,14 @@ def _random_task(model: str, shape: tuple[int, ...], keys: config.Flat) -> Task:
 
 def _stepper(task: Task, devices: str = "cpu") -> tuple[Callable[[], object], Any, Any]:
     """Returns a function that takes one training step, input included; its parts; its state."""
-    from tftrain.engine import cluster, feed, loop, parts, start, state
+    from tftrain.engine import cluster, feed, parts, start, state
     from tftrain.engine.devices import claim_devices
+    from tftrain.engine.step import Step
 
     built = parts.Parts(task, cluster.Cluster(claim_devices(devices)))
     variables = state.State(built.cluster.strategy, start.fresh_start(built).values)
     batches = feed.Feed(built.cluster, built.towers, built.template, 0, 0)
-    train = loop.make_step(built, variables, batches)
+    train = Step(built, variables, batches.spec)
     return lambda: train.launch([batches.take().towers], [(0.001, 0.9, False)])(), built, variables
 
 

@@ -3,14 +3,13 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tftrain.data import faults
 from tftrain.data.lists import clean_labels
-from tftrain.data.tables import read_table
+from tftrain.data.tables import find_columns, read_table
 from tftrain.data.text import numbers_in
 from tftrain.errors import InputError
 
@@ -56,7 +55,7 @@ def is_action_table(path: Path) -> bool:
     """As against AVA's CSV, which has no column of frames."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return True
-    return bool({"first", "last", "frame"} & _columns(read_table(path).header).keys())
+    return bool({"first", "last", "frame"} & find_columns(read_table(path).header, _ALIASES).keys())
 
 
 def read_actions(path: Path, trusted: bool, labelled: bool = True) -> list[Action]:
@@ -75,19 +74,13 @@ def read_actions(path: Path, trusted: bool, labelled: bool = True) -> list[Actio
     return actions
 
 
-def _columns(header: Sequence[str]) -> dict[str, int]:
-    names = [re.sub(r"[\W_]+", "", name.casefold()) for name in header]
-    places = {k: [names.index(a) for a in v.split() if a in names] for k, v in _ALIASES.items()}
-    return {role: found[0] for role, found in places.items() if found}
-
-
 def _rows(path: Path, trusted: bool, labelled: bool) -> list[tuple[str, Cells]]:
     if path.suffix.lower() in (".parquet", ".pkl", ".pickle"):
         header, rows = _read_frame(path, trusted)
     else:
         table = read_table(path)
         header, rows = table.header, [(f"{path}, line {n}", cells) for n, cells in table.rows]
-    columns = _columns(header)
+    columns = find_columns(header, _ALIASES)
     choices = (
         [{"video", "label"} if labelled else {"video"}],
         [{"first", "last"}, {"frame"}],

@@ -12,7 +12,7 @@ import numpy as np
 
 from tftrain.data.answers import as_text
 from tftrain.data.faults import refuse
-from tftrain.data.tables import Table, read_table
+from tftrain.data.tables import Table, plain_names, read_table
 from tftrain.data.text import bad_line, numbers_in, read_lines
 from tftrain.errors import InputError
 from tftrain.metrics.frame_map import Boxes
@@ -74,7 +74,7 @@ def _timed(path: Path, rows: Iterable[Cells]) -> Iterator[Cells]:
 
 def _in_usual_order(table: Table) -> Iterable[Cells]:
     """A header that names the columns may have them in any order, and among others."""
-    names = [re.sub(r"[\W_]+", "", name.casefold()) for name in table.header]
+    names = plain_names(table.header)
     places = [
         next((place for place, name in enumerate(names) if re.search(pattern, name)), None)
         for pattern in _COLUMNS

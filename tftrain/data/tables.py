@@ -3,7 +3,7 @@
 import csv
 import dataclasses
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from tftrain.data.faults import refuse
@@ -75,7 +75,7 @@ def read_table(path: Path, suffixes: Collection[str] = ()) -> Table:
 def _table(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> Table:
     if not rows:
         raise InputError(f"{path} has no rows. It should have one per example.")
-    return Table(path, header, _columns(header), rows)
+    return Table(path, header, find_columns(header), rows)
 
 
 def _title_length(lines: list[tuple[int, str]]) -> int:
@@ -83,16 +83,22 @@ def _title_length(lines: list[tuple[int, str]]) -> int:
     return 0 if any("/" in line or "\\" in line for _, line in lines) else len(lines)
 
 
-def _columns(header: list[str]) -> dict[str, int]:
-    names = [re.sub(r"[\W_]+", "", name.casefold()) for name in header]
+def plain_names(header: Sequence[str]) -> list[str]:
+    """Without case, spaces or punctuation."""
+    return [re.sub(r"[\W_]+", "", name.casefold()) for name in header]
+
+
+def find_columns(header: Sequence[str], aliases: Mapping[str, str] = ALIASES) -> dict[str, int]:
+    """Where the header has each role, under the first of its aliases that is there."""
+    names = plain_names(header)
     places = {
-        role: [names.index(a) for a in ALIASES[role].split() if a in names] for role in ALIASES
+        role: [names.index(a) for a in aliases[role].split() if a in names] for role in aliases
     }
     return {role: found[0] for role, found in places.items() if found}
 
 
 def _is_header(cells: list[str], delimiter: str) -> bool:
-    columns = _columns(cells)
+    columns = find_columns(cells)
     # Between spaces, a title such as "Image list" must not pass for one.
     enough = len(columns) == len(cells) or delimiter != " "
     enough = enough and not any(re.fullmatch(r"\d*[.,]\d+", cell) for cell in cells)

@@ -53,7 +53,7 @@ class Loop:
         threads = config.data.processes or config.data.threads
         feed = Feed(self._cluster, parts.towers, parts.template, self.step, threads)
         progress = Progress(self.step, parts.schedule.steps, parts.task.unit, config.data)
-        train_step = make_step(parts, self._state, feed)
+        train_step = Step(parts, self._state, feed.spec)
         with contextlib.closing(feed), contextlib.closing(progress):
             while self.step < parts.schedule.steps and not signal:
                 news = self._train_until_pause(train_step, feed, progress)
@@ -202,10 +202,3 @@ class Loop:
         first, last = settings.profile or (0, 0)
         steps = [first - 1, last, *((self.step // every + 1) * every for every in intervals)]
         return min(step for step in (*steps, self._parts.schedule.steps) if step > self.step)
-
-
-def make_step(parts: Parts, state: State, feed: Feed) -> Step:
-    strategy, synchronized = parts.cluster.strategy, parts.network.synchronized
-    return Step(
-        strategy, state, parts.tower, parts.optimizer, parts.config, synchronized, feed.spec
-    )

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from ml_collections import ConfigDict
 
-from tftrain.engine.optimizer import Optimizer
 from tftrain.engine.packing import pack, unpack
+from tftrain.engine.parts import Parts
 from tftrain.engine.state import GOOD_STEPS, LOSS_SCALE, State
-from tftrain.engine.tower import Tower, TowerResult, clip, norm_of
+from tftrain.engine.tower import TowerResult, clip, norm_of
 from tftrain.rundir.checkpoint import AVERAGE, MODEL
 from tftrain.task import Tensors
 
@@ -17,19 +16,13 @@ _MAX_LOSS_SCALE = 2.0**24
 
 
 class Replica:
-    def __init__(
-        self,
-        state: State,
-        tower: Tower,
-        optimizer: Optimizer,
-        config: ConfigDict,
-        synchronized: bool,
-    ) -> None:
+    def __init__(self, parts: Parts, state: State) -> None:
+        config = parts.config
         self._state = state
-        self._tower = tower
-        self._optimizer = optimizer
+        self._tower = parts.tower
+        self._optimizer = parts.optimizer
         self._train = config.train
-        self._synchronized = synchronized
+        self._synchronized = parts.network.synchronized
         # Sums of a few float32 values are all but exact in float64, so their order is no matter.
         self._sum_type = tf.float64 if config.train.deterministic else tf.float32
         self._weight_decay = config.optimizer.weight_decay

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from ml_collections import ConfigDict
 
-from tftrain.engine.optimizer import Optimizer
+from tftrain.engine.parts import Parts
 from tftrain.engine.replica import Replica
 from tftrain.engine.state import LOSS_SCALE, State
-from tftrain.engine.tower import Tower
 from tftrain.errors import RunError
 from tftrain.task import Tensors
 
@@ -28,22 +26,13 @@ class Outcome:
 
 
 class Step:
-    def __init__(
-        self,
-        strategy: tf.distribute.Strategy,
-        state: State,
-        tower: Tower,
-        optimizer: Optimizer,
-        config: ConfigDict,
-        synchronized: bool,
-        towers_spec: Any,
-    ) -> None:
+    def __init__(self, parts: Parts, state: State, towers_spec: Any) -> None:
         """Sizes that `towers_spec` leaves open may vary from step to step, with no new trace."""
-        self._strategy = strategy
+        self._strategy = parts.cluster.strategy
         self._state = state
-        self._tower = tower
-        self._train = config.train
-        self._replica = Replica(state, tower, optimizer, config, synchronized)
+        self._tower = parts.tower
+        self._train = parts.config.train
+        self._replica = Replica(parts, state)
         signature = [towers_spec, tf.TensorSpec([3], tf.float32)]
         self._function = tf.function(self._all_replicas, signature, autograph=False)
         stacked = tf.nest.map_structure(
@@ -107,9 +96,7 @@ class Step:
             return number + 1, [log.write(number, x) for log, x in zip(logs, results, strict=True)]
 
         start = (0, [tf.TensorArray(tf.float32, count), tf.TensorArray(tf.bool, count)])
-        logs = tf.while_loop(lambda number, _: number < count, step, start, parallel_iterations=1)[
-            1
-        ]
+        _, logs = tf.while_loop(lambda n, _: n < count, step, start, parallel_iterations=1)
         return [log.stack() for log in logs]
 
     def _all_replicas(
