@@ -74,6 +74,10 @@ CASES = {
         "data.hold_out=0.05 eval.clips=2 eval.crops=3 model.name=mc3 model.width=4 "
         "model.stem_pool=true train.recompute=block* train.batch_size=8 train.label_smoothing=0.1",
     ),
+    "video_srtg": case(
+        "video/small",
+        "model.srtg=true model.srtg_gate=true model.name=r3d model.width=4 train.batch_size=8",
+    ),
     "action_ava": case(
         "action/small",
         "data.multi_label=true data.max_boxes=3 data.scale_jitter=1.3 data.color_jitter=0.3 "
