@@ -8,10 +8,10 @@ import pytest
 
 from tests.helpers import make_config
 from tftrain import InputError, cli, score
-from tftrain.data import ava_files
-from tftrain.data.synthetic_video import write_video
+from tftrain.data.video_file import write_video
 from tftrain.metrics.actions import frame_map
 from tftrain.tasks import make_task
+from tftrain.tasks.action import ava as ava_files
 
 HEADER = "video,label,first_frame,last_frame,x1,y1,x2,y2\n"
 MAP = "".join(f'item {{\n name: "n{n}"\n id: {n}\n}}\n' for n in (1, 3))

@@ -8,9 +8,10 @@ import pytest
 
 from tests.helpers import command
 from tftrain import InputError
-from tftrain.data.synthetic_images import write_identities
-from tftrain.data.synthetic_points import write_streets
-from tftrain.data.synthetic_video import write_moving_shapes, write_video
+from tftrain.data.video_file import write_video
+from tftrain.tasks.lidar.synthetic import write_streets
+from tftrain.tasks.reid.synthetic import write_identities
+from tftrain.tasks.video.synthetic import write_moving_shapes
 
 
 def check(root, recipe, capsys, **keys):

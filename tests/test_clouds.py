@@ -8,11 +8,11 @@ import pytest
 
 from tests.helpers import make_config
 from tftrain import UnreadableError
-from tftrain.data.cloud_file import read_cloud
-from tftrain.data.cloud_layouts import CloudLayout
-from tftrain.data.synthetic_points import write_solids
 from tftrain.models.pointnet import PointClassifier
 from tftrain.tasks import make_task
+from tftrain.tasks.points.decode import read_cloud
+from tftrain.tasks.points.layouts import CloudLayout
+from tftrain.tasks.points.synthetic import write_solids
 
 # Two triangles, of area 3 at z = 0 and of area 1 at z = 8.
 VERTICES = "0 0 0\n3 0 0\n0 2 0\n0 0 8\n1 0 8\n0 2 8\n"

@@ -13,12 +13,15 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from tests.helpers import ROOT, TOY, command, evaluate, make_config, records, run_script, train
 from tftrain import InputError, api, config
-from tftrain.data import synthetic_actions, synthetic_images, synthetic_points, synthetic_video
 from tftrain.data.loaders import load_padded
 from tftrain.deploy import formats
 from tftrain.errors import RunError
 from tftrain.rundir.run import RunDir
 from tftrain.tasks import make_task
+from tftrain.tasks.action import synthetic as synthetic_actions
+from tftrain.tasks.image import synthetic as synthetic_images
+from tftrain.tasks.lidar import synthetic as synthetic_points
+from tftrain.tasks.video import synthetic as synthetic_video
 
 # Per task: its data, what to predict on, a picture that it draws, and keys that make it quick.
 CASES = {

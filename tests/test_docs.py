@@ -15,7 +15,7 @@ from tests.helpers import (
     train,
 )
 from tftrain.config.loading import shipped_recipes
-from tftrain.data.synthetic_video import write_moving_shapes
+from tftrain.tasks.video.synthetic import write_moving_shapes
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 

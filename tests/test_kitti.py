@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from tests.helpers import ROOT
 from tftrain import InputError, cli, score
-from tftrain.data import kitti_files
 from tftrain.metrics import boxes as geometry
 from tftrain.metrics.kitti import kitti_metrics, too_few_truths
+from tftrain.tasks.lidar import kitti
 
 CAR = "Car 0.00 0 -1.65 884.52 178.31 956.41 240.18 1.59 1.59 2.47 8.48 1.75 19.96 -1.25"
 some_box = st.tuples(
@@ -34,7 +34,7 @@ def polygon(box):
 
 def objects(tmp_path, *lines, are_results=False):
     (path := tmp_path / "000007.txt").write_text("\n".join(lines))
-    return kitti_files.read_objects(path, are_results)
+    return kitti.read_objects(path, are_results)
 
 
 @given(some_box, some_box)
@@ -66,7 +66,7 @@ def test_all_72_values_match_the_devkit_without_tensorflow(real_data, tmp_path):
     assert "tensorflow" not in result.stderr and "Cyclist AP" in result.stdout
     expected = json.loads((folder / "expected.json").read_text())
     assert json.loads(output.read_text()) == pytest.approx(expected, abs=0.01)
-    truths = [kitti_files.read_objects(path) for path in sorted(folder.glob("label_2/*"))[:1500]]
+    truths = [kitti.read_objects(path) for path in sorted(folder.glob("label_2/*"))[:1500]]
     assert set(np.round(list(kitti_metrics(truths, truths).values()), 6)) == {100}
 
 

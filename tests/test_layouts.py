@@ -9,12 +9,12 @@ import pytest
 
 from tests.helpers import make_config
 from tftrain import InputError
-from tftrain.data import video_layouts
-from tftrain.data.image_layouts import ImageLayout
-from tftrain.data.reid_layouts import ReidLayout
 from tftrain.data.tables import read_table
-from tftrain.data.video_layouts import VideoLayout
 from tftrain.tasks import make_task
+from tftrain.tasks.image.layouts import ImageLayout
+from tftrain.tasks.reid.layouts import ReidLayout
+from tftrain.tasks.video import layouts as video_layouts
+from tftrain.tasks.video.layouts import VideoLayout
 
 
 def make(root, *names, **texts):

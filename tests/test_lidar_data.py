@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from tests.helpers import make_config
 from tftrain import InputError
-from tftrain.data import kitti_files
-from tftrain.data.lidar_augment import Scene, augment
-from tftrain.data.synthetic_points import write_streets
 from tftrain.layers import box_coding
 from tftrain.metrics.boxes import collisions, points_inside, turn
 from tftrain.tasks import make_task
+from tftrain.tasks.lidar import kitti
+from tftrain.tasks.lidar.augment import Scene, augment
+from tftrain.tasks.lidar.synthetic import write_streets
 
 FULL = make_config("lidar/3dssd_kitti_car").data
 
@@ -72,7 +72,7 @@ def test_true_boxes_pass_through_coding_and_a_result_file(real_data, tmp_path):
     task.write_predictions(
         found | {"scores": ones, "classes": 0 * ones.astype(int)}, split, tmp_path
     )
-    back = kitti_files.read_objects(tmp_path / "000010.txt", are_results=True)
+    back = kitti.read_objects(tmp_path / "000010.txt", are_results=True)
     np.testing.assert_allclose(back.boxes, boxes, atol=1e-5)
     np.testing.assert_allclose(back.rectangles, truth.rectangles[is_car], atol=4)
     np.testing.assert_allclose(back.alpha, truth.alpha[is_car], atol=0.06)

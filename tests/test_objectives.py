@@ -13,7 +13,7 @@ from tftrain.layers.embedding_heads import PairScores, ProxyDistances
 from tftrain.metrics import retrieval
 from tftrain.metrics.classification import multi_view_metrics
 from tftrain.metrics.precision import multi_label_metrics
-from tftrain.tasks import objectives
+from tftrain.tasks import losses as objectives
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(8, 5)).astype(np.float32)

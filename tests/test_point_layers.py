@@ -8,7 +8,7 @@ from tftrain.layers import box_coding, placement
 from tftrain.layers.point_search import ball_query, farthest_points
 from tftrain.layers.points import GroupMax, GroupPoints, SampleCentres
 from tftrain.metrics import boxes as geometry
-from tftrain.tasks.lidar_losses import ssd3d_losses
+from tftrain.tasks.lidar.losses import ssd3d_losses
 
 
 def cloud(*shape, seed=0):

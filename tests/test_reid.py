@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.helpers import assert_same_state, column, make_config, state, train
 from tests.test_layouts import make
 from tftrain import InputError
-from tftrain.data.identity_samplers import IdentitySampler, PairSampler
 from tftrain.tasks import make_task
+from tftrain.tasks.reid.samplers import IdentitySampler, PairSampler
 
 SIZES = st.lists(st.integers(1, 9), min_size=4, max_size=12)
 

@@ -13,8 +13,8 @@ from PIL import Image
 
 from tftrain import UnreadableError
 from tftrain.data import video_file, video_frames
-from tftrain.data.clips import frame_numbers
 from tftrain.data.frame_cache import FrameCache
+from tftrain.tasks.video.splits import frame_numbers
 
 
 def numbered(number):

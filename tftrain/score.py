@@ -11,12 +11,14 @@ from absl import flags
 
 from tftrain import cli
 from tftrain.console import log
-from tftrain.data import ava_files, folders, kitti_files
+from tftrain.data import folders
 from tftrain.data.answers import write_json
 from tftrain.errors import InputError, some
 from tftrain.metrics import kitti
 from tftrain.metrics.frame_map import class_precisions
 from tftrain.rundir.files import output_path
+from tftrain.tasks.action import ava
+from tftrain.tasks.lidar import kitti as kitti_files
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("truth", "", "KITTI's label_2 folder, or AVA's annotations.", FLAGS)
@@ -67,22 +69,20 @@ def _score_kitti(truth: Path, results: Path) -> dict[str, float]:
 
 
 def _score_ava(truth: Path, results: Path) -> dict[str, float]:
-    names = ava_files.read_label_map(cli.existing(FLAGS, "label_map")) if FLAGS.label_map else {}
-    true, found = ava_files.read_rows(truth), ava_files.read_rows(results, scored=True)
+    names = ava.read_label_map(cli.existing(FLAGS, "label_map")) if FLAGS.label_map else {}
+    true, found = ava.read_rows(truth), ava.read_rows(results, scored=True)
     if FLAGS.excluded:
-        excluded = ava_files.read_timestamps(cli.existing(FLAGS, "excluded"))
+        excluded = ava.read_timestamps(cli.existing(FLAGS, "excluded"))
         true, found = ([x for x in rows if x.key not in excluded] for rows in (true, found))
     if FLAGS.frames:
-        included = ava_files.read_timestamps(cli.existing(FLAGS, "frames"))
+        included = ava.read_timestamps(cli.existing(FLAGS, "frames"))
         true, found = ([x for x in rows if x.key in included] for rows in (true, found))
     if names and (others := [x for x in true if x.action and x.action not in names]):
         log.info(
             f"{len(others):,} rows of {truth} have ids that the label map lacks, and are not "
             f"scored. The first is line {others[0].line}."
         )
-    precisions = class_precisions(
-        ava_files.as_boxes(true), ava_files.as_boxes(found), list(names) or None
-    )
+    precisions = class_precisions(ava.as_boxes(true), ava.as_boxes(found), list(names) or None)
     if not precisions:
         raise InputError(
             f"{truth} has no box to score. Check --label_map, --frames and --excluded."

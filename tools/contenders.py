@@ -17,7 +17,7 @@ from tftrain import Split, Task, api, config, runtime, tasks
 from tftrain.console import log
 from tftrain.data import video_file
 from tftrain.data.loaders import TowerLoader
-from tftrain.data.synthetic_video import write_video
+from tftrain.data.video_file import write_video
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.rundir.run import RunDir
 

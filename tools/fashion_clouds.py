@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tftrain.data.idx import read_idx
+from tftrain.tasks.image.idx import read_idx
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import workloads as work
 from workloads import Result
 
-from tftrain.data.idx import read_idx
+from tftrain.tasks.image.idx import read_idx
 
 
 def _compiled(inputs: Any, logits: Any, xla: bool, steps_per_call: int = 1) -> keras.Model:

@@ -10,7 +10,7 @@ import workloads as work
 from turns import Entry, race
 from workloads import Result
 
-from tftrain.data.synthetic_video import write_moving_shapes
+from tftrain.tasks.video.synthetic import write_moving_shapes
 
 
 def first_device(devices: str) -> str:

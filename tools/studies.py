@@ -18,8 +18,8 @@ from races import first_device, videos_of
 from turns import Entry, race
 from workloads import Result
 
-from tftrain.data.synthetic_points import write_streets
-from tftrain.data.synthetic_video import write_moving_shapes
+from tftrain.tasks.lidar.synthetic import write_streets
+from tftrain.tasks.video.synthetic import write_moving_shapes
 
 # Twelve headings 16 degrees apart, which a short run cannot tell apart for certain.
 _CLOSE_MOTIONS = {

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from tftrain import canvas
 from tftrain.audit import reading
 from tftrain.audit.diagram import model_diagram
 from tftrain.console import log
@@ -19,7 +20,6 @@ from tftrain.engine.parts import Parts
 from tftrain.engine.plan import describe_plan
 from tftrain.engine.start import first_weights
 from tftrain.errors import InputError, UnreadableError
-from tftrain.pictures import canvas
 from tftrain.task import Split, Task
 
 _SHEET_EXAMPLES = 24

@@ -6,8 +6,8 @@ import cv2
 import keras
 import numpy as np
 
+from tftrain import canvas
 from tftrain.engine.network import Network
-from tftrain.pictures import canvas
 from tftrain.weights.names import named_layers
 
 _ROW, _INDENT, _WIDTH, _BAR = 26, 24, 900, 150

@@ -8,9 +8,8 @@ from ml_collections import ConfigDict
 
 from tftrain.data import image_augment, transforms
 from tftrain.data.image_file import read_image
-from tftrain.data.image_layouts import PixelListing
 from tftrain.data.labelled import LabelledSplit
-from tftrain.data.listing import Listing
+from tftrain.data.listing import Listing, PixelListing
 from tftrain.task import Example
 
 _KEPT_BYTES = 2**28  # Resized images stay in memory if the whole split fits in about this.

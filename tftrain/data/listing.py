@@ -65,3 +65,10 @@ def class_numbers(labels: Iterable[str], classes: Sequence[str], source: Path) -
             )
         )
     return found
+
+
+@dataclasses.dataclass(frozen=True)
+class PixelListing(Listing):
+    """Images that are already in memory. An item's path ends in "#" and its row."""
+
+    pixels: np.ndarray = dataclasses.field(kw_only=True)

@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import av
@@ -199,3 +199,15 @@ def _by_counting(
         )
     for number in waiting:
         yield number, frame
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], rate: int = 25) -> None:
+    """Encodes RGB frames as H.264, to the same pixels on every run."""
+    with av.open(str(path), "w") as container:
+        options = {"preset": "veryfast", "crf": "20", "threads": "1"}
+        stream = container.add_stream("libx264", rate, options)
+        for number, frame in enumerate(frames):
+            if not number:
+                stream.height, stream.width = frame.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())

@@ -10,9 +10,14 @@ import numpy as np
 
 from tftrain.data import folders, video_file
 from tftrain.data.image_file import IMAGE_SUFFIXES, read_image
+from tftrain.data.listing import Item, Listing, normal_name
 from tftrain.data.stages import reads_files
 from tftrain.data.video_file import Transform
 from tftrain.errors import UnreadableError
+
+VIDEO_SUFFIXES = frozenset(
+    ("3gp", "avi", "flv", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "ogv", "ts", "webm", "wmv")
+)
 
 _DATABASE = "frames.db"
 
@@ -85,3 +90,28 @@ def _database(folder: Path) -> Iterator[sqlite3.Connection]:
             yield database
     except sqlite3.Error as error:
         raise UnreadableError(f"{path}: not a table Images(ObjId, frames) ({error})") from None
+
+
+def clips_below(folder: Path, depth: int = 2) -> list[str]:
+    """Relative paths of video files, and of folders of frames that are at least `depth` down."""
+    videos, frame_folders = [], []
+    for prefix, names in folders.walk(folder):
+        found = [prefix + name for name in names if folders.suffix_of(name) in VIDEO_SUFFIXES]
+        videos += found
+        has_frames = "frames.db" in names or any(
+            folders.suffix_of(x) in IMAGE_SUFFIXES for x in names
+        )
+        if has_frames and not found and prefix.count("/") >= depth:
+            frame_folders.append(prefix[:-1])
+    # Frames that were extracted beside their video are the same clip.
+    stems = {path.rpartition(".")[0] for path in videos}
+    return sorted(
+        [*videos, *(path for path in frame_folders if path not in stems)], key=normal_name
+    )
+
+
+def unlabelled_clips(path: Path) -> Listing:
+    clips = clips_below(path, depth=0) if path.is_dir() else []
+    if clips == [""]:  # It is itself a folder of frames.
+        return Listing(path, path.parent, [Item(path.name, "0")])
+    return folders.unlabelled(path, VIDEO_SUFFIXES, [clip for clip in clips if clip])

@@ -1,6 +1,7 @@
 """The built-in tasks, and the way to a user's own."""
 
 import importlib
+from collections.abc import Callable
 
 from ml_collections import ConfigDict
 
@@ -20,6 +21,21 @@ _BUILT_IN = {
 
 def is_built_in(name: str) -> bool:
     return name in _BUILT_IN
+
+
+def lazy_task_class(package: str) -> Callable[[str], type[Task]]:
+    """Returns the `__getattr__` through which a task's package offers its class.
+
+    The class imports TensorFlow, which reading the package's keys or files must not.
+    """
+    class_name = _BUILT_IN[package.rpartition(".")[2]].partition(":")[2]
+
+    def get_attribute(name: str) -> type[Task]:
+        if name != class_name:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{package}.task"), name)
+
+    return get_attribute
 
 
 def make_task(config: ConfigDict) -> Task:

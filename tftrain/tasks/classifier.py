@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tftrain import canvas
 from tftrain.data.answers import write_by_name, write_classes
 from tftrain.data.layouts import Layout
 from tftrain.metrics.classification import classes_in
-from tftrain.pictures import canvas
-from tftrain.pictures.classes import classification_pictures
 from tftrain.task import Arrays, Example, Split, Task
+from tftrain.tasks.class_pictures import classification_pictures
 
 
 class Classifier(Task):

@@ -1,1 +1,0 @@
-"""Pictures for TensorBoard and contact sheets. All are RGB, uint8 [height, width, 3]."""

@@ -1,0 +1,63 @@
+"""Video classification."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from tftrain.canvas import film_strip
+from tftrain.data.layouts import Layout, data_root
+from tftrain.data.transforms import sides
+from tftrain.data.video_frames import unlabelled_clips
+from tftrain.metrics.classification import multi_view_metrics, softmax
+from tftrain.models.video_resnet import VideoResNet
+from tftrain.task import Arrays, Example, Split, Tensors
+from tftrain.tasks.classifier import Classifier
+from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
+from tftrain.tasks.losses import accuracy, softmax_loss
+from tftrain.tasks.video.layouts import VideoLayout
+from tftrain.tasks.video.splits import EvaluationClips, TrainingClips
+from tftrain.tasks.video.synthetic import write_moving_shapes
+
+
+class VideoTask(Classifier):
+    unit = "clips"
+
+    def find_layout(self) -> Layout:
+        data = self.config.data
+        return VideoLayout(data_root(data, "moving-shapes-1", write_moving_shapes), data)
+
+    def open_split(self, name: str) -> Split:
+        if name == "train":
+            return TrainingClips(self.layout.listing(name), self.classes, self.config.data)
+        return EvaluationClips(self.layout.listing(name), self.classes, self.config)
+
+    def open_inputs(self, path: Path) -> Split:
+        return EvaluationClips(unlabelled_clips(path), ["0"], self.config)
+
+    def build_model(self) -> keras.Model:
+        return from_keys(VideoResNet, self.config.model).build(len(self.classes))
+
+    def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
+        logits = model(batch["clip"], training=True)
+        loss = softmax_loss(logits, batch["label"], self.config.train.label_smoothing)
+        return {"class": loss}, {"accuracy": accuracy(logits, batch["label"])}
+
+    def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
+        logits = each_view(lambda clips: model(clips, training=False), batch["views"])
+        return {"logits": logits, "label": batch["label"]}
+
+    def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
+        return multi_view_metrics(predictions["logits"], predictions["label"])
+
+    def probabilities(self, predictions: Arrays) -> np.ndarray:
+        return softmax(predictions["logits"]).mean(1)
+
+    def picture(self, example: Example) -> np.ndarray:
+        return film_strip(example["clip"] if "clip" in example else example["views"][0])
+
+    def serving_example(self) -> Arrays:
+        return {"clips": random_pixels(self.config.data.frames, *sides(self.config.data.crop))}
+
+    def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
+        return with_scores(model(inputs["clips"], training=False))
