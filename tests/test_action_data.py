@@ -8,8 +8,8 @@ import pytest
 
 from tests.helpers import make_config
 from tftrain import InputError, cli, score
-from tftrain.data.video_file import write_video
-from tftrain.metrics.actions import frame_map
+from tftrain.data.videos.decode import write_video
+from tftrain.metrics.frame_map import frame_map
 from tftrain.tasks import make_task
 from tftrain.tasks.action import ava as ava_files
 

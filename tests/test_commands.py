@@ -13,9 +13,9 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from tests.helpers import ROOT, TOY, command, evaluate, make_config, records, run_script, train
 from tftrain import InputError, api, config
-from tftrain.data.loaders import load_padded
 from tftrain.deploy import formats
 from tftrain.errors import RunError
+from tftrain.loading.batches import load_padded
 from tftrain.rundir.run import RunDir
 from tftrain.tasks import make_task
 from tftrain.tasks.action import synthetic as synthetic_actions

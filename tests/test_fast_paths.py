@@ -32,9 +32,7 @@ from tests.helpers import (
 )
 from tests.test_cluster import workers
 from tftrain import InputError
-from tftrain.data import stages
-from tftrain.data.loaders import TowerLoader
-from tftrain.data.workers import Workers
+from tftrain.data import timing
 from tftrain.engine.devices import Devices
 from tftrain.engine.network import Network
 from tftrain.engine.plan import multiply_adds
@@ -43,6 +41,8 @@ from tftrain.engine.tower import SEEDS, Tower
 from tftrain.engine.verdict import input_verdict
 from tftrain.errors import RunError
 from tftrain.layers import placement
+from tftrain.loading.batches import TowerLoader
+from tftrain.loading.processes import Workers
 from tftrain.tasks import make_task
 
 KEYS = {"train__steps": 23, "log__every": 10, "optimizer__name": "adam", "schedule__name": "cosine"}
@@ -185,15 +185,15 @@ def test_stock_max_pooling_is_refused_where_xla_would_fail(tmp_path):
 
 def test_the_verdict_names_the_slow_stage_and_its_key():
     def verdict(work):
-        started = stages.now()
+        started = timing.now()
         work()
         return input_verdict(
-            0.5, stages.now() - started, make_config("video/finetune", data__cache_gb=0).data
+            0.5, timing.now() - started, make_config("video/finetune", data__cache_gb=0).data
         )
 
     def nap():
         time.sleep(0.05)
 
-    decoding = verdict(stages.reads_files(stages.reads_files(nap)))
+    decoding = verdict(timing.reads_files(timing.reads_files(nap)))
     assert "reading and decoding" in decoding and "Set data.cache_gb" in decoding
     assert "augmenting" in verdict(nap) and "raise data.threads" in verdict(nap)

@@ -9,8 +9,9 @@ from PIL import Image
 
 from tests.helpers import as_flags, column, command, evaluate, make_config, records, state, train
 from tftrain import InputError, UnreadableError
-from tftrain.data import image_file, transforms
-from tftrain.data.image_file import read_image
+from tftrain.data import transforms
+from tftrain.data.images import decode as image_file
+from tftrain.data.images.decode import read_image
 from tftrain.tasks import make_task
 
 PICTURE = np.zeros((16, 32, 3), np.uint8)

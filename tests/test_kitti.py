@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import ROOT
 from tftrain import InputError, cli, score
-from tftrain.metrics import boxes as geometry
+from tftrain import geometry as geometry
 from tftrain.metrics.kitti import kitti_metrics, too_few_truths
 from tftrain.tasks.lidar import kitti
 

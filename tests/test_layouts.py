@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import make_config
 from tftrain import InputError
-from tftrain.data.tables import read_table
+from tftrain.data.labels.tables import read_table
 from tftrain.tasks import make_task
 from tftrain.tasks.image.layouts import ImageLayout
 from tftrain.tasks.reid.layouts import ReidLayout

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.helpers import make_config
 from tftrain import InputError
+from tftrain.geometry import collisions, points_inside, turn
 from tftrain.layers import box_coding
-from tftrain.metrics.boxes import collisions, points_inside, turn
 from tftrain.tasks import make_task
 from tftrain.tasks.lidar import kitti
 from tftrain.tasks.lidar.augment import Scene, augment

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from tests import toy
 from tests.helpers import make_config
 from tftrain import InputError
-from tftrain.data.loaders import TowerLoader, load_padded
-from tftrain.data.samplers import ShuffledSampler
+from tftrain.loading.batches import TowerLoader, load_padded
+from tftrain.sampling import ShuffledSampler
 
 
 def points(**keys):

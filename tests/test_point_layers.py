@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tftrain import geometry as geometry
 from tftrain.layers import box_coding, placement
 from tftrain.layers.point_search import ball_query, farthest_points
 from tftrain.layers.points import GroupMax, GroupPoints, SampleCentres
-from tftrain.metrics import boxes as geometry
 from tftrain.tasks.lidar.losses import ssd3d_losses
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tests.helpers import ROOT, column, make_config, records, state, train
 from tftrain.config.loading import shipped_recipes
-from tftrain.data import video_file
+from tftrain.data.videos import decode as video_file
 from tftrain.engine.network import Network
 from tftrain.engine.tower import BN_GROUPS, SEEDS, Tower
 from tftrain.tasks import make_task

@@ -12,8 +12,9 @@ import pytest
 from PIL import Image
 
 from tftrain import UnreadableError
-from tftrain.data import video_file, video_frames
-from tftrain.data.frame_cache import FrameCache
+from tftrain.data.videos import decode as video_file
+from tftrain.data.videos import frames as video_frames
+from tftrain.data.videos.frame_cache import FrameCache
 from tftrain.tasks.video.splits import frame_numbers
 
 

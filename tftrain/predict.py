@@ -6,8 +6,8 @@ Usage: python -m tftrain.predict --workdir=DIR --input=FILE_OR_FOLDER --output=F
 from absl import flags
 
 from tftrain import cli, config, runtime, tasks
-from tftrain.data.answers import is_csv
 from tftrain.errors import InputError
+from tftrain.outputs import is_csv
 from tftrain.rundir.files import output_path
 from tftrain.rundir.run import RunDir
 

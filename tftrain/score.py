@@ -11,11 +11,11 @@ from absl import flags
 
 from tftrain import cli
 from tftrain.console import log
-from tftrain.data import folders
-from tftrain.data.answers import write_json
+from tftrain.data.labels import folders
 from tftrain.errors import InputError, some
 from tftrain.metrics import kitti
 from tftrain.metrics.frame_map import class_precisions
+from tftrain.outputs import write_json
 from tftrain.rundir.files import output_path
 from tftrain.tasks.action import ava
 from tftrain.tasks.lidar import kitti as kitti_files

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tftrain.data.answers import write_arrays
-from tftrain.data.samplers import Sampler, ShuffledSampler
 from tftrain.errors import InputError
+from tftrain.outputs import write_arrays
+from tftrain.sampling import Sampler, ShuffledSampler
 
 if TYPE_CHECKING:
     import keras

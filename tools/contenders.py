@@ -15,9 +15,9 @@ from workloads import Result
 
 from tftrain import Split, Task, api, config, runtime, tasks
 from tftrain.console import log
-from tftrain.data import video_file
-from tftrain.data.loaders import TowerLoader
-from tftrain.data.video_file import write_video
+from tftrain.data.videos import decode as video_file
+from tftrain.data.videos.decode import write_video
+from tftrain.loading.batches import TowerLoader
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.rundir.run import RunDir
 

@@ -13,13 +13,13 @@ from tftrain.audit import reading
 from tftrain.audit.diagram import model_diagram
 from tftrain.console import log
 from tftrain.data import faults
-from tftrain.data.samplers import Stream, generator
 from tftrain.engine.cluster import Cluster
 from tftrain.engine.devices import claim_devices
 from tftrain.engine.parts import Parts
 from tftrain.engine.plan import describe_plan
 from tftrain.engine.start import first_weights
 from tftrain.errors import InputError, UnreadableError
+from tftrain.sampling import Stream, generator
 from tftrain.task import Split, Task
 
 _SHEET_EXAMPLES = 24

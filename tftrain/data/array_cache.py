@@ -7,8 +7,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from tftrain.data.cache import cache_root, digest
-from tftrain.data.video_frames import modified
+from tftrain.data.cache import cache_root, digest, modified
 from tftrain.errors import UnreadableError
 
 

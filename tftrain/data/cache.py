@@ -11,6 +11,8 @@ import filelock
 from tftrain.console import log
 from tftrain.errors import InputError
 
+_DATABASE = "frames.db"
+
 
 def cache_root() -> Path:
     if own := os.environ.get("TFTRAIN_CACHE"):
@@ -43,3 +45,8 @@ def made_once(name: str, write: Callable[[Path], None]) -> Path:
             f"Cannot write {folder}: {error}. Set TFTRAIN_CACHE to a folder that you can write."
         ) from None
     return folder
+
+
+def modified(path: Path) -> int:
+    """When the clip's file, or its folder's list of files, last changed."""
+    return (path / _DATABASE if (path / _DATABASE).exists() else path).stat().st_mtime_ns

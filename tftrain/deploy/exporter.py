@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from tftrain.console import log
-from tftrain.data.answers import write_json
 from tftrain.deploy.formats import FORMATS
 from tftrain.deploy.serving import Serving
 from tftrain.engine.trained import Trained
 from tftrain.errors import RunError
+from tftrain.outputs import write_json
 from tftrain.rundir import files
 from tftrain.task import Arrays
 

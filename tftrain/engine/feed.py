@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from tftrain.data.loaders import Loaded, TowerLoader
-from tftrain.data.pipeline import Pipeline
-from tftrain.data.samplers import Stream, generator
 from tftrain.engine.cluster import Cluster
 from tftrain.engine.tower import SEEDS
+from tftrain.loading.batches import Loaded, TowerLoader
+from tftrain.loading.pipeline import Pipeline
+from tftrain.sampling import Stream, generator
 from tftrain.task import Tensors
 
 

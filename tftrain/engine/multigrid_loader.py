@@ -7,10 +7,10 @@ import operator
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.data.loaders import Loaded, TowerLoader
-from tftrain.data.samplers import ShuffledSampler
 from tftrain.engine.multigrid import MultigridSchedule
 from tftrain.engine.tower import BN_GROUPS
+from tftrain.loading.batches import Loaded, TowerLoader
+from tftrain.sampling import ShuffledSampler
 from tftrain.task import Split
 
 

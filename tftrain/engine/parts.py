@@ -6,8 +6,6 @@ import hashlib
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.data.loaders import TowerLoader
-from tftrain.data.workers import Workers
 from tftrain.engine.cluster import Cluster
 from tftrain.engine.evaluation import Evaluator
 from tftrain.engine.feed import SeededTowers
@@ -18,6 +16,8 @@ from tftrain.engine.optimizer import Optimizer
 from tftrain.engine.sweep import specs_of
 from tftrain.engine.tower import Tower
 from tftrain.errors import InputError
+from tftrain.loading.batches import TowerLoader
+from tftrain.loading.processes import Workers
 from tftrain.rundir.run import Description
 from tftrain.task import Split, Task
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.data.loaders import load_padded
 from tftrain.engine.cluster import Cluster
 from tftrain.engine.network import Network
 from tftrain.engine.sweep import Sweep
 from tftrain.errors import InputError, RunError
+from tftrain.loading.batches import load_padded
 from tftrain.task import Arrays, Split, Task, Tensors
 
 

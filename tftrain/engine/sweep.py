@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.data.loaders import Loaded
-from tftrain.data.pipeline import Pipeline
 from tftrain.engine.cluster import Cluster
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, RunError
+from tftrain.loading.batches import Loaded
+from tftrain.loading.pipeline import Pipeline
 from tftrain.task import Arrays, Tensors
 
 

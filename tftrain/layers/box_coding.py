@@ -8,7 +8,7 @@ import math
 
 import tensorflow as tf
 
-from tftrain.metrics.boxes import CORNER_SIGNS
+from tftrain.geometry import CORNER_SIGNS
 
 ANGLE_BINS = 12
 _BIN_WIDTH = 2 * math.pi / ANGLE_BINS

@@ -52,8 +52,3 @@ def multi_view_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, floa
         return videos
     clips = single_label_metrics(logits.reshape(-1, logits.shape[2]), labels.repeat(views))
     return videos | {"clip_top1": clips["top1"], "clip_top5": clips["top5"]}
-
-
-def classes_in(label: np.ndarray) -> list[int]:
-    """Of a class number, or of a row with 1 for each class present."""
-    return np.flatnonzero(label == 1).tolist() if label.ndim else [int(label)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tftrain.metrics.boxes import area_of, box_overlaps, rectangle_overlap, shared_area
+from tftrain.geometry import area_of, box_overlaps, rectangle_overlap, shared_area
 
 MIN_OVERLAP = {"car": 0.7, "pedestrian": 0.5, "cyclist": 0.5}
 KINDS = ("2d", "aos", "bev", "3d")

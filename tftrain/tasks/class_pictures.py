@@ -6,7 +6,7 @@ import numpy as np
 
 from tftrain import canvas
 from tftrain.canvas import BLACK, GREEN, LINE, RED
-from tftrain.metrics.classification import classes_in
+from tftrain.data.labels.listing import classes_in
 
 _MOST_CLASSES = 40
 _CELL, _MARGIN = 28, 150

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from tftrain import canvas
-from tftrain.data.answers import write_by_name, write_classes
-from tftrain.data.layouts import Layout
-from tftrain.metrics.classification import classes_in
+from tftrain.data.labels.layout import Layout
+from tftrain.data.labels.listing import classes_in
+from tftrain.outputs import write_by_name, write_classes
 from tftrain.task import Arrays, Example, Split, Task
 from tftrain.tasks.class_pictures import classification_pictures
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tftrain.data.answers import as_text
 from tftrain.data.faults import refuse
-from tftrain.data.tables import Table, plain_names, read_table
-from tftrain.data.text import bad_line, numbers_in, read_lines
+from tftrain.data.labels.tables import Table, plain_names, read_table
+from tftrain.data.labels.text import bad_line, numbers_in, read_lines
 from tftrain.errors import InputError
 from tftrain.metrics.frame_map import Boxes
+from tftrain.outputs import as_text
 
 Key = tuple[str, float]  # A video and a second.
 Cells = tuple[int, list[str]]  # With their line.

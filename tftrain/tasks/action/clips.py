@@ -10,9 +10,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.console import log
-from tftrain.data import faults, folders, video_frames
-from tftrain.data.listing import normal_name
-from tftrain.data.video_frames import VIDEO_SUFFIXES, clips_below
+from tftrain.data import faults
+from tftrain.data.labels import folders
+from tftrain.data.labels.listing import normal_name
+from tftrain.data.videos import frames as video_frames
+from tftrain.data.videos.frames import VIDEO_SUFFIXES, clips_below
 from tftrain.errors import InputError, UnreadableError, some
 from tftrain.tasks.action.ava import Key, Row
 from tftrain.tasks.action.table import Action

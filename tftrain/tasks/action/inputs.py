@@ -7,9 +7,10 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.console import log
-from tftrain.data import folders, video_frames
-from tftrain.data.tables import read_table
-from tftrain.data.video_frames import unlabelled_clips
+from tftrain.data.labels import folders
+from tftrain.data.labels.tables import read_table
+from tftrain.data.videos import frames as video_frames
+from tftrain.data.videos.frames import unlabelled_clips
 from tftrain.errors import InputError, UnreadableError
 from tftrain.tasks.action import ava
 from tftrain.tasks.action.clips import Moment, Videos, ava_moments, table_moments

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from tftrain.data import folders
 from tftrain.data.faults import refuse
-from tftrain.data.layouts import SPLIT_NAMES, hold_out_groups, named_classes
-from tftrain.data.listing import class_numbers, in_order
+from tftrain.data.labels import folders
+from tftrain.data.labels.layout import SPLIT_NAMES, hold_out_groups, named_classes
+from tftrain.data.labels.listing import class_numbers, in_order
 from tftrain.errors import InputError
 from tftrain.tasks.action import ava
 from tftrain.tasks.action.ava import Row

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.data import transforms, video_frames
+from tftrain.data import transforms
 from tftrain.data.cache import digest
-from tftrain.data.frame_cache import FrameCache
-from tftrain.metrics.boxes import area_of
+from tftrain.data.videos import frames as video_frames
+from tftrain.data.videos.frame_cache import FrameCache
+from tftrain.geometry import area_of
 from tftrain.task import Arrays, Example, Split
 from tftrain.tasks.action.clips import Moment
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from tftrain.data.answers import write_csv
-from tftrain.data.video_file import write_video
+from tftrain.data.videos.decode import write_video
+from tftrain.outputs import write_csv
 
 _ACTIONS = ("bob", "sway", "swell", "stand")  # Mirroring a scene keeps them.
 _SIDE, _RATE, _FRAMES = 96, 4, 8

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from tftrain.data import faults
-from tftrain.data.lists import clean_labels
-from tftrain.data.tables import find_columns, read_table
-from tftrain.data.text import numbers_in
+from tftrain.data.labels.label_files import clean_labels
+from tftrain.data.labels.tables import find_columns, read_table
+from tftrain.data.labels.text import numbers_in
 from tftrain.errors import InputError
 
 TABLE_SUFFIXES = ("csv", "tsv", "parquet", "pkl", "pickle")

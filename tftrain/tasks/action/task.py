@@ -10,13 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tftrain import canvas
-from tftrain.data.answers import is_csv, write_json
-from tftrain.data.layouts import data_root
+from tftrain.data.labels.layout import data_root
+from tftrain.data.labels.listing import classes_in
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
-from tftrain.metrics.actions import box_metrics, frame_map
-from tftrain.metrics.classification import classes_in, sigmoid, softmax
+from tftrain.metrics.classification import sigmoid, softmax
+from tftrain.metrics.frame_map import box_metrics, frame_map
 from tftrain.models.video_resnet import VideoResNet, box_classifier
+from tftrain.outputs import is_csv, write_json
 from tftrain.task import Arrays, Example, Split, Task, Tensors
 from tftrain.tasks.action.ava import Key, write_results
 from tftrain.tasks.action.inputs import unlabelled_moments

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tftrain.data import folders
 from tftrain.data.faults import refuse
-from tftrain.data.image_file import IMAGE_SUFFIXES
-from tftrain.data.layouts import Layout, stratified
-from tftrain.data.listing import Item, Listing, PixelListing, class_numbers, in_order
-from tftrain.data.lists import clean_labels, locate
-from tftrain.data.tables import Table
-from tftrain.data.text import bad_line, read_lines
+from tftrain.data.images.decode import IMAGE_SUFFIXES
+from tftrain.data.labels import folders
+from tftrain.data.labels.label_files import clean_labels, locate
+from tftrain.data.labels.layout import Layout, stratified
+from tftrain.data.labels.listing import Item, Listing, PixelListing, class_numbers, in_order
+from tftrain.data.labels.tables import Table
+from tftrain.data.labels.text import bad_line, read_lines
 from tftrain.errors import InputError
 from tftrain.tasks.image.idx import read_idx
 

@@ -7,16 +7,16 @@ import numpy as np
 import tensorflow as tf
 
 from tftrain.canvas import enlarged
-from tftrain.data.answers import write_by_name
-from tftrain.data.folders import unlabelled
-from tftrain.data.image_file import IMAGE_SUFFIXES
-from tftrain.data.images import EvaluationImages, TrainingImages
-from tftrain.data.layouts import Layout, data_root
+from tftrain.data.images.decode import IMAGE_SUFFIXES
+from tftrain.data.images.splits import EvaluationImages, TrainingImages
+from tftrain.data.labels.folders import unlabelled
+from tftrain.data.labels.layout import Layout, data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
 from tftrain.metrics.classification import sigmoid, single_label_metrics, softmax
 from tftrain.metrics.precision import multi_label_metrics
 from tftrain.models.image_nets import ImageBackbone, image_classifier, linear_probes
+from tftrain.outputs import write_by_name
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks import losses as objectives
 from tftrain.tasks.classifier import Classifier

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.metrics.boxes import collisions, points_inside, turn, wrap_angle
+from tftrain.geometry import collisions, points_inside, turn, wrap_angle
 
 _TRIES = 10
 

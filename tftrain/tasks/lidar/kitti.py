@@ -9,10 +9,10 @@ import numpy as np
 
 from tftrain.console import log
 from tftrain.data.faults import refuse
-from tftrain.data.stages import reads_files
-from tftrain.data.text import bad_line, numbers_in, read_lines
+from tftrain.data.labels.text import bad_line, numbers_in, read_lines
+from tftrain.data.timing import reads_files
 from tftrain.errors import InputError, UnreadableError
-from tftrain.metrics.boxes import corners, wrap_angle
+from tftrain.geometry import corners, wrap_angle
 from tftrain.metrics.kitti import Objects
 
 MAX_SCAN_BYTES = 2**28

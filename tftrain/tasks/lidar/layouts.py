@@ -9,8 +9,9 @@ import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
 
-from tftrain.data import faults, folders
-from tftrain.data.layouts import SPLIT_NAMES, hold_out_groups
+from tftrain.data import faults
+from tftrain.data.labels import folders
+from tftrain.data.labels.layout import SPLIT_NAMES, hold_out_groups
 from tftrain.errors import InputError
 from tftrain.metrics.kitti import Objects
 from tftrain.tasks.lidar import kitti

@@ -9,7 +9,7 @@ import numpy as np
 from tftrain.console import log
 from tftrain.data.cache import digest, made_once
 from tftrain.errors import UnreadableError
-from tftrain.metrics.boxes import collisions, points_inside
+from tftrain.geometry import collisions, points_inside
 from tftrain.tasks.lidar.augment import Scene
 from tftrain.tasks.lidar.layouts import Frame
 

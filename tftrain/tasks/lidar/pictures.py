@@ -5,7 +5,7 @@ import numpy as np
 
 from tftrain import canvas
 from tftrain.canvas import plot_points
-from tftrain.metrics.boxes import corners
+from tftrain.geometry import corners
 
 _PER_METRE = 8
 _HALF_WIDTH, _DEPTH = 30, 60  # Metres shown.

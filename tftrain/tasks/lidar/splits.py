@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.data.cache import digest
-from tftrain.data.samplers import resample
+from tftrain.geometry import resample
 from tftrain.task import Example, Split
 from tftrain.tasks.lidar.augment import Scene, augment
 from tftrain.tasks.lidar.layouts import Frame

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tftrain.metrics.boxes import collisions, turn
+from tftrain.geometry import collisions, turn
 from tftrain.metrics.kitti import Objects
 from tftrain.tasks.lidar import kitti
 

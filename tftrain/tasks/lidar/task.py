@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tftrain import canvas
 from tftrain.console import log
-from tftrain.data.layouts import data_root
+from tftrain.data.labels.layout import data_root
 from tftrain.errors import InputError
 from tftrain.layers import box_coding
 from tftrain.metrics.kitti import Objects, kitti_metrics, too_few_truths

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import trimesh
 
-from tftrain.data.stages import reads_files
-from tftrain.data.text import numbers_in, read_lines
+from tftrain.data.labels.text import numbers_in, read_lines
+from tftrain.data.timing import reads_files
 from tftrain.errors import InputError, UnreadableError
 
 CLOUD_SUFFIXES = frozenset(("npy", "obj", "off", "ply", "txt"))

@@ -7,11 +7,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from tftrain.data import folders
 from tftrain.data.faults import refuse
-from tftrain.data.layouts import SPLIT_NAMES, Layout
-from tftrain.data.listing import Item, Listing, normal_name
-from tftrain.data.text import bad_line, read_lines
+from tftrain.data.labels import folders
+from tftrain.data.labels.layout import SPLIT_NAMES, Layout
+from tftrain.data.labels.listing import Item, Listing, normal_name
+from tftrain.data.labels.text import bad_line, read_lines
 from tftrain.errors import InputError
 from tftrain.tasks.points.decode import CLOUD_SUFFIXES
 

@@ -7,9 +7,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.data.array_cache import ArrayCache
-from tftrain.data.labelled import LabelledSplit
-from tftrain.data.listing import Listing
-from tftrain.data.samplers import resample
+from tftrain.data.labels.listing import LabelledSplit, Listing
+from tftrain.geometry import resample
 from tftrain.task import Example
 from tftrain.tasks.points.decode import checked, read_cloud
 from tftrain.tasks.points.layouts import StackedListing

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import trimesh
 
-from tftrain.metrics.boxes import turn
+from tftrain.geometry import turn
 
 
 def write_solids(root: Path, counts: tuple[int, int] = (100, 25)) -> None:

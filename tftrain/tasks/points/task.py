@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tftrain.data.folders import unlabelled
-from tftrain.data.layouts import Layout, data_root
+from tftrain.data.labels.folders import unlabelled
+from tftrain.data.labels.layout import Layout, data_root
 from tftrain.metrics.classification import mean_class_accuracy, single_label_metrics, softmax
 from tftrain.models.pointnet import PointClassifier
 from tftrain.task import Arrays, Example, Split, Tensors

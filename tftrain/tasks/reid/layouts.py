@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tftrain.data import folders
 from tftrain.data.faults import refuse
-from tftrain.data.image_file import IMAGE_SUFFIXES
-from tftrain.data.layouts import Layout
-from tftrain.data.listing import Item, Listing
-from tftrain.data.lists import labelled_files
-from tftrain.data.samplers import Stream, generator
-from tftrain.data.tables import Table
+from tftrain.data.images.decode import IMAGE_SUFFIXES
+from tftrain.data.labels import folders
+from tftrain.data.labels.label_files import labelled_files
+from tftrain.data.labels.layout import Layout
+from tftrain.data.labels.listing import Item, Listing
+from tftrain.data.labels.tables import Table
 from tftrain.errors import InputError
+from tftrain.sampling import Stream, generator
 
 _PLACES = {
     "train": ("image_train", "bounding_box_train", "train"),

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tftrain.data.samplers import ShuffledSampler, Stream, generator
 from tftrain.errors import InputError
+from tftrain.sampling import ShuffledSampler, Stream, generator
 
 
 def _members(labels: np.ndarray) -> list[np.ndarray]:

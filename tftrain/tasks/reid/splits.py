@@ -9,11 +9,11 @@ from ml_collections import ConfigDict
 
 from tftrain.console import log
 from tftrain.data.faults import refuse
-from tftrain.data.images import EvaluationImages, TrainingImages
-from tftrain.data.listing import Item, Listing
-from tftrain.data.samplers import Sampler, Stream, generator
+from tftrain.data.images.splits import EvaluationImages, TrainingImages
+from tftrain.data.labels.listing import Item, Listing
 from tftrain.errors import InputError, some
 from tftrain.metrics.retrieval import has_match
+from tftrain.sampling import Sampler, Stream, generator
 from tftrain.task import Example
 from tftrain.tasks.reid.layouts import ReidLayout
 from tftrain.tasks.reid.samplers import IdentitySampler, PairSampler

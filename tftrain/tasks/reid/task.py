@@ -10,16 +10,16 @@ import tensorflow as tf
 
 from tftrain import canvas
 from tftrain.config.rules import factors, select
-from tftrain.data.answers import write_by_name
-from tftrain.data.folders import unlabelled
-from tftrain.data.image_file import IMAGE_SUFFIXES
-from tftrain.data.images import EvaluationImages
-from tftrain.data.layouts import data_root
+from tftrain.data.images.decode import IMAGE_SUFFIXES
+from tftrain.data.images.splits import EvaluationImages
+from tftrain.data.labels.folders import unlabelled
+from tftrain.data.labels.layout import data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.models.embedder import embedder
 from tftrain.models.image_nets import ImageBackbone
+from tftrain.outputs import write_by_name
 from tftrain.task import Arrays, Example, Split, Task, Tensors
 from tftrain.tasks import losses as objectives
 from tftrain.tasks.common import from_keys, random_pixels

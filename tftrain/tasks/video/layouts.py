@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tftrain.console import log
-from tftrain.data import folders
 from tftrain.data.faults import refuse
-from tftrain.data.layouts import SPLIT_NAMES, Layout
-from tftrain.data.listing import Item, Listing, in_order, normal_name
-from tftrain.data.tables import Table
-from tftrain.data.text import bad_line, read_lines
-from tftrain.data.video_frames import VIDEO_SUFFIXES, clips_below
+from tftrain.data.labels import folders
+from tftrain.data.labels.layout import SPLIT_NAMES, Layout
+from tftrain.data.labels.listing import Item, Listing, in_order, normal_name
+from tftrain.data.labels.tables import Table
+from tftrain.data.labels.text import bad_line, read_lines
+from tftrain.data.videos.frames import VIDEO_SUFFIXES, clips_below
 from tftrain.errors import InputError, some
 
 

@@ -7,9 +7,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.data import transforms
-from tftrain.data.frame_cache import FrameCache
-from tftrain.data.labelled import LabelledSplit
-from tftrain.data.listing import Listing
+from tftrain.data.labels.listing import LabelledSplit, Listing
+from tftrain.data.videos.frame_cache import FrameCache
 from tftrain.task import Example
 
 

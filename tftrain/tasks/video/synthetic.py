@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from tftrain.data.video_file import write_video
+from tftrain.data.videos.decode import write_video
 
 # Directions (x, y). Mirroring a clip keeps its class.
 _MOTIONS = {"falling": (0, 1), "rising": (0, -1), "sideways": (1, 0), "still": (0, 0)}

@@ -6,9 +6,9 @@ import keras
 import numpy as np
 
 from tftrain.canvas import film_strip
-from tftrain.data.layouts import Layout, data_root
+from tftrain.data.labels.layout import Layout, data_root
 from tftrain.data.transforms import sides
-from tftrain.data.video_frames import unlabelled_clips
+from tftrain.data.videos.frames import unlabelled_clips
 from tftrain.metrics.classification import multi_view_metrics, softmax
 from tftrain.models.video_resnet import VideoResNet
 from tftrain.task import Arrays, Example, Split, Tensors

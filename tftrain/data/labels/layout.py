@@ -10,14 +10,14 @@ from typing import TypeVar
 from ml_collections import ConfigDict
 
 from tftrain.console import log
-from tftrain.data import folders
 from tftrain.data.cache import synthetic_data
-from tftrain.data.listing import Listing, normal_name
-from tftrain.data.lists import labelled_files
-from tftrain.data.samplers import Stream, generator
-from tftrain.data.tables import Table, read_table
-from tftrain.data.text import read_lines
+from tftrain.data.labels import folders
+from tftrain.data.labels.label_files import labelled_files
+from tftrain.data.labels.listing import Listing, normal_name
+from tftrain.data.labels.tables import Table, read_table
+from tftrain.data.labels.text import read_lines
 from tftrain.errors import InputError, some
+from tftrain.sampling import Stream, generator
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from tftrain import console
-from tftrain.data.loaders import Job, Loaded, load_tower
 from tftrain.errors import InputError, RunError
+from tftrain.loading.batches import Job, Loaded, load_tower
 from tftrain.task import Split
 
 _split: Split  # In a worker, its own copy.

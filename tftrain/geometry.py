@@ -99,3 +99,11 @@ def _are_near(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     apart = np.hypot(first[..., 0] - second[..., 0], first[..., 2] - second[..., 2])
     reach = sum(np.hypot(boxes[..., 3], boxes[..., 5]) for boxes in (first, second)) / 2
     return apart < reach
+
+
+def resample(points: np.ndarray, count: int, rng: np.random.Generator | None = None) -> np.ndarray:
+    """Draws rows, and repeats them if there are too few. Without `rng`, always the same rows."""
+    if not len(points):
+        return np.zeros((count, points.shape[1]), points.dtype)
+    order = (rng or np.random.default_rng(0)).permutation(len(points))
+    return np.take(points, np.resize(order, count), 0)

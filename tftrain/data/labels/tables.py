@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from tftrain.data.faults import refuse
-from tftrain.data.text import bad_line, read_lines
+from tftrain.data.labels.text import bad_line, read_lines
 from tftrain.errors import InputError
 
 # The names that a header may give each column, without case, spaces or punctuation.

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tftrain.data import video_frames
 from tftrain.data.array_cache import ArrayCache
 from tftrain.data.transforms import resize_to
+from tftrain.data.videos import frames as video_frames
 
 _MAX_VIDEO_BYTES = 2**27
 

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.data import image_augment, transforms
-from tftrain.data.image_file import read_image
-from tftrain.data.labelled import LabelledSplit
-from tftrain.data.listing import Listing, PixelListing
+from tftrain.data import transforms
+from tftrain.data.images import augment as image_augment
+from tftrain.data.images.decode import read_image
+from tftrain.data.labels.listing import LabelledSplit, Listing, PixelListing
 from tftrain.task import Example
 
 _KEPT_BYTES = 2**28  # Resized images stay in memory if the whole split fits in about this.

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tftrain.data import folders, video_file
-from tftrain.data.image_file import IMAGE_SUFFIXES, read_image
-from tftrain.data.listing import Item, Listing, normal_name
-from tftrain.data.stages import reads_files
-from tftrain.data.video_file import Transform
+from tftrain.data.cache import modified
+from tftrain.data.images.decode import IMAGE_SUFFIXES, read_image
+from tftrain.data.labels import folders
+from tftrain.data.labels.listing import Item, Listing, normal_name
+from tftrain.data.timing import reads_files
+from tftrain.data.videos import decode as video_file
+from tftrain.data.videos.decode import Transform
 from tftrain.errors import UnreadableError
 
 VIDEO_SUFFIXES = frozenset(
@@ -57,11 +59,6 @@ def read_frames(path: Path, numbers: Sequence[int], transform: Transform) -> lis
     else:
         found = {number: transform(read_image(path / names[number])) for number in set(numbers)}
     return [found[number] for number in numbers]
-
-
-def modified(path: Path) -> int:
-    """When the clip's file, or its folder's list of files, last changed."""
-    return (path / _DATABASE if (path / _DATABASE).exists() else path).stat().st_mtime_ns
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tftrain.data.faults import refuse
 from tftrain.errors import InputError, some, suggestion
+from tftrain.task import Split
 
 
 def normal_name(name: str) -> str:
@@ -72,3 +73,35 @@ class PixelListing(Listing):
     """Images that are already in memory. An item's path ends in "#" and its row."""
 
     pixels: np.ndarray = dataclasses.field(kw_only=True)
+
+
+def classes_in(label: np.ndarray) -> list[int]:
+    """Of a class number, or of a row with 1 for each class present."""
+    return np.flatnonzero(label == 1).tolist() if label.ndim else [int(label)]
+
+
+class LabelledSplit(Split):
+    def __init__(self, listing: Listing, labels: np.ndarray) -> None:
+        self.listing = listing
+        self.labels = labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def name(self, index: int) -> str:
+        return self.listing.items[index].path
+
+    def identity(self, index: int) -> str:
+        return f"{normal_name(self.name(index))} {self.labels[index].tolist()}"
+
+    def describe(self) -> str:
+        return f"{'folders in' if self.listing.source.is_dir() else 'list'} {self.listing.source}"
+
+    def file_of(self, index: int) -> Path:
+        return self.path(index)
+
+    def classes_of(self, index: int) -> Sequence[int]:
+        return classes_in(self.labels[index])
+
+    def path(self, index: int) -> Path:
+        return self.listing.folder / self.name(index)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from tftrain.data.stages import reads_files
+from tftrain.data.timing import reads_files
 from tftrain.errors import UnreadableError
 
 IMAGE_SUFFIXES = frozenset(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tftrain.data import stages
-from tftrain.data.samplers import Stream, generator
+from tftrain.data import timing
 from tftrain.errors import InputError, UnreadableError
+from tftrain.sampling import Stream, generator
 from tftrain.task import Arrays, Example, Split
 
 _RETRY_SECONDS = 0.05
@@ -58,12 +58,12 @@ class TowerLoader:
 
 
 def load_tower(split: Split, job: Job) -> Loaded:
-    started, split = stages.now(), job.reshape(split) if job.reshape else split
+    started, split = timing.now(), job.reshape(split) if job.reshape else split
     unreadable: dict[int, str] = {}
     rows = [_fill(split, job, slot, unreadable) for slot in job.wanted]
     indices = [index for index, _ in rows]
     replaced = sum(got != index for got, index in zip(indices, job.wanted.values(), strict=True))
-    return Loaded(_stack(split, rows), indices, unreadable, replaced, stages.now() - started)
+    return Loaded(_stack(split, rows), indices, unreadable, replaced, timing.now() - started)
 
 
 def _fill(split: Split, job: Job, slot: int, unreadable: dict[int, str]) -> tuple[int, Example]:

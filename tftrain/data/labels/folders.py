@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tftrain.data.listing import Item, Listing, normal_name
+from tftrain.data.labels.listing import Item, Listing, normal_name
 from tftrain.errors import InputError, some
 
 

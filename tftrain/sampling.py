@@ -47,11 +47,3 @@ class ShuffledSampler:
             parts.append(self._order(epoch)[offset : offset + stop - start])
             start += len(parts[-1])
         return np.concatenate(parts)
-
-
-def resample(points: np.ndarray, count: int, rng: np.random.Generator | None = None) -> np.ndarray:
-    """Draws rows, and repeats them if there are too few. Without `rng`, always the same rows."""
-    if not len(points):
-        return np.zeros((count, points.shape[1]), points.dtype)
-    order = (rng or np.random.default_rng(0)).permutation(len(points))
-    return np.take(points, np.resize(order, count), 0)

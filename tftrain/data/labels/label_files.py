@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from tftrain.console import log
-from tftrain.data import folders
-from tftrain.data.listing import Item, Listing, normal_name
-from tftrain.data.tables import Table
+from tftrain.data.labels import folders
+from tftrain.data.labels.listing import Item, Listing, normal_name
+from tftrain.data.labels.tables import Table
 from tftrain.errors import InputError, some
 
 _SAMPLE = 200

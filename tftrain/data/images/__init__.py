@@ -1,0 +1,1 @@
+"""Decodes and augments images, and offers them as splits."""

@@ -1,0 +1,1 @@
+"""Finds labelled files: class folders, label files and their columns."""
