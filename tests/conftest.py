@@ -12,7 +12,7 @@ runtime.import_tensorflow()
 
 import tensorflow as tf  # noqa: E402
 
-from tftrain.engine.devices import claim_devices  # noqa: E402
+from tftrain.engine.distribute.devices import claim_devices  # noqa: E402
 
 claim_devices("cpu:4")
 tf.config.list_logical_devices()  # Starts TensorFlow, which fixes them.

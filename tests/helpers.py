@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tests import toy
 from tftrain import cli, config
-from tftrain.engine import trainer
+from tftrain.engine.training import trainer
 from tftrain.rundir.run import RunDir
 
 TOY = toy.__file__

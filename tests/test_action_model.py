@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from tests.helpers import make_config
-from tftrain.engine.network import Network
-from tftrain.engine.sweep import specs_of
-from tftrain.engine.tower import SEEDS, Tower
+from tftrain.engine.network import Network, specs_of
+from tftrain.engine.step.tower import Tower
 from tftrain.layers.roi import roi_align
+from tftrain.loading.batches import SEEDS
 from tftrain.tasks import make_task
 
 

@@ -21,7 +21,7 @@ from tests.helpers import (
     wait_until,
 )
 from tftrain import InputError
-from tftrain.engine.peers import read_tf_config
+from tftrain.engine.distribute.peers import read_tf_config
 
 LONG = {"train__steps": 100_000, "data__seconds": 0.002, "checkpoint__every": 5}
 

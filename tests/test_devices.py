@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 
-from tftrain.engine import devices
+from tftrain.engine.distribute import devices
 
 
 @pytest.fixture

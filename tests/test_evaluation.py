@@ -20,7 +20,7 @@ from tests.helpers import (
     train_worked,
 )
 from tftrain import InputError
-from tftrain.engine import progress
+from tftrain.engine.training import progress
 from tftrain.metrics.classification import single_label_metrics
 
 

@@ -33,15 +33,14 @@ from tests.helpers import (
 from tests.test_cluster import workers
 from tftrain import InputError
 from tftrain.data import timing
-from tftrain.engine.devices import Devices
-from tftrain.engine.network import Network
-from tftrain.engine.plan import multiply_adds
-from tftrain.engine.sweep import specs_of
-from tftrain.engine.tower import SEEDS, Tower
-from tftrain.engine.verdict import input_verdict
+from tftrain.engine.distribute.devices import Devices
+from tftrain.engine.network import Network, specs_of
+from tftrain.engine.step.tower import Tower
+from tftrain.engine.training.plan import multiply_adds
 from tftrain.errors import RunError
 from tftrain.layers import placement
-from tftrain.loading.batches import TowerLoader
+from tftrain.loading.batches import SEEDS, TowerLoader
+from tftrain.loading.bottleneck import input_verdict
 from tftrain.loading.processes import Workers
 from tftrain.tasks import make_task
 

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from tests.helpers import assert_same_state, column, make_config, state, train
-from tftrain.engine.multigrid import make_schedule
-from tftrain.engine.multigrid_loader import MultigridLoader
-from tftrain.engine.tower import BN_GROUPS, Tower
+from tftrain.engine.step.tower import Tower
+from tftrain.loading.batches import BN_GROUPS
 from tftrain.tasks import make_task
+from tftrain.tasks.video.multigrid import make_schedule
+from tftrain.tasks.video.multigrid_loader import MultigridLoader
 
 EXAMPLES = 240_000
 

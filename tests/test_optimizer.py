@@ -5,7 +5,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests.helpers import make_config, train_worked
-from tftrain.engine.optimizer import Optimizer
+from tftrain.engine.step.optimizer import Optimizer
 
 RATES = [0.1, 0.1, 0.02, 0.02, 0.3]
 FIRST = np.random.default_rng(0).normal(size=(3, 2)).astype(np.float32)

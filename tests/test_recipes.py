@@ -12,7 +12,8 @@ from tests.helpers import ROOT, column, make_config, records, state, train
 from tftrain.config.loading import shipped_recipes
 from tftrain.data.videos import decode as video_file
 from tftrain.engine.network import Network
-from tftrain.engine.tower import BN_GROUPS, SEEDS, Tower
+from tftrain.engine.step.tower import Tower
+from tftrain.loading.batches import BN_GROUPS, SEEDS
 from tftrain.tasks import make_task
 
 REDUCED = {

@@ -3,7 +3,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from tests.helpers import make_config
-from tftrain.engine.schedules import Schedule
+from tftrain.schedules import Schedule
 
 
 def schedule(**keys):

@@ -40,7 +40,7 @@ def train(
     values = configs.load_recipe(str(config)) if is_named else configs.flatten(config)
     resolved, run = configs.resolve(values, _as_typed(overrides)), RunDir(workdir, "workdir")
     _start(resolved.task)
-    from tftrain.engine import trainer
+    from tftrain.engine.training import trainer
 
     if trainer.train(tasks.make_task(resolved), run, devices):
         raise KeyboardInterrupt
@@ -58,7 +58,7 @@ def evaluate(
     """Scores "latest", "best" or a step, as the command does, and returns its record."""
     run, typed = RunDir(workdir, "workdir"), _as_typed(overrides)
     _start(configs.resolve(run.read().values, typed).task)
-    from tftrain.engine.daemon import RunScorer
+    from tftrain.engine.inference.daemon import RunScorer
 
     folder = variants.folder_for(run, "", typed)
     with contextlib.closing(RunScorer(run, folder, tasks.make_task, typed, devices)) as scorer:
@@ -77,7 +77,7 @@ def load_model(path: str | Path, *, checkpoint: str | int = "best") -> keras.Mod
     run = RunDir(path, "path")
     resolved = configs.resolve(run.read().values)
     _start(resolved.task)
-    from tftrain.engine.trained import Trained
+    from tftrain.engine.inference.restored import Trained
 
     return Trained(tasks.make_task(resolved), run, str(checkpoint)).model()
 

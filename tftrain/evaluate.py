@@ -19,7 +19,7 @@ from tftrain.rundir.report import describe_evaluation, describe_metrics
 from tftrain.rundir.run import RunDir
 
 if TYPE_CHECKING:
-    from tftrain.engine.daemon import RunScorer
+    from tftrain.engine.inference.daemon import RunScorer
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
@@ -98,7 +98,7 @@ def _predictions_folder() -> Path | None:
 def _score_weights(overrides: cli.Overrides) -> None:
     resolved = config.resolve(config.load_recipe(FLAGS.config), overrides)
     runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
-    from tftrain.engine.bare import score_weights
+    from tftrain.engine.inference.evaluator import score_weights
 
     task = tasks.make_task(resolved)
     log.info(
@@ -108,7 +108,7 @@ def _score_weights(overrides: cli.Overrides) -> None:
 
 def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunScorer":
     runtime.import_tensorflow(tuned_layers=tasks.is_built_in(run.read().values["task"]))
-    from tftrain.engine.daemon import RunScorer
+    from tftrain.engine.inference.daemon import RunScorer
 
     return RunScorer(run, folder, tasks.make_task, overrides, FLAGS.devices)
 
@@ -129,7 +129,7 @@ def _watch(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
         finished = False
         if run.wait_for_start(FLAGS.poll_seconds, FLAGS.timeout_seconds):
             with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
-                from tftrain.engine.daemon import Watcher
+                from tftrain.engine.inference.daemon import Watcher
 
                 watcher = Watcher(scorer, FLAGS.newest_only)
                 finished = watcher.watch(FLAGS.poll_seconds, FLAGS.timeout_seconds)

@@ -39,8 +39,8 @@ def main(overrides: cli.Overrides) -> int:
     _check_output(output, kind)
     runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
     from tftrain.deploy.exporter import export
-    from tftrain.engine.devices import claim_devices
-    from tftrain.engine.trained import Trained
+    from tftrain.engine.distribute.devices import claim_devices
+    from tftrain.engine.inference.restored import Trained
 
     claim_devices("cpu")
     export(Trained(tasks.make_task(resolved), run, FLAGS.checkpoint), kind, output)

@@ -32,9 +32,9 @@ def main(overrides: cli.Overrides) -> int:
     if resolved.task != "lidar" and tasks.is_built_in(resolved.task):
         is_csv(output)  # Refuses another suffix now, and not after the work.
     runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
-    from tftrain.engine.cluster import Cluster
-    from tftrain.engine.devices import claim_devices
-    from tftrain.engine.trained import Trained
+    from tftrain.engine.distribute.cluster import Cluster
+    from tftrain.engine.distribute.devices import claim_devices
+    from tftrain.engine.inference.restored import Trained
 
     cluster = Cluster(claim_devices(FLAGS.devices))
     Trained(tasks.make_task(resolved), run, FLAGS.checkpoint).predict(source, output, cluster)

@@ -29,7 +29,7 @@ def main(overrides: cli.Overrides) -> int:
     fork = _parse_fork(FLAGS.resume_from, run) if FLAGS.resume_from else None
     resolved = config.resolve(_base_values(run, fork), overrides)
     runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
-    from tftrain.engine.trainer import train
+    from tftrain.engine.training.trainer import train
 
     signal = train(tasks.make_task(resolved), run, FLAGS.devices, fork, FLAGS.allow_changes)
     return 128 + signal if signal else 0

@@ -48,12 +48,14 @@ def _random_task(model: str, shape: tuple[int, ...], keys: config.Flat) -> Task:
 
 def _stepper(task: Task, devices: str = "cpu") -> tuple[Callable[[], object], Any, Any]:
     """Returns a function that takes one training step, input included; its parts; its state."""
-    from tftrain.engine import cluster, feed, parts, start, state
-    from tftrain.engine.devices import claim_devices
-    from tftrain.engine.step import Step
+    from tftrain.engine.distribute import cluster
+    from tftrain.engine.distribute.devices import claim_devices
+    from tftrain.engine.step import state
+    from tftrain.engine.step.launcher import Step
+    from tftrain.engine.training import feed, resume, setup
 
-    built = parts.Parts(task, cluster.Cluster(claim_devices(devices)))
-    variables = state.State(built.cluster.strategy, start.fresh_start(built).values)
+    built = setup.Parts(task, cluster.Cluster(claim_devices(devices)))
+    variables = state.State(built.cluster.strategy, resume.fresh_start(built).values)
     batches = feed.Feed(built.cluster, built.towers, built.template, 0, 0)
     train = Step(built, variables, batches.spec)
     return lambda: train.launch([batches.take().towers], [(0.001, 0.9, False)])(), built, variables
@@ -61,14 +63,14 @@ def _stepper(task: Task, devices: str = "cpu") -> tuple[Callable[[], object], An
 
 def step(model: str, devices: str, keys: config.Flat, count: int = work.TIMED_STEPS) -> Result:
     shape = work.STEPS[model][0]
-    one, parts, _ = _stepper(_random_task(model, shape, keys), devices)
+    one, setup, _ = _stepper(_random_task(model, shape, keys), devices)
     import tensorflow as tf
 
-    from tftrain.engine.plan import multiply_adds
+    from tftrain.engine.training.plan import multiply_adds
 
     result: Result = {"seconds": work.warm_seconds(one, count)}
     # The backward pass has two products for each of the forward's.
-    result["flops"] = 6 * multiply_adds(parts.traced_tower.graph)
+    result["flops"] = 6 * multiply_adds(setup.traced_tower.graph)
     if "gpu" in devices:
         result["megabytes"] = tf.config.experimental.get_memory_info("GPU:0")["peak"] / 1e6
     return result
@@ -83,7 +85,7 @@ def matrix_product(devices: str) -> Result:
     runtime.import_tensorflow()
     import tensorflow as tf
 
-    from tftrain.engine.devices import claim_devices
+    from tftrain.engine.distribute.devices import claim_devices
 
     side = 16384 if claim_devices(devices).kind == "GPU" else 3072
     x = tf.random.normal((side, side))
@@ -120,8 +122,9 @@ def _clip_loader(root: str, cache_gb: float) -> TowerLoader:
 
 def clips(root: str, cache_gb: float) -> Result:
     loader = _clip_loader(root, cache_gb)
-    from tftrain.engine import cluster, feed
-    from tftrain.engine.devices import claim_devices
+    from tftrain.engine.distribute import cluster
+    from tftrain.engine.distribute.devices import claim_devices
+    from tftrain.engine.training import feed
 
     towers = feed.SeededTowers(loader, 0, 0)
     batches = feed.Feed(cluster.Cluster(claim_devices("cpu")), towers, towers(0, 0).arrays, 0, 2)
@@ -145,13 +148,13 @@ def load_forever(root: str, cache_gb: float, recipe: str) -> Result:
 def lidar_step(root: str) -> Result:
     """Sampling and grouping are timed alone, in turn with the step, on the step's own inputs."""
     keys = {"data.root": root, "train.batch_size": 4}
-    one, parts, _ = _stepper(_task(config.load_recipe("lidar/3dssd_kitti_car") | keys))
+    one, setup, _ = _stepper(_task(config.load_recipe("lidar/3dssd_kitti_car") | keys))
     import tensorflow as tf
 
     from tftrain.layers.points import GroupPoints, SampleCentres
     from tftrain.weights.names import named_layers
 
-    calls, model = [], parts.network.model
+    calls, model = [], setup.network.model
     layers: list[Any] = [
         x for x in named_layers(model).values() if isinstance(x, GroupPoints | SampleCentres)
     ]
@@ -161,7 +164,7 @@ def lidar_step(root: str) -> Result:
 
     for layer in layers:
         layer.call = recording(layer.call)
-    model(parts.template["points"])
+    model(setup.template["points"])
     for layer in layers:
         del layer.call
     functions = [(tf.function(call, autograph=False), args) for call, args in calls]

@@ -13,11 +13,11 @@ from tftrain.audit import reading
 from tftrain.audit.diagram import model_diagram
 from tftrain.console import log
 from tftrain.data import faults
-from tftrain.engine.cluster import Cluster
-from tftrain.engine.devices import claim_devices
-from tftrain.engine.parts import Parts
-from tftrain.engine.plan import describe_plan
-from tftrain.engine.start import first_weights
+from tftrain.engine.distribute.cluster import Cluster
+from tftrain.engine.distribute.devices import claim_devices
+from tftrain.engine.training.plan import describe_plan
+from tftrain.engine.training.resume import first_weights
+from tftrain.engine.training.setup import Parts
 from tftrain.errors import InputError, UnreadableError
 from tftrain.sampling import Stream, generator
 from tftrain.task import Split, Task

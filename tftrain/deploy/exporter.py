@@ -9,7 +9,7 @@ import tensorflow as tf
 from tftrain.console import log
 from tftrain.deploy.formats import FORMATS
 from tftrain.deploy.serving import Serving
-from tftrain.engine.trained import Trained
+from tftrain.engine.inference.restored import Trained
 from tftrain.errors import RunError
 from tftrain.outputs import write_json
 from tftrain.rundir import files

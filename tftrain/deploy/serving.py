@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tftrain.engine.sweep import needed_inputs, specs_of
-from tftrain.engine.trained import Trained
+from tftrain.engine.inference.restored import Trained
+from tftrain.engine.network import needed_inputs, specs_of
 from tftrain.task import Arrays, Tensors
 
 

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from tftrain.config.rules import select
 from tftrain.errors import InputError
 from tftrain.rundir.checkpoint import Checkpoint
-from tftrain.task import Task
+from tftrain.task import Arrays, Task
 from tftrain.weights.names import named_layers, named_weights
 from tftrain.weights.warm_start import match
 
@@ -125,3 +125,18 @@ def _build(task: Task, config: ConfigDict) -> keras.Model:
             "Start it with keras.Input, or call it once on an example."
         )
     return model
+
+
+def specs_of(arrays: Arrays) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec(x.shape, x.dtype) for name, x in arrays.items()}
+
+
+def needed_inputs(function: Any) -> set[str]:
+    """Which entries of its first argument, a dict, a traced function's result depends on."""
+    waiting, reached = [tensor.op for tensor in function.outputs], set()
+    while waiting:
+        if (op := waiting.pop()) not in reached:
+            reached.add(op)
+            waiting += [tensor.op for tensor in op.inputs]
+    names = sorted(function.structured_input_signature[0][0])  # The order of its inputs.
+    return {name for name, x in zip(names, function.inputs, strict=False) if x.op in reached}

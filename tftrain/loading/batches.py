@@ -13,6 +13,9 @@ from tftrain.errors import InputError, UnreadableError
 from tftrain.sampling import Stream, generator
 from tftrain.task import Arrays, Example, Split
 
+SEEDS = "_seeds"  # The batch's entry that holds a seed for each random layer, shape [layers, 2].
+BN_GROUPS = "_bn_groups"  # If present, its length is the number of batch-norm groups.
+
 _RETRY_SECONDS = 0.05
 _MAX_STAND_INS = 50
 
@@ -121,3 +124,18 @@ def _stack(split: Split, rows: list[tuple[int, Example]]) -> Arrays:
                 )
         arrays[key] = np.stack(column)
     return arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class SeededTowers:
+    """Adds to each tower the seeds of the model's random layers, which travel like data."""
+
+    loader: TowerLoader
+    seed: int
+    random_layers: int
+
+    def __call__(self, step: int, tower: int) -> Loaded:
+        loaded = self.loader(step, tower)
+        rng = generator(self.seed, Stream.LAYERS, step, tower)
+        seeds = rng.integers(2**30, size=(max(self.random_layers, 1), 2), dtype=np.int32)
+        return dataclasses.replace(loaded, arrays=loaded.arrays | {SEEDS: seeds})

@@ -7,11 +7,10 @@ import operator
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.engine.multigrid import MultigridSchedule
-from tftrain.engine.tower import BN_GROUPS
-from tftrain.loading.batches import Loaded, TowerLoader
+from tftrain.loading.batches import BN_GROUPS, Loaded, TowerLoader
 from tftrain.sampling import ShuffledSampler
 from tftrain.task import Split
+from tftrain.tasks.video.multigrid import MultigridSchedule
 
 
 class MultigridLoader(TowerLoader):

@@ -17,8 +17,8 @@ import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.console import log
-from tftrain.engine.devices import Devices
-from tftrain.engine.peers import Peers, Watchdog, meet
+from tftrain.engine.distribute.devices import Devices
+from tftrain.engine.distribute.peers import Peers, Watchdog, meet
 from tftrain.errors import InputError, RunError, some
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ import keras
 from tqdm import tqdm
 
 from tftrain.console import log
-from tftrain.engine.cluster import Cluster
+from tftrain.engine.distribute.cluster import Cluster
+from tftrain.engine.inference.runner import Predictor, in_order
 from tftrain.engine.network import Network
-from tftrain.engine.predictor import Predictor, in_order
 from tftrain.errors import InputError
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tftrain.engine.parts import Parts
-from tftrain.engine.replica import Replica
-from tftrain.engine.state import LOSS_SCALE, State
+from tftrain.engine.step.replica import Replica
+from tftrain.engine.step.state import LOSS_SCALE, State
+from tftrain.engine.training.setup import Parts
 from tftrain.errors import RunError
 from tftrain.task import Tensors
 

@@ -5,15 +5,14 @@ import dataclasses
 from collections.abc import Callable
 
 from tftrain.console import log
-from tftrain.engine.feed import Batch, Feed
-from tftrain.engine.guards import Guards, News
-from tftrain.engine.parts import Parts
-from tftrain.engine.progress import Progress
-from tftrain.engine.recorder import Recorder
-from tftrain.engine.signals import StopRequest
-from tftrain.engine.state import State
-from tftrain.engine.step import Outcome, Step
-from tftrain.engine.tally import Tally
+from tftrain.engine.step.launcher import Outcome, Step
+from tftrain.engine.step.state import State
+from tftrain.engine.training.feed import Batch, Feed
+from tftrain.engine.training.guards import Guards, News, Tally
+from tftrain.engine.training.progress import Progress
+from tftrain.engine.training.recorder import Recorder
+from tftrain.engine.training.setup import Parts
+from tftrain.engine.training.signals import StopRequest
 from tftrain.rundir.checkpoint import Checkpoint
 
 

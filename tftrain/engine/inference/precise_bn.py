@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.engine.cluster import Cluster
-from tftrain.engine.feed import SeededTowers
+from tftrain.engine.distribute.cluster import Cluster
+from tftrain.engine.inference.runner import Sweep
 from tftrain.engine.network import Network
-from tftrain.engine.sweep import Sweep
-from tftrain.engine.tower import SEEDS
-from tftrain.loading.batches import TowerLoader
+from tftrain.loading.batches import SEEDS, SeededTowers, TowerLoader
 from tftrain.task import Arrays, Task, Tensors
 
 

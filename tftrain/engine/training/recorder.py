@@ -7,7 +7,7 @@ import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.console import log
-from tftrain.engine.evaluation import Evaluation
+from tftrain.engine.inference.evaluator import Evaluation
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
 from tftrain.rundir.records import Record, Records

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.engine.optimizer import Optimizer
+from tftrain.engine.step.optimizer import Optimizer
 from tftrain.rundir.checkpoint import AVERAGE, MODEL
 
 LOSS_SCALE, GOOD_STEPS = "loss_scale/value", "loss_scale/good_steps"

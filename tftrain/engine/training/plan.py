@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tftrain.config.rules import lr_multipliers
-from tftrain.engine.parts import Parts
-from tftrain.engine.tower import BACKWARD
+from tftrain.engine.step.tower import BACKWARD
+from tftrain.engine.training.setup import Parts
 from tftrain.errors import some
 from tftrain.weights.convert import PIXELS
 

@@ -6,20 +6,18 @@ import hashlib
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.engine.cluster import Cluster
-from tftrain.engine.evaluation import Evaluator
-from tftrain.engine.feed import SeededTowers
-from tftrain.engine.multigrid import MultigridSchedule, make_schedule
-from tftrain.engine.multigrid_loader import MultigridLoader
-from tftrain.engine.network import Network
-from tftrain.engine.optimizer import Optimizer
-from tftrain.engine.sweep import specs_of
-from tftrain.engine.tower import Tower
+from tftrain.engine.distribute.cluster import Cluster
+from tftrain.engine.inference.evaluator import Evaluator
+from tftrain.engine.network import Network, specs_of
+from tftrain.engine.step.optimizer import Optimizer
+from tftrain.engine.step.tower import Tower
 from tftrain.errors import InputError
-from tftrain.loading.batches import TowerLoader
+from tftrain.loading.batches import SeededTowers, TowerLoader
 from tftrain.loading.processes import Workers
 from tftrain.rundir.run import Description
 from tftrain.task import Split, Task
+from tftrain.tasks.video.multigrid import MultigridSchedule, make_schedule
+from tftrain.tasks.video.multigrid_loader import MultigridLoader
 
 
 class Parts:

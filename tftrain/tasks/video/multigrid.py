@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
 from tftrain.data.transforms import sides
-from tftrain.engine.schedules import Schedule
+from tftrain.schedules import Schedule
 
 _ROOT_HALF = math.sqrt(0.5)
 _LONG_CYCLE = ((0.25, _ROOT_HALF), (0.5, _ROOT_HALF), (0.5, 1), (1, 1))  # Of the frames and side.

@@ -10,9 +10,9 @@ from ml_collections import ConfigDict
 
 from tftrain.config import resolve
 from tftrain.console import log
-from tftrain.engine.cluster import Cluster
-from tftrain.engine.devices import claim_devices
-from tftrain.engine.evaluation import Evaluation, Evaluator
+from tftrain.engine.distribute.cluster import Cluster
+from tftrain.engine.distribute.devices import claim_devices
+from tftrain.engine.inference.evaluator import Evaluation, Evaluator
 from tftrain.engine.network import Network
 from tftrain.errors import RunError
 from tftrain.rundir import checkpoint, variants

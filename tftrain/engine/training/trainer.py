@@ -6,15 +6,15 @@ import shlex
 
 from tftrain import console
 from tftrain.console import log
-from tftrain.engine import cluster as clusters
-from tftrain.engine.devices import claim_devices
-from tftrain.engine.loop import Loop
-from tftrain.engine.parts import Parts
-from tftrain.engine.peers import read_tf_config
-from tftrain.engine.plan import describe_plan
-from tftrain.engine.recorder import Recorder
-from tftrain.engine.signals import stop_requests
-from tftrain.engine.start import find_start, fresh_start
+from tftrain.engine.distribute import cluster as clusters
+from tftrain.engine.distribute.devices import claim_devices
+from tftrain.engine.distribute.peers import read_tf_config
+from tftrain.engine.training.loop import Loop
+from tftrain.engine.training.plan import describe_plan
+from tftrain.engine.training.recorder import Recorder
+from tftrain.engine.training.resume import find_start, fresh_start
+from tftrain.engine.training.setup import Parts
+from tftrain.engine.training.signals import stop_requests
 from tftrain.errors import InputError
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import Checkpoint

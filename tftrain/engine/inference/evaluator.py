@@ -1,5 +1,6 @@
 """Scores a checkpoint, with every example counted once."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
@@ -8,16 +9,19 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.console import log
-from tftrain.engine.cluster import Cluster
-from tftrain.engine.multigrid import is_multigrid
+from tftrain.engine.distribute.cluster import Cluster
+from tftrain.engine.distribute.devices import claim_devices
+from tftrain.engine.inference.precise_bn import PreciseBatchNorm
+from tftrain.engine.inference.runner import Predictor, in_order
 from tftrain.engine.network import Network
-from tftrain.engine.precise_bn import PreciseBatchNorm
-from tftrain.engine.predictor import Predictor, in_order
 from tftrain.errors import InputError, some, suggestion
 from tftrain.rundir import files
-from tftrain.rundir.checkpoint import PRECISE, Checkpoint
+from tftrain.rundir.checkpoint import MODEL, PRECISE, Checkpoint
 from tftrain.rundir.records import Record
 from tftrain.task import Arrays, Task
+from tftrain.tasks.video.multigrid import is_multigrid
+from tftrain.weights.convert import PIXELS
+from tftrain.weights.sources import load_weights
 
 _MAX_NAMED = 100  # Unreadable examples named in one record.
 
@@ -109,3 +113,27 @@ class Evaluator:
                 f"{suggestion(wanted, metrics)} It reports {some(metrics, 20)}."
             )
         return metrics
+
+
+def score_weights(task: Task, source: str, devices: str, predictions: Path | None) -> Record:
+    config = task.config
+    config.bn.precise_batches = config.bn.precise_batches or 0  # The file's statistics stand.
+    cluster = Cluster(claim_devices(devices))
+    network = Network(task, config)
+    found = load_weights(source, network.model, config)
+    log.info(f"Weights from {source}:\n{found.report()}")
+    weights = network.first_weights()
+    # A head that only training uses may be missing. A score from random weights would mislead.
+    with contextlib.closing(Evaluator(task, network, cluster, config)) as evaluator:
+        needed = evaluator.needed_weights() - set(PIXELS)
+        if absent := [name for name in weights if name in needed and name not in found.loaded]:
+            raise InputError(
+                f"{source} has nothing that fits {some(absent)}, so a score would be of random "
+                "weights. Check the model.* keys; for a head of other classes, set data.classes."
+            )
+        weights |= {name: np.asarray(x, weights[name].dtype) for name, x in found.loaded.items()}
+        evaluation = evaluator(Checkpoint(0, {MODEL + name: x for name, x in weights.items()}))
+        assert evaluation
+        if predictions:
+            evaluator.write_predictions(evaluation, predictions)
+    return evaluation.record

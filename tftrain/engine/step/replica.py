@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tftrain.engine.packing import pack, unpack
-from tftrain.engine.parts import Parts
-from tftrain.engine.state import GOOD_STEPS, LOSS_SCALE, State
-from tftrain.engine.tower import TowerResult, clip, norm_of
+from tftrain.engine.step.packing import pack, unpack
+from tftrain.engine.step.state import GOOD_STEPS, LOSS_SCALE, State
+from tftrain.engine.step.tower import TowerResult, clip, norm_of
+from tftrain.engine.training.setup import Parts
 from tftrain.rundir.checkpoint import AVERAGE, MODEL
 from tftrain.task import Tensors
 

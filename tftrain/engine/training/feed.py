@@ -7,27 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from tftrain.engine.cluster import Cluster
-from tftrain.engine.tower import SEEDS
-from tftrain.loading.batches import Loaded, TowerLoader
+from tftrain.engine.distribute.cluster import Cluster
+from tftrain.loading.batches import Loaded, SeededTowers
 from tftrain.loading.pipeline import Pipeline
-from tftrain.sampling import Stream, generator
 from tftrain.task import Tensors
-
-
-@dataclasses.dataclass(frozen=True)
-class SeededTowers:
-    """Adds to each tower the seeds of the model's random layers, which travel like data."""
-
-    loader: TowerLoader
-    seed: int
-    random_layers: int
-
-    def __call__(self, step: int, tower: int) -> Loaded:
-        loaded = self.loader(step, tower)
-        rng = generator(self.seed, Stream.LAYERS, step, tower)
-        seeds = rng.integers(2**30, size=(max(self.random_layers, 1), 2), dtype=np.int32)
-        return dataclasses.replace(loaded, arrays=loaded.arrays | {SEEDS: seeds})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,13 +8,12 @@ from ml_collections import ConfigDict
 from tftrain.config.rules import select
 from tftrain.console import log
 from tftrain.engine.network import Network
-from tftrain.engine.packing import Shapes, pack, size_of
-from tftrain.engine.recompute import layers_named, recomputing
+from tftrain.engine.step.packing import Shapes, pack, size_of
+from tftrain.engine.step.recompute import layers_named, recomputing
 from tftrain.errors import InputError, some
+from tftrain.loading.batches import BN_GROUPS, SEEDS
 from tftrain.task import Task, Tensors
 
-SEEDS = "_seeds"  # The batch's entry that holds a seed for each random layer, shape [layers, 2].
-BN_GROUPS = "_bn_groups"  # If present, its length is the number of batch-norm groups.
 BACKWARD = "backward_pass"  # Names the custom gradients' operations, as the tape does its own.
 _UNSEEDED_OPS = ("Random", "TruncatedNormal", "Multinomial")
 _UNSTEADY_IN_XLA = ("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")

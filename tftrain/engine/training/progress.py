@@ -8,8 +8,8 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from tftrain.console import log
-from tftrain.engine.feed import Batch
-from tftrain.engine.verdict import input_verdict
+from tftrain.engine.training.feed import Batch
+from tftrain.loading.bottleneck import input_verdict
 from tftrain.rundir.records import Record
 from tftrain.rundir.report import pairs
 

@@ -1,0 +1,1 @@
+"""Evaluation and prediction, in the trainer and outside it."""
