@@ -14,8 +14,7 @@ from tftrain import cli, config, console, runtime, tasks
 from tftrain.console import log
 from tftrain.errors import InputError
 from tftrain.rundir import locks, variants
-from tftrain.rundir.records import Records
-from tftrain.rundir.report import describe_evaluation, describe_metrics
+from tftrain.rundir.records import Records, describe_evaluation, describe_metrics
 from tftrain.rundir.run import RunDir
 
 if TYPE_CHECKING:

@@ -183,8 +183,7 @@ def checkpoint_stall() -> Result:
     """With tiny clips, so that a delay of the next step shows above the noise."""
     step, _, state = _stepper(_random_task("r2plus1d", (2, 2, 16, 16, 3), {}))
     from tftrain.rundir.checkpoint import Checkpoint
-    from tftrain.rundir.saver import BackgroundSaver
-    from tftrain.rundir.store import CheckpointStore
+    from tftrain.rundir.store import BackgroundSaver, CheckpointStore
 
     step()
     rounds, numbers = [], iter(range(1, 99))

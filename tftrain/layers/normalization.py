@@ -12,6 +12,14 @@ import tensorflow as tf
 from tftrain.layers import placement
 from tftrain.layers.shapes import dimensions
 
+PIXELS = ("backbone/pixels/mean", "backbone/pixels/deviation")
+
+KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
+KINETICS_DEVIATION = (0.22803, 0.22145, 0.216989)
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+
 _counted: contextvars.ContextVar[tf.Tensor | None] = contextvars.ContextVar("rows", default=None)
 
 

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import keras
 
-from tftrain.layers.normalization import BatchNorm, NormalizePixels
+from tftrain.layers.normalization import (
+    IMAGENET_DEVIATION,
+    IMAGENET_MEAN,
+    BatchNorm,
+    NormalizePixels,
+)
 from tftrain.layers.pooling import GridPool, MaxPool
 from tftrain.models.blocks import Tensor, Units, classifier, nested, pooled, relu, stages
-
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 # From Goyal et al. (2019): the map's side at 224 pixels, and the pool's kernel, stride and padding.
 _PROBE_POOLS = {

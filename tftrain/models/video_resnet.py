@@ -4,7 +4,7 @@ import dataclasses
 
 import keras
 
-from tftrain.layers.normalization import NormalizePixels
+from tftrain.layers.normalization import KINETICS_DEVIATION, KINETICS_MEAN, NormalizePixels
 from tftrain.layers.pooling import MaxPool
 from tftrain.layers.roi import BoxStage
 from tftrain.layers.srtg import SRTG
@@ -18,9 +18,6 @@ from tftrain.models.blocks import (
     stage,
     stages,
 )
-
-KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
-KINETICS_DEVIATION = (0.22803, 0.22145, 0.216989)
 
 
 @dataclasses.dataclass(frozen=True)

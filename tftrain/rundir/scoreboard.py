@@ -8,8 +8,7 @@ from ml_collections import ConfigDict
 
 from tftrain.rundir import checkpoint, locks
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
-from tftrain.rundir.records import Record, Records
-from tftrain.rundir.report import metrics_of
+from tftrain.rundir.records import Record, Records, metrics_of
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.summaries import Summaries
 from tftrain.task import Arrays

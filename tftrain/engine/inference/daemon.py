@@ -17,8 +17,7 @@ from tftrain.engine.network import Network
 from tftrain.errors import RunError
 from tftrain.rundir import checkpoint, variants
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
-from tftrain.rundir.records import Record, Records
-from tftrain.rundir.report import describe_evaluation
+from tftrain.rundir.records import Record, Records, describe_evaluation
 from tftrain.rundir.run import Description, RunDir
 from tftrain.rundir.scoreboard import Scoreboard
 from tftrain.rundir.store import CheckpointStore

@@ -15,12 +15,12 @@ from tftrain.engine.inference.precise_bn import PreciseBatchNorm
 from tftrain.engine.inference.runner import Predictor, in_order
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, some, suggestion
+from tftrain.layers.normalization import PIXELS
 from tftrain.rundir import files
 from tftrain.rundir.checkpoint import MODEL, PRECISE, Checkpoint
 from tftrain.rundir.records import Record
 from tftrain.task import Arrays, Task
 from tftrain.tasks.video.multigrid import is_multigrid
-from tftrain.weights.convert import PIXELS
 from tftrain.weights.sources import load_weights
 
 _MAX_NAMED = 100  # Unreadable examples named in one record.

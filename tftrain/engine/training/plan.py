@@ -11,7 +11,7 @@ from tftrain.config.rules import lr_multipliers
 from tftrain.engine.step.tower import BACKWARD
 from tftrain.engine.training.setup import Parts
 from tftrain.errors import some
-from tftrain.weights.convert import PIXELS
+from tftrain.layers.normalization import PIXELS
 
 
 def describe_plan(parts: Parts) -> str:

@@ -10,8 +10,7 @@ from tqdm import tqdm
 from tftrain.console import log
 from tftrain.engine.training.feed import Batch
 from tftrain.loading.bottleneck import input_verdict
-from tftrain.rundir.records import Record
-from tftrain.rundir.report import pairs
+from tftrain.rundir.records import Record, pairs
 
 _SLOW_INPUT = 0.1  # The share of time spent waiting above which the loader is named as the limit.
 _VERDICT_SECONDS = 30

@@ -10,12 +10,10 @@ from tftrain.console import log
 from tftrain.engine.inference.evaluator import Evaluation
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
-from tftrain.rundir.records import Record, Records
-from tftrain.rundir.report import describe_evaluation
+from tftrain.rundir.records import Record, Records, describe_evaluation
 from tftrain.rundir.run import Description, RunDir
-from tftrain.rundir.saver import BackgroundSaver
 from tftrain.rundir.scoreboard import Scoreboard
-from tftrain.rundir.store import CheckpointStore
+from tftrain.rundir.store import BackgroundSaver, CheckpointStore
 from tftrain.rundir.summaries import Summaries
 
 

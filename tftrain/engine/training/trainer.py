@@ -18,7 +18,7 @@ from tftrain.engine.training.signals import stop_requests
 from tftrain.errors import InputError
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import Checkpoint
-from tftrain.rundir.report import describe_evaluation
+from tftrain.rundir.records import describe_evaluation
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Task
