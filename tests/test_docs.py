@@ -25,7 +25,7 @@ def test_the_table_of_keys_is_current():
 
 
 def test_pages_name_only_keys_recipes_and_pages_that_exist():
-    keys = {key.name for section in config_docs.SECTIONS.values() for key in section}
+    keys = {key.name for section in config_docs.sections().values() for key in section}
     sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
     for page in PAGES:
         text = page.read_text()

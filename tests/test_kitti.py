@@ -13,8 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import ROOT
-from tftrain import InputError, cli, score
-from tftrain import geometry as geometry
+from tftrain import InputError, cli, geometry, score
 from tftrain.metrics.kitti import kitti_metrics, too_few_truths
 from tftrain.tasks.lidar import kitti
 

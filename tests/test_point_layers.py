@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tftrain import geometry as geometry
+from tftrain import geometry
 from tftrain.layers import box_coding, placement
 from tftrain.layers.point_search import ball_query, farthest_points
 from tftrain.layers.points import GroupMax, GroupPoints, SampleCentres

@@ -19,6 +19,7 @@ import textwrap
 import tftrain
 from tftrain.config import loading
 from tftrain.config.key import as_typed
+from tftrain.config.task_spec import keys_of
 from tftrain.errors import InputError, suggestion
 
 _MODULES = ("check", "train", "evaluate", "predict", "export", "score")
@@ -64,7 +65,7 @@ def _recipes() -> str:
 
 def _keys(recipe: str) -> str:
     values = loading.flatten(loading.resolve(loading.load_recipe(recipe)))
-    keys, lines = loading.keys_of(values["task"]), []
+    keys, lines = keys_of(values["task"]), []
     for name, value in sorted(values.items()):
         meaning = keys[name].meaning if name in keys else "A key of the task's own."
         lines += [f"{name}={as_typed(value)}", textwrap.indent(textwrap.fill(meaning, 96), "    ")]

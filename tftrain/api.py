@@ -91,4 +91,4 @@ def _as_typed(overrides: Mapping[str, Any] | None) -> dict[str, str]:
 
 def _start(task: str) -> None:
     console.show_log()
-    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(task))
+    tasks.import_tensorflow_for(task)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from tftrain import cli, config, runtime, tasks
+from tftrain import cli, config, tasks
 from tftrain.errors import InputError
 from tftrain.rundir.files import output_path
 from tftrain.rundir.run import RunDir
@@ -32,7 +32,7 @@ def main(overrides: cli.Overrides) -> int:
     if "cache_gb" in resolved.data:
         resolved.data.cache_gb = 0.0  # It is the files that are to be checked.
     sheet, diagram = _picture_path("contact_sheet"), _picture_path("diagram")
-    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
+    tasks.import_tensorflow_for(resolved.task)
     from tftrain.audit.checker import check
 
     check(tasks.make_task(resolved), FLAGS.devices, FLAGS.read, sheet, diagram)

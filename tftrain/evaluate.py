@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from tftrain import cli, config, console, runtime, tasks
+from tftrain import cli, config, console, tasks
 from tftrain.console import log
 from tftrain.errors import InputError
 from tftrain.rundir import locks, variants
@@ -96,17 +96,16 @@ def _predictions_folder() -> Path | None:
 
 def _score_weights(overrides: cli.Overrides) -> None:
     resolved = config.resolve(config.load_recipe(FLAGS.config), overrides)
-    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
+    tasks.import_tensorflow_for(resolved.task)
     from tftrain.engine.inference.evaluator import score_weights
 
     task = tasks.make_task(resolved)
-    log.info(
-        describe_metrics(score_weights(task, FLAGS.weights, FLAGS.devices, _predictions_folder()))
-    )
+    record = score_weights(task, FLAGS.weights, FLAGS.devices, _predictions_folder())
+    log.info(describe_metrics(record, resolved.task))
 
 
 def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunScorer":
-    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(run.read().values["task"]))
+    tasks.import_tensorflow_for(run.read().task)
     from tftrain.engine.inference.daemon import RunScorer
 
     return RunScorer(run, folder, tasks.make_task, overrides, FLAGS.devices)
@@ -115,7 +114,8 @@ def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunSco
 def _score_one(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
     with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
         record = scorer.score_once(FLAGS.checkpoint, _predictions_folder())
-    log.info(f"{describe_evaluation(record)}\nThe record is in {Records(folder).path}")
+    log.info(describe_evaluation(record, run.read().task))
+    log.info(f"The record is in {Records(folder).path}")
 
 
 def _watch(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:

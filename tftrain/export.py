@@ -7,7 +7,7 @@ from pathlib import Path
 
 from absl import flags
 
-from tftrain import cli, config, runtime, tasks
+from tftrain import cli, config, tasks
 from tftrain.errors import InputError
 from tftrain.rundir.files import output_path
 from tftrain.rundir.run import RunDir
@@ -37,7 +37,7 @@ def main(overrides: cli.Overrides) -> int:
     resolved = config.resolve(run.read().values, {"train.precision": "float32"} | overrides)
     output = output_path(FLAGS.output, "--output", is_folder=kind == "savedmodel")
     _check_output(output, kind)
-    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
+    tasks.import_tensorflow_for(resolved.task)
     from tftrain.deploy.exporter import export
     from tftrain.engine.distribute.devices import claim_devices
     from tftrain.engine.inference.restored import Trained

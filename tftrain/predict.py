@@ -5,7 +5,8 @@ Usage: python -m tftrain.predict --workdir=DIR --input=FILE_OR_FOLDER --output=F
 
 from absl import flags
 
-from tftrain import cli, config, runtime, tasks
+from tftrain import cli, config, tasks
+from tftrain.config.task_spec import spec_of
 from tftrain.errors import InputError
 from tftrain.outputs import is_csv
 from tftrain.rundir.files import output_path
@@ -15,7 +16,10 @@ FLAGS = flags.FlagValues()
 flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
 flags.DEFINE_string("input", "", "A file, or a folder that is searched for files.", FLAGS)
 flags.DEFINE_string(
-    "output", "", "A .json or .csv file; for lidar, a folder for KITTI result files.", FLAGS
+    "output",
+    "",
+    "A .json or .csv file; or a folder, if the task writes a file for each input.",
+    FLAGS,
 )
 cli.define_checkpoint(FLAGS)
 cli.define_devices(FLAGS)
@@ -26,12 +30,13 @@ def main(overrides: cli.Overrides) -> int:
     resolved = config.resolve(run.read().values, overrides)
     if "cache_gb" in resolved.data:
         resolved.data.cache_gb = 0.0  # Each file is read once, and would only evict others.
-    output = output_path(FLAGS.output, "--output", is_folder=resolved.task == "lidar")
+    is_folder = spec_of(resolved.task).predicts_to_folder
+    output = output_path(FLAGS.output, "--output", is_folder=is_folder)
     if output in (source, run.config_file):
         raise InputError(f"--output would overwrite {output}. Name another place.")
-    if resolved.task != "lidar" and tasks.is_built_in(resolved.task):
+    if not is_folder and tasks.is_built_in(resolved.task):
         is_csv(output)  # Refuses another suffix now, and not after the work.
-    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
+    tasks.import_tensorflow_for(resolved.task)
     from tftrain.engine.distribute.cluster import Cluster
     from tftrain.engine.distribute.devices import claim_devices
     from tftrain.engine.inference.restored import Trained

@@ -5,7 +5,7 @@ Usage: python -m tftrain.train --config=video/small --workdir=DIR [--config.KEY=
 
 from absl import flags
 
-from tftrain import cli, config, runtime, tasks
+from tftrain import cli, config, tasks
 from tftrain.errors import InputError
 from tftrain.rundir.run import RunDir
 
@@ -28,7 +28,7 @@ def main(overrides: cli.Overrides) -> int:
     run = RunDir(FLAGS.workdir)
     fork = _parse_fork(FLAGS.resume_from, run) if FLAGS.resume_from else None
     resolved = config.resolve(_base_values(run, fork), overrides)
-    runtime.import_tensorflow(tuned_layers=tasks.is_built_in(resolved.task))
+    tasks.import_tensorflow_for(resolved.task)
     from tftrain.engine.training.trainer import train
 
     signal = train(tasks.make_task(resolved), run, FLAGS.devices, fork, FLAGS.allow_changes)

@@ -3,35 +3,42 @@
 Usage: python tools/config_docs.py
 """
 
+import collections
 from collections.abc import Iterable
 from pathlib import Path
 
-from tftrain.config import task_keys
 from tftrain.config.engine_keys import ENGINE_KEYS
 from tftrain.config.key import Key, as_typed
+from tftrain.config.task_spec import spec_of
+from tftrain.tasks import BUILT_IN_TASKS
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 MARK = "<!-- The rest is written by tools/config_docs.py. -->\n"
-SECTIONS = {
-    "Every task": ENGINE_KEYS,
-    "Every built-in task": task_keys.SHARED_KEYS,
-    "All but `lidar`": task_keys.CLASS_KEYS,
-    "`video`, `action`, `image` and `reid`": task_keys.PIXEL_KEYS,
-    "`video` and `action`": task_keys.CLIP_KEYS,
-    "`video`": task_keys.VIDEO_KEYS,
-    "`action`": task_keys.ACTION_KEYS,
-    "`image` and `reid`": task_keys.PICTURE_KEYS,
-    "`image`": task_keys.IMAGE_KEYS,
-    "`reid`": task_keys.REID_KEYS,
-    "`lidar`": task_keys.LIDAR_KEYS,
-    "`points`": task_keys.POINTS_KEYS,
-}
+
+
+def sections() -> dict[str, list[Key]]:
+    """Groups the keys by the tasks that have them, the most widely shared first."""
+    tasks_of: dict[Key, list[str]] = collections.defaultdict(list)
+    for task in BUILT_IN_TASKS:
+        for key in spec_of(task).keys:
+            tasks_of[key].append(task)
+    grouped = {"Every task": list(ENGINE_KEYS)}
+    for key in sorted(tasks_of, key=lambda key: -len(tasks_of[key])):
+        grouped.setdefault(_title(tasks_of[key]), []).append(key)
+    return grouped
+
+
+def _title(tasks: list[str]) -> str:
+    if len(tasks) == len(BUILT_IN_TASKS):
+        return "Every built-in task"
+    *others, last = (f"`{task}`" for task in tasks)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _table(keys: Iterable[Key]) -> str:
     lines = ["| Key | Default | Meaning | Free |", "|---|---|---|---|"]
     for key in keys:
-        free = "yes" if key.harmless else ""
+        free = "yes" if key.free_on_resume else ""
         lines.append(f"| `{key.name}` | {as_typed(key.default)} | {key.meaning} | {free} |")
     return "\n".join(lines)
 
@@ -41,7 +48,7 @@ def current_page() -> str:
     return (
         head
         + MARK
-        + "".join(f"\n## {title}\n\n{_table(keys)}\n" for title, keys in SECTIONS.items())
+        + "".join(f"\n## {title}\n\n{_table(keys)}\n" for title, keys in sections().items())
     )
 
 

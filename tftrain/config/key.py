@@ -20,9 +20,13 @@ class Key:
     help: str
     kind: type | None = None  # Of the value or the list's items, if the default does not show it.
     choices: tuple[Any, ...] = ()
-    least: float | None = 0
-    most: float | None = None
-    harmless: bool = False  # Whether it may change on resume, because it cannot alter the run.
+    minimum: float | None = 0
+    maximum: float | None = None
+    free_on_resume: bool = False  # Whether it may change on resume, as it cannot alter the run.
+    per_host: bool = False  # Whether the workers of one run may each have their own value.
+    # A relative path that exists in the current folder is stored as an absolute one.
+    is_path: bool = False
+    prefers_data_root: bool = True  # Unless it also exists below `data.root`.
 
     @property
     def item_kind(self) -> type:
@@ -89,10 +93,10 @@ class Key:
         if not math.isfinite(value) or (self.item_kind is int and value % 1):
             raise self._wrong_type(value)
         number = self.item_kind(value)
-        if self.least is not None and number < self.least:
-            raise InputError(f"{self.name} must be at least {self.least}, not {number}.")
-        if self.most is not None and number > self.most:
-            raise InputError(f"{self.name} must be at most {self.most}, not {number}.")
+        if self.minimum is not None and number < self.minimum:
+            raise InputError(f"{self.name} must be at least {self.minimum}, not {number}.")
+        if self.maximum is not None and number > self.maximum:
+            raise InputError(f"{self.name} must be at most {self.maximum}, not {number}.")
         return number
 
     def _wrong_type(self, value: Any) -> InputError:
@@ -125,4 +129,4 @@ def own_key(name: str, value: Any) -> Key:
             "Use a number, text, true or false, or a list of one of these."
         )
     default = tuple(value) if isinstance(value, list) else value
-    return Key(name, default, "", kind=kinds.pop(), least=None)
+    return Key(name, default, "", kind=kinds.pop(), minimum=None)

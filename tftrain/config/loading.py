@@ -12,8 +12,9 @@ from ml_collections import ConfigDict
 from tftrain.config import rules
 from tftrain.config.engine_keys import ENGINE_KEYS
 from tftrain.config.key import Key, own_key
-from tftrain.config.task_keys import TASK_KEYS
+from tftrain.config.task_spec import keys_of
 from tftrain.errors import InputError, suggestion
+from tftrain.tasks import is_built_in
 
 Flat = dict[str, Any]  # Values under dotted names, such as "train.steps".
 
@@ -27,19 +28,10 @@ def default_config(task: str) -> ConfigDict:
     A built-in task's config is locked. Your own task's is open, so that you can add keys.
     """
     config = _nest({name: key.default for name, key in keys_of(task).items()} | {"task": task})
-    if task in TASK_KEYS:
+    if is_built_in(task):
         return config.lock()
     config.model = ConfigDict(type_safe=False)
     return config
-
-
-def keys_of(task: object) -> dict[str, Key]:
-    if not isinstance(task, str) or (task not in TASK_KEYS and ":" not in task):
-        raise InputError(
-            f"task must be one of {', '.join(TASK_KEYS)} or module:attribute, not {task!r}."
-            + suggestion(str(task), TASK_KEYS)
-        )
-    return {key.name: key for key in (*ENGINE_KEYS, *TASK_KEYS.get(task, ()))}
 
 
 def recipes_folder() -> Path:
@@ -83,7 +75,7 @@ def resolve(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigD
     for name, value in values.items():
         if name not in keys:
             # A user's task may add keys, but one that is nearly the engine's is a typo.
-            if task in TASK_KEYS or difflib.get_close_matches(name, _ENGINE_NAMES, cutoff=0.93):
+            if is_built_in(task) or difflib.get_close_matches(name, _ENGINE_NAMES, cutoff=0.93):
                 raise _unknown(name, keys)
             keys[name] = own_key(name, value)
     flat = {name: key.default for name, key in keys.items()} | values
@@ -93,8 +85,8 @@ def resolve(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigD
         if name not in keys:
             raise _unknown(name, keys)
         flat[name] = keys[name].parse(text)
-    config = _nest({name: keys[name].check(value) for name, value in flat.items()})
-    rules.anchor_paths(config)
+    checked = {name: keys[name].check(value) for name, value in flat.items()}
+    config = _nest(checked | rules.absolute_paths(checked, keys.values()))
     rules.check_combinations(config)
     return config.lock()
 

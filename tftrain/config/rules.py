@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
-from tftrain.config.task_keys import TASK_KEYS
-from tftrain.config.task_rules import TASK_RULES
+from tftrain.config.key import Key
+from tftrain.config.task_spec import spec_of
 from tftrain.errors import InputError, some, suggestion
 
 
@@ -22,18 +23,22 @@ def local_path(text: str, what: str) -> Path:
     return Path(text).expanduser().resolve()
 
 
-def anchor_paths(config: ConfigDict) -> None:
-    """Makes data paths absolute, so that the evaluator may start in any folder."""
-    data = config.data
-    if data.root:
-        data.root = str(local_path(data.root, "data.root"))
-    more = ("query", "classes", "excluded") if config.task in TASK_KEYS else ()
-    for name in (name for name in ("train", "eval", *more) if data.get(name)):
-        path = local_path(data[name], f"data.{name}")
-        if path.exists() and not (data.root and (Path(data.root) / data[name]).exists()):
-            data[name] = str(path)
-    if config.task == "action" and config.eval.boxes and Path(config.eval.boxes).exists():
-        config.eval.boxes = str(local_path(config.eval.boxes, "eval.boxes"))
+def absolute_paths(values: Mapping[str, Any], keys: Iterable[Key]) -> dict[str, str]:
+    """Returns the paths that depend on the current folder, made absolute.
+
+    The run stores those, so that the evaluator may start in any folder.
+    """
+    root = local_path(values["data.root"], "data.root") if values["data.root"] else None
+    absolute = {"data.root": str(root)} if root else {}
+    for key in keys:
+        text = values[key.name]
+        if not key.is_path or not text:
+            continue
+        path = local_path(text, key.name)
+        is_below_root = key.prefers_data_root and root and (root / text).exists()
+        if path.exists() and not is_below_root:
+            absolute[key.name] = str(path)
+    return absolute
 
 
 def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]:
@@ -76,7 +81,7 @@ def check_combinations(config: ConfigDict) -> None:
     lr_multipliers(config)
     if (steps := config.log.profile) and (len(steps) != 2 or steps[0] > steps[1]):
         raise InputError("log.profile takes the first and the last step to trace, such as 10,15.")
-    for check in TASK_RULES.get(config.task, ()):
+    for check in spec_of(config.task).rules:
         check(config)
 
 

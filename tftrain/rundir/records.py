@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tftrain.metrics.kitti import kitti_table
+from tftrain.config.task_spec import spec_of
 from tftrain.rundir import files
 
 Record = dict[str, Any]
@@ -63,13 +63,15 @@ def metrics_of(record: Record) -> dict[str, Any]:
     return {k: v for k, v in record.items() if k not in _COUNTS and not k.startswith("best/")}
 
 
-def describe_evaluation(record: Record, with_table: bool = True) -> str:
-    return f"eval at step {record['step']}: {describe_metrics(record, with_table)}"
+def describe_evaluation(record: Record, task: str, *, with_table: bool = True) -> str:
+    return f"eval at step {record['step']}: {describe_metrics(record, task, with_table=with_table)}"
 
 
-def describe_metrics(record: Record, with_table: bool = True) -> str:
+def describe_metrics(record: Record, task: str, *, with_table: bool = True) -> str:
     metrics = metrics_of(record)
-    if table := kitti_table(metrics):
+    result_table = spec_of(task).result_table
+    table = result_table(metrics) if result_table else ""
+    if table:
         metrics = {"score": metrics["score"]}
     elif len(metrics) > 1 and metrics["score"] in list(metrics.values())[1:]:
         del metrics["score"]  # It repeats another.

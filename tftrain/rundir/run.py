@@ -27,6 +27,10 @@ class Description:
     def values(self) -> Flat:
         return flatten(self.config)
 
+    @property
+    def task(self) -> str:
+        return self.config["task"]
+
 
 class RunDir:
     """Making one touches nothing on disk."""

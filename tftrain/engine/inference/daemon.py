@@ -124,7 +124,7 @@ class Watcher:
         self._steps = self._store.steps() if self._run.exists() else []
         records = Records(self._scorer.folder).read()
         for step in sorted(records.keys() - self._shown):
-            log.info(describe_evaluation(records[step]))
+            log.info(describe_evaluation(records[step], self._run.read().task))
         self._shown = set(records)
         steps = self._steps[-1:] if self._newest_only else self._steps
         return [s for s in steps if s not in records and self._damaged.get(s) != self._stamp(s)]

@@ -25,6 +25,7 @@ class Recorder:
     ) -> None:
         """Brings the directory back to the step that the run starts from."""
         self._run = run
+        self._task_name = config.task
         self._is_profiling = False
         self._records = Records(run.train)
         self.scoreboard = Scoreboard(run, config.eval)
@@ -75,7 +76,7 @@ class Recorder:
     def add_evaluation(self, evaluation: Evaluation) -> None:
         self._saver.wait()  # No record without its checkpoint.
         record = self.scoreboard.add(evaluation.record, evaluation.checkpoint, evaluation.pictures)
-        log.info(describe_evaluation(record))
+        log.info(describe_evaluation(record, self._task_name))
 
     def finish(self) -> None:
         self._saver.wait()

@@ -3,7 +3,8 @@
 import dataclasses
 
 from tftrain.config import resolve
-from tftrain.config.loading import flatten, keys_of
+from tftrain.config.loading import flatten
+from tftrain.config.task_spec import keys_of
 from tftrain.console import log
 from tftrain.engine.step.state import first_values
 from tftrain.engine.training.setup import Parts
@@ -34,7 +35,7 @@ def find_changes(old: Description, new: Description, step: int) -> list[Change]:
     changes = [
         Change(
             f"{name}: {before.get(name)!r} -> {after.get(name)!r}",
-            harmless=name in keys and keys[name].harmless,
+            harmless=name in keys and keys[name].free_on_resume,
         )
         for name in sorted(before | after)
         if before.get(name) != after.get(name)

@@ -6,6 +6,7 @@ import hashlib
 import tensorflow as tf
 from ml_collections import ConfigDict
 
+from tftrain.config.task_spec import per_host_names
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.evaluator import Evaluator
 from tftrain.engine.network import Network, specs_of
@@ -71,28 +72,14 @@ class Parts:
     def identity(self) -> dict[str, object]:
         """What must be equal on all workers. Their data may be mounted in different places."""
         description = self.description
-        values = {k: v for k, v in description.values.items() if k not in _PER_HOST}
+        per_host = per_host_names()
+        values = {k: v for k, v in description.values.items() if k not in per_host}
         devices = dataclasses.astuple(self.cluster.devices)
         return values | {
             "classes": description.classes,
             "examples": description.splits,
             "devices": devices,
         }
-
-
-_PER_HOST = (
-    "data.root",
-    "data.train",
-    "data.eval",
-    "data.query",
-    "data.classes",
-    "data.threads",
-    "data.processes",
-    "data.excluded",
-    "eval.boxes",
-    "data.cache_gb",
-    "init.weights",
-)
 
 
 def _settle_xla(config: ConfigDict, network: Network, cluster: Cluster) -> None:

@@ -116,7 +116,9 @@ def _farewell(run: RunDir, recorder: Recorder, step: int, signal: int) -> str:
     records, best = recorder.scoreboard.records.read(), recorder.scoreboard.best()
     for title, record in (("Last", records.get(step)), ("Best", best)):
         if record:
-            lines.append(f"{title} {describe_evaluation(record, with_table=False)}")
+            lines.append(
+                f"{title} {describe_evaluation(record, run.read().task, with_table=False)}"
+            )
     folder = shlex.quote(str(run.path))
     commands = [f"evaluate --workdir={folder}"] * (step not in records) + [
         f"predict --workdir={folder} --input=FILES --output=PATH",
