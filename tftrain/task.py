@@ -13,10 +13,13 @@ import numpy as np
 from tftrain.errors import InputError
 from tftrain.outputs import write_arrays
 from tftrain.sampling import Sampler, ShuffledSampler
+from tftrain.schedules import Schedule
 
 if TYPE_CHECKING:
     import keras
     from ml_collections import ConfigDict
+
+    from tftrain.loading.batches import TowerLoader
 
 Example = Mapping[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -146,3 +149,17 @@ class Task(abc.ABC):
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         """For `export`: what the deployed model computes."""
         return self.predict(model, inputs)
+
+    # The engine calls the methods below. They are not part of the public interface.
+
+    def _schedule_for(self, config: ConfigDict, examples: int) -> Schedule:
+        """Returns the schedule of a run with this config, which may be a stored one."""
+        return Schedule(config, examples)
+
+    def _varying_tower_loader(self, split: Split, schedule: Schedule) -> TowerLoader | None:
+        """Returns a loader whose towers change shape from step to step, if the run has one."""
+        return None
+
+    def _precise_bn_by_default(self) -> bool:
+        """Whether an automatic `bn.precise_batches` estimates the statistics anew."""
+        return False

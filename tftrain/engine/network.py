@@ -50,6 +50,13 @@ class Network:
     def live_batch_norms(self) -> dict[str, keras.layers.BatchNormalization]:
         return {path: layer for path, layer in self.batch_norms.items() if layer.trainable}
 
+    @property
+    def constants(self) -> set[str]:
+        """The weights that are settings and not learned, so that a weights file may lack them."""
+        layers = named_layers(self.model).items()
+        paths = tuple(path for path, layer in layers if getattr(layer, "holds_constants", False))
+        return {name for name in self.weights if name.startswith(paths)}
+
     def first_weights(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(weight.numpy()) for name, weight in self.weights.items()}
 

@@ -12,8 +12,6 @@ import tensorflow as tf
 from tftrain.layers import placement
 from tftrain.layers.shapes import dimensions
 
-PIXELS = ("backbone/pixels/mean", "backbone/pixels/deviation")
-
 KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
 KINETICS_DEVIATION = (0.22803, 0.22145, 0.216989)
 
@@ -108,6 +106,8 @@ class NormalizePixels(keras.Layer):
 
     The two are weights, so they come with a warm start and go with every checkpoint.
     """
+
+    holds_constants = True  # The engine does not report them as frozen, or as missing.
 
     def __init__(self, mean: Sequence[float], deviation: Sequence[float], **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -14,8 +14,9 @@ from tftrain.layers.normalization import (
     IMAGENET_MEAN,
     KINETICS_DEVIATION,
     KINETICS_MEAN,
-    PIXELS,
 )
+
+PIXELS = ("backbone/pixels/mean", "backbone/pixels/deviation")
 
 _OURS = re.compile(
     r"backbone/(?:stem|stage(\d)/block(\d+))/(conv\d?|shortcut)(_spatial)?(_norm)?/(\w+)"

@@ -15,7 +15,6 @@ from ml_collections import ConfigDict
 
 from tftrain.config.rules import local_path
 from tftrain.errors import InputError
-from tftrain.layers.normalization import PIXELS
 from tftrain.rundir import checkpoint
 from tftrain.rundir.checkpoint import DamagedCheckpointError
 from tftrain.rundir.run import RunDir
@@ -24,7 +23,7 @@ from tftrain.weights import hub
 from tftrain.weights.keras_file import read_keras_weights
 from tftrain.weights.names import named_weights
 from tftrain.weights.pickles import SafeUnpickler, read_state_dict
-from tftrain.weights.resnets import Offer, check_form, convert
+from tftrain.weights.resnets import PIXELS, Offer, check_form, convert
 from tftrain.weights.warm_start import Match, warm_start
 
 _SAFETENSORS_TYPES = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": ml_dtypes.bfloat16}

@@ -15,12 +15,10 @@ from tftrain.engine.inference.precise_bn import PreciseBatchNorm
 from tftrain.engine.inference.runner import Predictor, in_order
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, some, suggestion
-from tftrain.layers.normalization import PIXELS
 from tftrain.rundir import files
 from tftrain.rundir.checkpoint import MODEL, PRECISE, Checkpoint
 from tftrain.rundir.records import Record
 from tftrain.task import Arrays, Task
-from tftrain.tasks.video.multigrid import is_multigrid
 from tftrain.weights.sources import load_weights
 
 _MAX_NAMED = 100  # Unreadable examples named in one record.
@@ -46,7 +44,7 @@ class Evaluator:
         self._predictor = Predictor(task, self.split, network, cluster, config)
         batches = config.bn.precise_batches
         precise = network.live_batch_norms and (
-            is_multigrid(config) if batches is None else batches
+            task._precise_bn_by_default() if batches is None else batches
         )
         self._precise = PreciseBatchNorm(task, network, cluster, config) if precise else None
 
@@ -125,7 +123,7 @@ def score_weights(task: Task, source: str, devices: str, predictions: Path | Non
     weights = network.first_weights()
     # A head that only training uses may be missing. A score from random weights would mislead.
     with contextlib.closing(Evaluator(task, network, cluster, config)) as evaluator:
-        needed = evaluator.needed_weights() - set(PIXELS)
+        needed = evaluator.needed_weights() - network.constants
         if absent := [name for name in weights if name in needed and name not in found.loaded]:
             raise InputError(
                 f"{source} has nothing that fits {some(absent)}, so a score would be of random "

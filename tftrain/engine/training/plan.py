@@ -11,7 +11,6 @@ from tftrain.config.rules import lr_multipliers
 from tftrain.engine.step.tower import BACKWARD
 from tftrain.engine.training.setup import Parts
 from tftrain.errors import some
-from tftrain.layers.normalization import PIXELS
 
 
 def describe_plan(parts: Parts) -> str:
@@ -38,7 +37,7 @@ def describe_plan(parts: Parts) -> str:
         f"{size(weights) - size(parts.changing):,} frozen parameters; "
         f"{work:,} multiply-adds per example",
     ]
-    moving = {*parts.changing, *PIXELS}
+    moving = {*parts.changing, *parts.network.constants}
     frozen = [name for name in weights if name not in moving]
     if frozen:
         lines.append(f"Frozen: {some(_shortest_prefixes(frozen, parts.changing), 12)}")

@@ -12,8 +12,7 @@ from tftrain.errors import InputError, some
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
 from tftrain.rundir.run import Description, RunDir
 from tftrain.rundir.store import CheckpointStore
-from tftrain.task import Arrays
-from tftrain.tasks.video.multigrid import make_schedule
+from tftrain.task import Arrays, Task
 from tftrain.weights.sources import load_weights
 from tftrain.weights.warm_start import match
 
@@ -24,7 +23,7 @@ class Change:
     harmless: bool
 
 
-def find_changes(old: Description, new: Description, step: int) -> list[Change]:
+def find_changes(task: Task, old: Description, new: Description, step: int) -> list[Change]:
     """`step` is how far the old run has come."""
     # Through today's defaults, so that a key added since the run began is no change.
     old_config, new_config = resolve(old.values), resolve(new.values)
@@ -41,8 +40,8 @@ def find_changes(old: Description, new: Description, step: int) -> list[Change]:
         if before.get(name) != after.get(name)
     ]
     if old.steps != new.steps:
-        old_schedule = make_schedule(old_config, old.splits["train"]["examples"])
-        new_schedule = make_schedule(new_config, new.splits["train"]["examples"])
+        old_schedule = task._schedule_for(old_config, old.splits["train"]["examples"])
+        new_schedule = task._schedule_for(new_config, new.splits["train"]["examples"])
         same = old_schedule.agrees_with(new_schedule, step)
         remark = "" if same else f", which changes the schedule of the {step} steps already taken"
         changes.append(Change(f"length: {old.steps} -> {new.steps} steps{remark}", same))
@@ -97,7 +96,7 @@ def fresh_start(parts: Parts, weights: Arrays | None = None) -> Checkpoint:
 
 
 def _review_changes(parts: Parts, run: RunDir, step: int, allow_changes: bool) -> None:
-    changes = find_changes(run.read(), parts.description, step)
+    changes = find_changes(parts.task, run.read(), parts.description, step)
     serious = [change for change in changes if not change.harmless]
     if serious and not allow_changes:
         lines = "".join(f"\n  {change.text}" for change in serious)

@@ -17,8 +17,6 @@ from tftrain.loading.batches import SeededTowers, TowerLoader
 from tftrain.loading.processes import Workers
 from tftrain.rundir.run import Description
 from tftrain.task import Split, Task
-from tftrain.tasks.video.multigrid import MultigridSchedule, make_schedule
-from tftrain.tasks.video.multigrid_loader import MultigridLoader
 
 
 class Parts:
@@ -34,7 +32,7 @@ class Parts:
         self.split = task.open_split("train")
         if not len(self.split):
             raise InputError("The training split is empty. Check data.root and data.train.")
-        self.schedule = make_schedule(config, len(self.split))
+        self.schedule = task._schedule_for(config, len(self.split))
         self.network = network = Network(task, config)
         _settle_xla(config, network, cluster)
         trained = {name: network.weights[name] for name in network.trained}
@@ -49,10 +47,9 @@ class Parts:
         self.tower = Tower(task, network, config)
         self.tower.check(specs_of(self.template))
         self.traced_tower = self.tower.traced(specs_of(self.template))
-        if isinstance(self.schedule, MultigridSchedule):
-            self.towers = dataclasses.replace(
-                self.towers, loader=MultigridLoader(self.split, self.schedule, config)
-            )
+        varying_loader = task._varying_tower_loader(self.split, self.schedule)
+        if varying_loader:
+            self.towers = dataclasses.replace(self.towers, loader=varying_loader)
             self.template = self.towers(first_step, 0).arrays
         # No process starts before the first job.
         self.workers = Workers(self.split, config.data.processes) if config.data.processes else None

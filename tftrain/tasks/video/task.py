@@ -4,6 +4,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+from ml_collections import ConfigDict
 
 from tftrain.canvas import film_strip
 from tftrain.data.labels.layout import Layout, data_root
@@ -11,11 +12,14 @@ from tftrain.data.transforms import sides
 from tftrain.data.videos.frames import unlabelled_clips
 from tftrain.metrics.classification import multi_view_metrics, softmax
 from tftrain.models.video_resnet import VideoResNet
+from tftrain.schedules import Schedule
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
 from tftrain.tasks.losses import accuracy, softmax_loss
 from tftrain.tasks.video.layouts import VideoLayout
+from tftrain.tasks.video.multigrid import MultigridSchedule, is_multigrid, make_schedule
+from tftrain.tasks.video.multigrid_loader import MultigridLoader
 from tftrain.tasks.video.splits import EvaluationClips, TrainingClips
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
@@ -61,3 +65,15 @@ class VideoTask(Classifier):
 
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         return with_scores(model(inputs["clips"], training=False))
+
+    def _schedule_for(self, config: ConfigDict, examples: int) -> Schedule:
+        return make_schedule(config, examples)
+
+    def _varying_tower_loader(self, split: Split, schedule: Schedule) -> MultigridLoader | None:
+        if isinstance(schedule, MultigridSchedule):
+            return MultigridLoader(split, schedule, self.config)
+        return None
+
+    def _precise_bn_by_default(self) -> bool:
+        # Moving statistics that were gathered on small clips do not fit the full-size ones.
+        return is_multigrid(self.config)
