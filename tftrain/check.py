@@ -28,9 +28,11 @@ def main(overrides: cli.Overrides) -> int:
     values = (
         config.load_recipe(FLAGS.config) if FLAGS.config else RunDir(FLAGS.workdir).read().values
     )
-    resolved = config.resolve(values, overrides)
-    if "cache_gb" in resolved.data:
-        resolved.data.cache_gb = 0.0  # It is the files that are to be checked.
+    # It is the files that are to be checked, and not their cached copies.
+    resolved = config.without_cache(config.resolve(values, overrides))
+    if not resolved.eval.every:
+        # Faults that only the evaluator daemon would meet count too.
+        resolved = config.with_values(resolved, {"eval.every": 1})
     sheet, diagram = _picture_path("contact_sheet"), _picture_path("diagram")
     tasks.import_tensorflow_for(resolved.task)
     from tftrain.audit.checker import check

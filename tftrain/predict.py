@@ -27,9 +27,8 @@ cli.define_devices(FLAGS)
 
 def main(overrides: cli.Overrides) -> int:
     run, source = RunDir(FLAGS.workdir), cli.existing(FLAGS, "input")
-    resolved = config.resolve(run.read().values, overrides)
-    if "cache_gb" in resolved.data:
-        resolved.data.cache_gb = 0.0  # Each file is read once, and would only evict others.
+    # Each file is read once, and would only evict others from the cache.
+    resolved = config.without_cache(config.resolve(run.read().values, overrides))
     is_folder = spec_of(resolved.task).predicts_to_folder
     output = output_path(FLAGS.output, "--output", is_folder=is_folder)
     if output in (source, run.config_file):

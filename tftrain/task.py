@@ -152,6 +152,10 @@ class Task(abc.ABC):
 
     # The engine calls the methods below. They are not part of the public interface.
 
+    def _keys_from_data(self) -> dict[str, Any]:
+        """Returns the values of keys that were left to the data, for the run to store."""
+        return {}
+
     def _schedule_for(self, config: ConfigDict, examples: int) -> Schedule:
         """Returns the schedule of a run with this config, which may be a stored one."""
         return Schedule(config, examples)

@@ -77,7 +77,6 @@ def _read(task: Task, splits: dict[str, Split]) -> None:
 
 def _build(task: Task, cluster: Cluster, splits: dict[str, Split]) -> Parts:
     task.open_split = splits.__getitem__  # type: ignore[method-assign, assignment]
-    task.config.eval.every = task.config.eval.every or 1  # The daemon's faults count too.
     parts = Parts(task, cluster)
     assert parts.evaluator
     parts.evaluator.close()

@@ -6,6 +6,16 @@ from tftrain.config.loading import (
     flatten,
     load_recipe,
     resolve,
+    with_values,
+    without_cache,
 )
 
-__all__ = ["Flat", "default_config", "flatten", "load_recipe", "resolve"]
+__all__ = [
+    "Flat",
+    "default_config",
+    "flatten",
+    "load_recipe",
+    "resolve",
+    "with_values",
+    "without_cache",
+]

@@ -1,4 +1,4 @@
-"""From a recipe and overrides to one checked, locked config."""
+"""From a recipe and overrides to one checked, read-only config."""
 
 import difflib
 import runpy
@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FrozenConfigDict
 
 from tftrain.config import rules
 from tftrain.config.engine_keys import ENGINE_KEYS
 from tftrain.config.key import Key, own_key
+from tftrain.config.shared_keys import CACHE_KEY
 from tftrain.config.task_spec import keys_of
 from tftrain.errors import InputError, suggestion
 from tftrain.tasks import is_built_in
@@ -88,7 +89,24 @@ def resolve(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigD
     checked = {name: keys[name].check(value) for name, value in flat.items()}
     config = _nest(checked | rules.absolute_paths(checked, keys.values()))
     rules.check_combinations(config)
-    return config.lock()
+    return _sealed(config)
+
+
+def with_values(config: ConfigDict, values: Flat) -> ConfigDict:
+    """Returns a copy of a resolved config in which some keys have other values."""
+    return _sealed(_nest(flatten(config) | values))
+
+
+def without_cache(config: ConfigDict) -> ConfigDict:
+    """Returns a config under which every file is decoded, and nothing is cached."""
+    if CACHE_KEY.name not in flatten(config):
+        return config
+    return with_values(config, {CACHE_KEY.name: 0.0})
+
+
+def _sealed(config: ConfigDict) -> ConfigDict:
+    """Makes a config read-only. A user's task is free to change the values of its own."""
+    return FrozenConfigDict(config) if is_built_in(config.task) else config.lock()
 
 
 def flatten(config: Any, prefix: str = "") -> Flat:

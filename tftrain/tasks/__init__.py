@@ -29,7 +29,7 @@ def is_built_in(task: str) -> bool:
 
 
 def import_tensorflow_for(task: str) -> None:
-    """Imports TensorFlow with the settings that suit a task. Call it before importing the engine."""
+    """Imports TensorFlow with the settings that suit a task. Call it before the engine loads."""
     runtime.import_tensorflow(tuned_layers=is_built_in(task))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
+from tftrain.config import with_values
 from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
@@ -114,8 +115,11 @@ class Evaluator:
 
 
 def score_weights(task: Task, source: str, devices: str, predictions: Path | None) -> Record:
-    config = task.config
-    config.bn.precise_batches = config.bn.precise_batches or 0  # The file's statistics stand.
+    settled = task._keys_from_data()
+    if task.config.bn.precise_batches is None:
+        settled["bn.precise_batches"] = 0  # The file's statistics stand.
+    config = with_values(task.config, settled)
+    task.config = config
     cluster = Cluster(claim_devices(devices))
     network = Network(task, config)
     found = load_weights(source, network.model, config)

@@ -6,6 +6,7 @@ import hashlib
 import tensorflow as tf
 from ml_collections import ConfigDict
 
+from tftrain.config import with_values
 from tftrain.config.task_spec import per_host_names
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.evaluator import Evaluator
@@ -22,9 +23,11 @@ from tftrain.task import Split, Task
 class Parts:
     """The parts of a run that follow from its config alone."""
 
-    def __init__(self, task: Task, cluster: Cluster, first_step: int = 0) -> None:
+    def __init__(
+        self, task: Task, cluster: Cluster, *, first_step: int = 0, stored_xla: bool | None = None
+    ) -> None:
         """`first_step` is where the run will probably start: nothing earlier is loaded."""
-        self.config = config = task.config
+        config = task.config
         self.cluster = cluster
         self.task = task
         if config.train.deterministic:
@@ -32,9 +35,15 @@ class Parts:
         self.split = task.open_split("train")
         if not len(self.split):
             raise InputError("The training split is empty. Check data.root and data.train.")
-        self.schedule = task._schedule_for(config, len(self.split))
         self.network = network = Network(task, config)
-        _settle_xla(config, network, cluster)
+        # The task goes on with the config that the run stores, in which nothing is left open.
+        settled = task._keys_from_data() | {
+            "train.xla": _uses_xla(config, network, cluster, stored_xla)
+        }
+        config = with_values(config, settled)
+        task.config = config
+        self.config = config
+        self.schedule = task._schedule_for(config, len(self.split))
         trained = {name: network.weights[name] for name in network.trained}
         self.optimizer = Optimizer(config, trained)
         loader = TowerLoader(
@@ -79,17 +88,19 @@ class Parts:
         }
 
 
-def _settle_xla(config: ConfigDict, network: Network, cluster: Cluster) -> None:
+def _uses_xla(config: ConfigDict, network: Network, cluster: Cluster, stored: bool | None) -> bool:
     """Decides an automatic `train.xla` for good, since XLA changes dropout masks and rounding."""
-    if config.train.xla is None:
-        config.train.xla = cluster.devices.kind == "GPU" and not network.synchronized
+    xla = stored if config.train.xla is None else config.train.xla
+    if xla is None:
+        xla = cluster.devices.kind == "GPU" and not network.synchronized
     towers = config.train.batch_size // config.train.tower_size
-    if network.synchronized and (config.train.xla or towers != cluster.replicas):
+    if network.synchronized and (xla or towers != cluster.replicas):
         raise InputError(
             "Synchronised batch norm (bn.sync, or a layer's synchronized=True) needs "
             f"train.xla=false and one tower per device; here {towers} towers meet "
             f"{cluster.replicas} devices. Change train.tower_size or --devices, or turn it off."
         )
+    return xla
 
 
 def _summarize(split: Split) -> dict[str, object]:

@@ -61,7 +61,7 @@ def train(
             if not locked:
                 _lock_new(run, stack)
             log_file.open(run.log)
-            recorder = Recorder(run, config, parts.description, start)
+            recorder = Recorder(run, parts.config, parts.description, start)
             stack.callback(recorder.close)
             if not start.step:
                 recorder.introduce(parts.traced_tower.graph)
@@ -103,10 +103,9 @@ def _lock_new(run: RunDir, stack: contextlib.ExitStack) -> None:
 def _build_parts(task: Task, cluster: clusters.Cluster, run: RunDir, fork: Fork | None) -> Parts:
     steps = CheckpointStore(run).steps()
     source = run if steps else fork[0] if fork else None
-    if source and task.config.train.xla is None:
-        # A run that moves between GPUs and CPUs stays the run that it was.
-        task.config.train.xla = source.read().values.get("train.xla")
-    return Parts(task, cluster, first_step=max(steps, default=0))
+    # A run that moves between GPUs and CPUs stays the run that it was.
+    stored_xla = source.read().values.get("train.xla") if source else None
+    return Parts(task, cluster, first_step=max(steps, default=0), stored_xla=stored_xla)
 
 
 def _farewell(run: RunDir, recorder: Recorder, step: int, signal: int) -> str:

@@ -74,6 +74,13 @@ class ActionLayout:
         ids = {row.action for split in SPLIT_NAMES for row in self._items(split)[1] if row.action}
         return {number: str(number) for number in sorted(ids)}
 
+    @functools.cached_property
+    def action_ids(self) -> tuple[int, ...]:
+        """AVA's id of each class. A table names its classes, and has none."""
+        if self._data.action_ids or self.is_table:
+            return self._data.action_ids
+        return tuple(self.label_map)
+
     def _file(self, split: str) -> Path | None:
         if named := self._data[split]:
             if not (self._root / named).is_file():
@@ -116,7 +123,7 @@ class ActionLayout:
         if self.is_table:
             numbers = _table_classes(items, classes)
             return table_moments(source, items, numbers, self._videos, self._data), source
-        ids = self._data.action_ids
+        ids = self.action_ids
         self._check_ids(source, items, ids)
         by_id = {action: number for number, action in enumerate(ids)}
         return ava_moments(source, items, by_id, self._videos, self._data), source

@@ -40,7 +40,7 @@ class ActionTask(Task):
         data, keys = self.config.data, self.config.eval
         moments, source = self._layout.moments(name, self.classes)
         odd = next((x for x in moments if any(len(own) != 1 for own in x.labels)), None)
-        if odd and not data.multi_label:
+        if odd and not self._is_multi_label:
             raise InputError(
                 f"{source}: somebody in {odd.key[0]} at {odd.key[1]:g} does not have exactly one "
                 "label. Set data.multi_label=true."
@@ -62,7 +62,7 @@ class ActionTask(Task):
         logits, real = _logits(model, batch, training=True), batch["real"] > 0
         marks = tf.where(real[..., None], tf.cast(batch["labels"], tf.float32), 0.0)
         smoothing = self.config.train.label_smoothing
-        if self.config.data.multi_label:
+        if self._is_multi_label:
             targets = marks * (1 - smoothing) + smoothing / 2
             losses = tf.nn.sigmoid_cross_entropy_with_logits(targets, logits)
             is_right = tf.cast((logits > 0) == (marks > 0), tf.float32)
@@ -90,7 +90,7 @@ class ActionTask(Task):
             marks = as_marks([own for x in split.truth for own in x.labels], len(self.classes))
             boxes = np.concatenate([moment.boxes for moment in split.truth])
             return {"map": frame_map((keys, boxes, marks), found)} | counts
-        marks, is_multi = predictions["labels"][real], self.config.data.multi_label
+        marks, is_multi = predictions["labels"][real], self._is_multi_label
         own = box_metrics(predictions["logits"][real], marks, is_multi)
         ranked = {"map": frame_map((*found[:2], marks), found)}
         return (ranked | own if is_multi else own | ranked) | counts
@@ -121,7 +121,7 @@ class ActionTask(Task):
             captions = [self._caption(*pair) for pair in pairs]
             tiles.append(key_frame(example["clip"], example["boxes"][real[row]], captions))
         pictures = {"key_frames": canvas.grid(tiles, 4)}
-        if not self.config.data.multi_label and not self.config.eval.boxes:
+        if not self._is_multi_label and not self.config.eval.boxes:
             known = scores[real].argmax(1), predictions["labels"][real].argmax(1)
             pictures["confusion"] = confusion_matrix(*known, self.classes)
         return pictures
@@ -144,10 +144,10 @@ class ActionTask(Task):
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         boxes = inputs["boxes"]
         batch = {"clip": inputs["clips"], "boxes": boxes, "real": tf.ones_like(boxes[..., 0])}
-        return with_scores(_logits(model, batch, training=False), self.config.data.multi_label)
+        return with_scores(_logits(model, batch, training=False), self._is_multi_label)
 
     def _probabilities(self, predictions: Arrays) -> np.ndarray:
-        return (sigmoid if self.config.data.multi_label else softmax)(predictions["logits"])
+        return (sigmoid if self._is_multi_label else softmax)(predictions["logits"])
 
     def _people(
         self, predictions: Arrays, split: Split
@@ -161,22 +161,30 @@ class ActionTask(Task):
         return ", ".join(self.classes[number] for number in classes_in(marks))
 
     def _caption(self, scores: np.ndarray, marks: np.ndarray) -> list[tuple[str, canvas.Colour]]:
-        guessed = scores > 0.5 if self.config.data.multi_label else scores == scores.max()
+        guessed = scores > 0.5 if self._is_multi_label else scores == scores.max()
         if not marks.any() or np.array_equal(guessed, marks):
             return [(self._names(guessed), canvas.GREEN if marks.any() else canvas.BLACK)]
         return [(self._names(guessed), canvas.RED), (f"true: {self._names(marks)}", canvas.BLACK)]
 
+    def _keys_from_data(self) -> dict[str, Any]:
+        return {
+            "data.multi_label": self._is_multi_label,
+            "data.action_ids": self._layout.action_ids,
+        }
+
+    @functools.cached_property
+    def _is_multi_label(self) -> bool:
+        """A stored run knows it, and so predicts without its data."""
+        if self.config.data.multi_label is not None:
+            return self.config.data.multi_label
+        return not self._layout.is_table
+
     @functools.cached_property
     def _layout(self) -> ActionLayout:
-        """It also settles the two keys that follow from the data, which the run then stores."""
-        data, is_multi = self.config.data, bool(self.config.data.multi_label)
+        data = self.config.data
+        is_multi = bool(data.multi_label)
         name = "actors-multi-1" if is_multi else "actors-single-1"
-        layout = ActionLayout(data_root(data, name, lambda x: write_actors(x, is_multi)), data)
-        if data.multi_label is None:
-            data.multi_label = not layout.is_table
-        if not layout.is_table and not data.action_ids:
-            data.action_ids = tuple(layout.label_map)
-        return layout
+        return ActionLayout(data_root(data, name, lambda x: write_actors(x, is_multi)), data)
 
 
 def _logits(model: keras.Model, batch: Tensors, training: bool) -> tf.Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from tftrain.data.faults import refuse
 from tftrain.data.images.decode import IMAGE_SUFFIXES
@@ -45,6 +46,10 @@ class MarkedListing(Listing):
 class ImageLayout(Layout):
     suffixes = IMAGE_SUFFIXES
 
+    def __init__(self, root: Path, data: ConfigDict) -> None:
+        super().__init__(root, data)
+        self.multi_label: bool | None = data.multi_label
+
     def own_split(self, split: str) -> Listing | None:
         if voc := folders.find_folder(self.root, lambda x: (x / "ImageSets/Main").is_dir()):
             return _read_voc(voc, self.data[split] or _voc_split(voc, split))
@@ -55,11 +60,11 @@ class ImageLayout(Layout):
     def read_table(self, table: Table) -> Listing:
         if "labels" in table.columns and "label" not in table.columns:
             return self._read_tags(table, table.columns["labels"])
-        if self.data.multi_label and "label" in table.columns:
+        if self.multi_label and "label" in table.columns:
             return self._read_tags(table, table.columns["label"])
         if table.header and "label" not in table.columns and len(table.header) > 2:
             return self._read_marks(table)
-        if self.data.multi_label and not table.header:
+        if self.multi_label and not table.header:
             rows = [(number, [cells[0], ";".join(cells[1:])]) for number, cells in table.rows]
             return self._read_tags(Table(table.path, ["path", "labels"], {"path": 0}, rows), 1)
         return super().read_table(table)

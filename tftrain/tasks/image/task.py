@@ -1,6 +1,7 @@
 """Image classification with one label or several, and linear probes."""
 
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -29,6 +30,7 @@ class ImageTask(Classifier):
     """Its heads are the probes, or else the one named "class"."""
 
     unit = "images"
+    _detected_multi_label: bool | None = None
 
     def find_layout(self) -> Layout:
         return ImageLayout(data_root(self.config.data, "shapes-1", write_shapes), self.config.data)
@@ -38,14 +40,16 @@ class ImageTask(Classifier):
         if limit := data[f"{name}_limit"]:
             listing = listing.only(range(min(limit, len(listing.items))))
         has_marks = isinstance(listing, MarkedListing)
-        if data.multi_label is None:
-            data.multi_label = has_marks  # The run stores it.
-        if has_marks and not data.multi_label:
+        if self._is_multi_label is None:
+            assert isinstance(self.layout, ImageLayout)
+            self._detected_multi_label = has_marks
+            self.layout.multi_label = has_marks  # So that both splits are read the same way.
+        if has_marks and not self._is_multi_label:
             raise InputError(
                 f"{listing.source} has several labels per image. Set data.multi_label=true."
             )
         labels = listing.labels(self.classes)
-        if data.multi_label and not has_marks:
+        if self._is_multi_label and not has_marks:
             labels = (labels[:, None] == np.arange(len(self.classes))).astype(np.int8)
         if name == "train":
             return TrainingImages(listing, labels, data, self.config.train.mixup)
@@ -59,7 +63,7 @@ class ImageTask(Classifier):
         return image_classifier(backbone, size, len(self.classes), keys.dropout)
 
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        train, is_multi = self.config.train, self.config.data.multi_label
+        train, is_multi = self.config.train, self._is_multi_label
         images, labels = batch["image"], batch["label"]
         targets = (
             tf.cast(labels == 1, tf.float32) if is_multi else tf.one_hot(labels, len(self.classes))
@@ -89,7 +93,7 @@ class ImageTask(Classifier):
 
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
         """With probes, the plain names hold the best probe's metrics."""
-        measure = multi_label_metrics if self.config.data.multi_label else single_label_metrics
+        measure = multi_label_metrics if self._is_multi_label else single_label_metrics
         probes = self.config.model.probes
         heads = {x: measure(predictions[x], predictions["label"]) for x in probes or ["class"]}
         best = max(heads.values(), key=lambda metrics: next(iter(metrics.values())))
@@ -99,7 +103,7 @@ class ImageTask(Classifier):
         """Each image's top class, or with several labels those that are more likely than not."""
         names = np.array(self.classes, object)
         for head in self.config.model.probes or ["class"]:
-            logits, is_multi = predictions[head], self.config.data.multi_label
+            logits, is_multi = predictions[head], self._is_multi_label
             answers = [
                 names[row > 0].tolist() if is_multi else names[row.argmax()] for row in logits
             ]
@@ -108,7 +112,7 @@ class ImageTask(Classifier):
     def probabilities(self, predictions: Arrays) -> np.ndarray:
         """With probes, those of the last one listed."""
         logits = predictions[self._last_head]
-        return sigmoid(logits) if self.config.data.multi_label else softmax(logits)
+        return sigmoid(logits) if self._is_multi_label else softmax(logits)
 
     def picture(self, example: Example) -> np.ndarray:
         return enlarged(example["image"] if "image" in example else example["views"][0], 128)
@@ -123,7 +127,16 @@ class ImageTask(Classifier):
 
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         logits = _heads(model(inputs["images"], training=False))[self._last_head]
-        return with_scores(logits, self.config.data.multi_label)
+        return with_scores(logits, self._is_multi_label)
+
+    def _keys_from_data(self) -> dict[str, Any]:
+        return {"data.multi_label": self._is_multi_label}
+
+    @property
+    def _is_multi_label(self) -> bool | None:
+        """What the config says, or else what the first split that was opened has shown."""
+        stated = self.config.data.multi_label
+        return self._detected_multi_label if stated is None else stated
 
     @property
     def _last_head(self) -> str:
