@@ -57,7 +57,7 @@ def test_padding_changes_no_loss_gradient_or_statistic(multi_label):
         labels[real > 0] = np.eye(3)
         batch = {"clip": clip, "boxes": boxes, "labels": labels, "real": real}
         batch[SEEDS] = np.ones((1, 2), np.int32)
-        inputs = tf.nest.map_structure(tf.constant, (network.first_weights(), batch, 1.0, 0.0))
+        inputs = tf.nest.map_structure(tf.constant, (network.initial_weights(), batch, 1.0, 0.0))
         return tower.traced(specs_of(batch))(*inputs)
 
     clip = rng.integers(0, 256, (2, 4, 24, 24, 3), np.uint8)

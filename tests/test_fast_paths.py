@@ -40,8 +40,8 @@ from tftrain.engine.training.plan import multiply_adds
 from tftrain.errors import RunError
 from tftrain.layers import placement
 from tftrain.loading.batches import SEEDS, TowerLoader
-from tftrain.loading.bottleneck import input_verdict
-from tftrain.loading.processes import Workers
+from tftrain.loading.bottleneck import input_bottleneck_message
+from tftrain.loading.processes import LoaderProcesses
 from tftrain.tasks import make_task
 
 KEYS = {"train__steps": 23, "log__every": 10, "optimizer__name": "adam", "schedule__name": "cosine"}
@@ -85,7 +85,7 @@ def test_lagging_workers_save_by_the_clock_and_stop_at_one_step(tmp_path):
 def test_a_loader_process_gives_the_same_tower(name):
     loader = TowerLoader(make_task(make_config(f"{name}/small")).open_split("train"), 0, 8, 8)
     here = loader(7, 0).arrays
-    loader.run = pool = Workers(loader.split, 1)
+    loader.run = pool = LoaderProcesses(loader.split, 1)
     assert_same_state(loader(7, 0).arrays, here)
     pool.close()
 
@@ -114,7 +114,7 @@ def tower_of(recipe, **keys):
     batch = TowerLoader(task.open_split("train"), 0, 8, 8)(0, 0).arrays
     network = Network(task, config)
     batch[SEEDS] = np.arange(2 * max(len(network.seeds), 1), dtype=np.int32).reshape(-1, 2)
-    inputs = tf.nest.map_structure(tf.constant, (network.first_weights(), batch, 1.0, 0.5))
+    inputs = tf.nest.map_structure(tf.constant, (network.initial_weights(), batch, 1.0, 0.5))
     return Tower(task, network, config).traced(specs_of(batch)), inputs
 
 
@@ -186,7 +186,7 @@ def test_the_verdict_names_the_slow_stage_and_its_key():
     def verdict(work):
         started = timing.now()
         work()
-        return input_verdict(
+        return input_bottleneck_message(
             0.5, timing.now() - started, make_config("video/finetune", data__cache_gb=0).data
         )
 

@@ -223,8 +223,8 @@ def test_idx_files(tmp_path):
             **{"t10k-images.idx3-ubyte": images[:-1], "t10k-labels.idx1-ubyte": labels},
         ),
     )
-    np.testing.assert_array_equal(found.own("train").pixels, pixels)
-    assert found.own("train").labels(found.classes()).tolist() == [1, 0]
+    np.testing.assert_array_equal(found.native_split("train").pixels, pixels)
+    assert found.native_split("train").labels(found.classes()).tolist() == [1, 0]
     with pytest.raises(InputError, match=r"t10k-images.idx3-ubyte is cut off"):
         found.listing("eval")
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import make_config
 from tftrain import InputError
-from tftrain.geometry import collisions, points_inside, turn
+from tftrain.geometry import collisions, points_inside, rotate
 from tftrain.layers import box_coding
 from tftrain.tasks import make_task
 from tftrain.tasks.lidar import kitti
@@ -32,7 +32,9 @@ def open_split(root, name="train", **keys):
 def test_points_stay_in_their_boxes_through_every_augmentation(seed):
     rng = np.random.default_rng(seed)
     boxes = np.array([[5 * n - 9, 1, 20 + n, 4, 1.5, 2, rng.uniform(-3, 3)] for n in range(4)])
-    parts = [box[:3] + turn(rng.uniform(-0.49, 0.49, (30, 3)) * box[3:6], box[6]) for box in boxes]
+    parts = [
+        box[:3] + rotate(rng.uniform(-0.49, 0.49, (30, 3)) * box[3:6], box[6]) for box in boxes
+    ]
     # The fourth channel says whose a point is.
     points = np.column_stack([np.concatenate(parts), np.arange(4).repeat(30)]).astype(np.float32)
     scene = augment(Scene(points, boxes, np.array([0, 0, -1, 0])), FULL, rng)

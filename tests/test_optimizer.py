@@ -16,7 +16,7 @@ def ours(**keys):
     config = make_config(**{f"optimizer__{name}": value for name, value in keys.items()})
     optimizer = Optimizer(config, {"w": keras.Variable(FIRST)})
     weights = {"w": tf.Variable(FIRST)}
-    slots = {name: tf.Variable(value) for name, value in optimizer.first_values().items()}
+    slots = {name: tf.Variable(value) for name, value in optimizer.initial_values().items()}
     for rate, gradient in zip(RATES, GRADIENTS, strict=True):
         optimizer.apply({"w": tf.constant(gradient)}, tf.constant(rate), weights, slots)
     return weights["w"].numpy()

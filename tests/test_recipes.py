@@ -72,7 +72,7 @@ def test_the_video_tower_runs_on_open_shapes_in_each_mode(precision, xla, norm):
         name: tf.TensorSpec([None] * (x.ndim - 1) + [x.shape[-1] if x.ndim > 1 else None], x.dtype)
         for name, x in batch.items()
     }
-    inputs = tf.nest.map_structure(tf.constant, (network.first_weights(), batch, 8.0, 0.0))
+    inputs = tf.nest.map_structure(tf.constant, (network.initial_weights(), batch, 8.0, 0.0))
     result = Tower(task, network, config).traced(specs)(*inputs)
     assert result.is_finite() and np.abs(result.gradients).max() > 0
     assert result.scalars[0].numpy() == pytest.approx(math.log(4), abs=0.1)

@@ -77,9 +77,9 @@ def load_model(path: str | Path, *, checkpoint: str | int = "best") -> keras.Mod
     run = RunDir(path, "path")
     resolved = configs.resolve(run.read().values)
     _start(resolved.task)
-    from tftrain.engine.inference.restored import Trained
+    from tftrain.engine.inference.restored import RestoredModel
 
-    return Trained(tasks.make_task(resolved), run, str(checkpoint)).model()
+    return RestoredModel(tasks.make_task(resolved), run, str(checkpoint)).model()
 
 
 def _as_typed(overrides: Mapping[str, Any] | None) -> dict[str, str]:

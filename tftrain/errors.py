@@ -22,7 +22,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
-def some(names: Iterable[object], limit: int = 6) -> str:
+def abbreviate(names: Iterable[object], limit: int = 6) -> str:
     """Joins the first few names and counts the rest."""
     words = [str(name) for name in names]
     rest = f" and {len(words) - limit:,} more" if len(words) > limit else ""

@@ -40,10 +40,10 @@ def main(overrides: cli.Overrides) -> int:
     tasks.import_tensorflow_for(resolved.task)
     from tftrain.deploy.exporter import export
     from tftrain.engine.distribute.devices import claim_devices
-    from tftrain.engine.inference.restored import Trained
+    from tftrain.engine.inference.restored import RestoredModel
 
     claim_devices("cpu")
-    export(Trained(tasks.make_task(resolved), run, FLAGS.checkpoint), kind, output)
+    export(RestoredModel(tasks.make_task(resolved), run, FLAGS.checkpoint), kind, output)
     return 0
 
 

@@ -17,7 +17,7 @@ def wrap_angle(angle: ArrayLike) -> np.ndarray:
     return (np.asarray(angle) + np.pi) % (2 * np.pi) - np.pi
 
 
-def turn(xyz: np.ndarray, yaw: ArrayLike) -> np.ndarray:
+def rotate(xyz: np.ndarray, yaw: ArrayLike) -> np.ndarray:
     """Turns points [..., 3] about the y axis."""
     x, y, z = xyz[..., 0], xyz[..., 1], xyz[..., 2]
     cos, sin = np.cos(yaw), np.sin(yaw)
@@ -26,7 +26,7 @@ def turn(xyz: np.ndarray, yaw: ArrayLike) -> np.ndarray:
 
 def corners(boxes: np.ndarray) -> np.ndarray:
     """From [n, 7] to [n, 8, 3]."""
-    return boxes[:, None, :3] + turn(CORNER_SIGNS * boxes[:, None, 3:6] / 2, boxes[:, 6:])
+    return boxes[:, None, :3] + rotate(CORNER_SIGNS * boxes[:, None, 3:6] / 2, boxes[:, 6:])
 
 
 def points_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
@@ -34,7 +34,7 @@ def points_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     reach = np.hypot(box[3], box[5]) / 2
     near = np.flatnonzero(np.abs(points[:, 2] - box[2]) <= reach)
     near = near[np.abs(points[near, 0] - box[0]) <= reach]
-    local = turn(points[near, :3] - box[:3], -box[6])
+    local = rotate(points[near, :3] - box[:3], -box[6])
     return near[(np.abs(local) <= box[3:6] / 2).all(1)]
 
 
@@ -44,7 +44,7 @@ def shared_footprint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     The first outline is clamped into the second rectangle. What lay outside collapses onto the
     border and encloses nothing, so equal or touching boxes are no special case.
     """
-    local = turn(corners(first)[:, :4] - second[:, None, :3], -second[:, 6:])[..., ::2]
+    local = rotate(corners(first)[:, :4] - second[:, None, :3], -second[:, 6:])[..., ::2]
     half = np.maximum(second[:, None, 3:6:2], 0) / 2
     edges = np.roll(local, -1, 1) - local
     slopes = np.where(edges == 0, 1, edges)

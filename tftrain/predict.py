@@ -38,10 +38,10 @@ def main(overrides: cli.Overrides) -> int:
     tasks.import_tensorflow_for(resolved.task)
     from tftrain.engine.distribute.cluster import Cluster
     from tftrain.engine.distribute.devices import claim_devices
-    from tftrain.engine.inference.restored import Trained
+    from tftrain.engine.inference.restored import RestoredModel
 
     cluster = Cluster(claim_devices(FLAGS.devices))
-    Trained(tasks.make_task(resolved), run, FLAGS.checkpoint).predict(source, output, cluster)
+    RestoredModel(tasks.make_task(resolved), run, FLAGS.checkpoint).predict(source, output, cluster)
     return 0
 
 

@@ -12,7 +12,7 @@ from absl import flags
 from tftrain import cli
 from tftrain.console import log
 from tftrain.data.labels import folders
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 from tftrain.metrics import kitti
 from tftrain.metrics.frame_map import class_precisions
 from tftrain.outputs import write_json
@@ -56,7 +56,7 @@ def _score_kitti(truth: Path, results: Path) -> dict[str, float]:
         raise InputError(f"{truth} has no label files. Point --truth at KITTI's label_2.")
     if missing := [name for name in names if not (results / name).is_file()]:
         raise InputError(
-            f"{results} has no result file {some(missing)}. A frame with no detections needs an "
+            f"{results} has no result file {abbreviate(missing)}. A frame with no detections needs an "
             "empty one. To score only some frames, list them with --frames."
         )
     truths = [kitti_files.read_objects(truth / name) for name in names]

@@ -54,7 +54,7 @@ def _stepper(task: Task, devices: str = "cpu") -> tuple[Callable[[], object], An
     from tftrain.engine.step.launcher import Step
     from tftrain.engine.training import feed, resume, setup
 
-    built = setup.Parts(task, cluster.Cluster(claim_devices(devices)))
+    built = setup.TrainingSetup(task, cluster.Cluster(claim_devices(devices)))
     variables = state.State(built.cluster.strategy, resume.fresh_start(built).values)
     batches = feed.Feed(built.cluster, built.towers, built.template, 0, 0)
     train = Step(built, variables, batches.spec)

@@ -16,8 +16,8 @@ from tftrain.data import faults
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.training.plan import describe_plan
-from tftrain.engine.training.resume import first_weights
-from tftrain.engine.training.setup import Parts
+from tftrain.engine.training.resume import initial_weights
+from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import InputError, UnreadableError
 from tftrain.sampling import Stream, generator
 from tftrain.task import Split, Task
@@ -70,19 +70,19 @@ def _read(task: Task, splits: dict[str, Split]) -> None:
         if count == len(split) or (name == "train" and count > data.max_unreadable * len(split)):
             limit = f", more than data.max_unreadable ({data.max_unreadable:g})" * (name == "train")
             message = f"{count:,} of {len(split):,} {name} examples are unreadable{limit}."
-            faults.refuse(InputError(f"{message} Mend or remove the files named above."))
+            faults.raise_or_collect(InputError(f"{message} Mend or remove the files named above."))
     if len(splits) == 2:
         reading.find_copies(splits["train"], splits["eval"], data.threads)
 
 
-def _build(task: Task, cluster: Cluster, splits: dict[str, Split]) -> Parts:
+def _build(task: Task, cluster: Cluster, splits: dict[str, Split]) -> TrainingSetup:
     task.open_split = splits.__getitem__  # type: ignore[method-assign, assignment]
-    parts = Parts(task, cluster)
+    parts = TrainingSetup(task, cluster)
     assert parts.evaluator
     parts.evaluator.close()
     log.info(describe_plan(parts))
     with faults.skippable():
-        first_weights(parts)
+        initial_weights(parts)
     return parts
 
 

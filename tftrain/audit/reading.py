@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from tftrain.console import log
-from tftrain.errors import UnreadableError, some
+from tftrain.errors import UnreadableError, abbreviate
 from tftrain.task import Split
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ def count_classes(splits: Mapping[str, Split], classes: Sequence[str]) -> None:
     log.info("\n".join(lines))
     for name, own in counts.items():
         if absent := [classes[number] for number in np.flatnonzero(own == 0).tolist()]:
-            log.warning(f"The {name} split has no example of {some(absent, 20)}.")
+            log.warning(f"The {name} split has no example of {abbreviate(absent, 20)}.")
 
 
 def find_copies(train: Split, evaluation: Split, threads: int) -> None:

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from tftrain.config.key import Key
 from tftrain.config.task_spec import spec_of
-from tftrain.errors import InputError, some, suggestion
+from tftrain.errors import InputError, abbreviate, suggestion
 
 
 def local_path(text: str, what: str) -> Path:
@@ -50,7 +50,7 @@ def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]
             raise InputError(
                 f"{key} has the prefix {prefix!r}, which matches nothing."
                 f"{suggestion(prefix, [*tops, *starts, *names])} "
-                f"Names start with: {some(starts, 12)}."
+                f"Names start with: {abbreviate(starts, 12)}."
             )
     return [name for name in names if not prefixes or name.startswith(tuple(prefixes))]
 

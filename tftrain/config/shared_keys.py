@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from tftrain.config.key import Key
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 
 SHARED_KEYS = (
     Key(
@@ -157,7 +157,7 @@ def check_geometry(config: ConfigDict) -> None:
     size = data.resize or data.crop
     if size[0] < data.crop[0] or size[-1] < data.crop[-1]:
         raise InputError(
-            f"data.crop ({some(data.crop)}) does not fit in data.resize ({some(size)}). "
+            f"data.crop ({abbreviate(data.crop)}) does not fit in data.resize ({abbreviate(size)}). "
             "Raise data.resize or lower data.crop."
         )
 

@@ -8,7 +8,7 @@ from tftrain.errors import InputError
 _collectors: list[list[str]] = []
 
 
-def refuse(error: InputError) -> None:
+def raise_or_collect(error: InputError) -> None:
     """Raises the error, unless faults are being collected. The caller then skips the item."""
     if not _collectors:
         raise error from None
@@ -21,7 +21,7 @@ def skippable() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        refuse(error)
+        raise_or_collect(error)
 
 
 @contextlib.contextmanager

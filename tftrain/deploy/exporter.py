@@ -9,7 +9,7 @@ import tensorflow as tf
 from tftrain.console import log
 from tftrain.deploy.formats import FORMATS
 from tftrain.deploy.serving import Serving
-from tftrain.engine.inference.restored import Trained
+from tftrain.engine.inference.restored import RestoredModel
 from tftrain.errors import RunError
 from tftrain.outputs import write_json
 from tftrain.rundir import files
@@ -18,7 +18,7 @@ from tftrain.task import Arrays
 _TOLERANCE = 1e-4  # Of an output's largest value, or of 1 if that is less.
 
 
-def export(trained: Trained, kind: str, output: Path) -> None:
+def export(trained: RestoredModel, kind: str, output: Path) -> None:
     serving = Serving(trained)
     with files.writing(output, tf.errors.OpError):
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tftrain.engine.inference.restored import Trained
+from tftrain.engine.inference.restored import RestoredModel
 from tftrain.engine.network import needed_inputs, specs_of
 from tftrain.task import Arrays, Tensors
 
@@ -12,7 +12,7 @@ from tftrain.task import Arrays, Tensors
 class Serving:
     """It drops outputs that only repeat an input, such as labels, and then the unused inputs."""
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: RestoredModel) -> None:
         self.trained = trained
         self._all_inputs = example = trained.task.serving_example()
         self.model = trained.model()

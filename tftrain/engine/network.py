@@ -57,7 +57,7 @@ class Network:
         paths = tuple(path for path, layer in layers if getattr(layer, "holds_constants", False))
         return {name for name in self.weights if name.startswith(paths)}
 
-    def first_weights(self) -> dict[str, np.ndarray]:
+    def initial_weights(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(weight.numpy()) for name, weight in self.weights.items()}
 
     def weights_of(self, checkpoint: Checkpoint) -> dict[str, Any]:

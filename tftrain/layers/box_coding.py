@@ -37,14 +37,14 @@ def decode(values: tf.Tensor, candidates: tf.Tensor, bins: tf.Tensor | None = No
     return tf.concat([candidates + offsets, tf.maximum(2 * halves, _MIN_SIZE), yaw], -1)
 
 
-def turn(xyz: tf.Tensor, yaw: tf.Tensor) -> tf.Tensor:
+def rotate(xyz: tf.Tensor, yaw: tf.Tensor) -> tf.Tensor:
     (x, y, z), cos, sin = tf.unstack(xyz, axis=-1), tf.cos(yaw), tf.sin(yaw)
     return tf.stack([x * cos + z * sin, y, z * cos - x * sin], -1)
 
 
 def corners(boxes: tf.Tensor) -> tf.Tensor:
     """From [..., 7] to [..., 8, 3]."""
-    return boxes[..., None, :3] + turn(boxes[..., None, 3:6] / 2 * CORNER_SIGNS, boxes[..., 6:])
+    return boxes[..., None, :3] + rotate(boxes[..., None, 3:6] / 2 * CORNER_SIGNS, boxes[..., 6:])
 
 
 def suppress(

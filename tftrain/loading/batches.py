@@ -21,7 +21,7 @@ _MAX_STAND_INS = 50
 
 
 @dataclasses.dataclass(frozen=True)
-class Loaded:
+class LoadedBatch:
     arrays: Arrays  # Empty if no example could be read.
     indices: list[int]  # The split's index for each row that is not padding.
     unreadable: dict[int, str]  # Why an index could not be read.
@@ -30,7 +30,7 @@ class Loaded:
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class TowerRequest:
     """All that a tower's contents depend on, besides the split."""
 
     seed: int
@@ -46,30 +46,32 @@ class TowerLoader:
         self.split = split
         self.towers = batch_size // tower_size
         self.open_sizes: dict[str, int] = {}  # As for `Pipeline`. Here all shapes are fixed.
-        self.run: Callable[[Job], Loaded] = functools.partial(load_tower, split)
+        self.run: Callable[[TowerRequest], LoadedBatch] = functools.partial(load_tower, split)
         self._seed = seed
         self._sampler = functools.lru_cache(maxsize=8)(split.sampler(seed, batch_size, tower_size))
 
-    def __call__(self, step: int, tower: int) -> Loaded:
+    def __call__(self, step: int, tower: int) -> LoadedBatch:
         return self.run(self.job(self._sampler(step), step, tower))
 
-    def job(self, batch: np.ndarray, step: int, tower: int) -> Job:
+    def job(self, batch: np.ndarray, step: int, tower: int) -> TowerRequest:
         """For one tower's share of the indices in `batch`."""
         size = len(batch) // self.towers
         slots = range(tower * size, (tower + 1) * size)
-        return Job(self._seed, step, {slot: int(batch[slot]) for slot in slots})
+        return TowerRequest(self._seed, step, {slot: int(batch[slot]) for slot in slots})
 
 
-def load_tower(split: Split, job: Job) -> Loaded:
+def load_tower(split: Split, job: TowerRequest) -> LoadedBatch:
     started, split = timing.now(), job.reshape(split) if job.reshape else split
     unreadable: dict[int, str] = {}
     rows = [_fill(split, job, slot, unreadable) for slot in job.wanted]
     indices = [index for index, _ in rows]
     replaced = sum(got != index for got, index in zip(indices, job.wanted.values(), strict=True))
-    return Loaded(_stack(split, rows), indices, unreadable, replaced, timing.now() - started)
+    return LoadedBatch(_stack(split, rows), indices, unreadable, replaced, timing.now() - started)
 
 
-def _fill(split: Split, job: Job, slot: int, unreadable: dict[int, str]) -> tuple[int, Example]:
+def _fill(
+    split: Split, job: TowerRequest, slot: int, unreadable: dict[int, str]
+) -> tuple[int, Example]:
     index = job.wanted[slot]
     rng = functools.partial(generator, job.seed, Stream.AUGMENT, job.step, slot)
     for attempt in range(_MAX_STAND_INS):
@@ -85,7 +87,7 @@ def _fill(split: Split, job: Job, slot: int, unreadable: dict[int, str]) -> tupl
     )
 
 
-def load_padded(split: Split, seed: int, size: int, number: int) -> Loaded:
+def load_padded(split: Split, seed: int, size: int, number: int) -> LoadedBatch:
     """Loads an evaluation batch. An unreadable example is left out, never swapped for another."""
     rows, unreadable = [], {}
     for index in range(number * size, min((number + 1) * size, len(split))):
@@ -96,7 +98,7 @@ def load_padded(split: Split, seed: int, size: int, number: int) -> Loaded:
             unreadable[index] = str(error)
     # Padding repeats a real example, since zeros can make a model divide by zero.
     arrays = _stack(split, rows + rows[:1] * (size - len(rows))) if rows else {}
-    return Loaded(arrays, [index for index, _ in rows], unreadable)
+    return LoadedBatch(arrays, [index for index, _ in rows], unreadable)
 
 
 def _load(split: Split, index: int, rng: Callable[[], np.random.Generator]) -> Example:
@@ -134,7 +136,7 @@ class SeededTowers:
     seed: int
     random_layers: int
 
-    def __call__(self, step: int, tower: int) -> Loaded:
+    def __call__(self, step: int, tower: int) -> LoadedBatch:
         loaded = self.loader(step, tower)
         rng = generator(self.seed, Stream.LAYERS, step, tower)
         seeds = rng.integers(2**30, size=(max(self.random_layers, 1), 2), dtype=np.int32)

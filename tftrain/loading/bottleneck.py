@@ -4,7 +4,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 
-def input_verdict(waiting: float, loader_seconds: np.ndarray, data: ConfigDict) -> str:
+def input_bottleneck_message(waiting: float, loader_seconds: np.ndarray, data: ConfigDict) -> str:
     """`waiting` is a share of the time. `loader_seconds` are as `data.stages.now` has them."""
     total, on_core, reading = loader_seconds.tolist()
     is_reading = reading > total / 2

@@ -10,13 +10,13 @@ from concurrent.futures.process import BrokenProcessPool
 
 from tftrain import console
 from tftrain.errors import InputError, RunError
-from tftrain.loading.batches import Job, Loaded, load_tower
+from tftrain.loading.batches import LoadedBatch, TowerRequest, load_tower
 from tftrain.task import Split
 
 _split: Split  # In a worker, its own copy.
 
 
-class Workers:
+class LoaderProcesses:
     """A job holds all that a tower depends on, so the result is that of loading it here."""
 
     def __init__(self, split: Split, count: int) -> None:
@@ -31,7 +31,7 @@ class Workers:
         context = multiprocessing.get_context("spawn")
         self._pool = ProcessPoolExecutor(count, context, _begin, (pickled,))
 
-    def __call__(self, job: Job) -> Loaded:
+    def __call__(self, job: TowerRequest) -> LoadedBatch:
         try:
             return self._pool.submit(_load, job).result()
         except BrokenProcessPool:
@@ -61,5 +61,5 @@ def _follow_parent() -> None:
     os._exit(1)
 
 
-def _load(job: Job) -> Loaded:
+def _load(job: TowerRequest) -> LoadedBatch:
     return load_tower(_split, job)

@@ -35,7 +35,7 @@ def relu(x: Tensor) -> Tensor:
 
 
 @dataclasses.dataclass(frozen=True)
-class Units:
+class ConvNorm:
     """Makes convolutions with their normalisation: NAME and NAME_norm."""
 
     norm: str

@@ -12,7 +12,7 @@ from tftrain.layers.normalization import (
     NormalizePixels,
 )
 from tftrain.layers.pooling import GridPool, MaxPool
-from tftrain.models.blocks import Tensor, Units, classifier, nested, pooled, relu, stages
+from tftrain.models.blocks import ConvNorm, Tensor, classifier, nested, pooled, relu, stages
 
 # From Goyal et al. (2019): the map's side at 224 pixels, and the pool's kernel, stride and padding.
 _PROBE_POOLS = {
@@ -38,7 +38,7 @@ class ImageBackbone:
         return nested("backbone", self._resnet if self.name == "resnet" else self._small, images)
 
     def _resnet(self, x: Tensor) -> dict[str, Tensor]:
-        units = Units(self.norm, 1e-5)
+        units = ConvNorm(self.norm, 1e-5)
         x = NormalizePixels(IMAGENET_MEAN, IMAGENET_DEVIATION, name="pixels")(x)
         stem = nested("stem", lambda x: relu(units.conv(x, "conv", self.width, (7, 7), (2, 2))), x)
         maps = stages(MaxPool(3)(stem), self.depth, self._block)
@@ -47,7 +47,7 @@ class ImageBackbone:
         }
 
     def _block(self, x: Tensor, stage: int, stride: int) -> Tensor:
-        units, filters = Units(self.norm, 1e-5), self.width * 2**stage
+        units, filters = ConvNorm(self.norm, 1e-5), self.width * 2**stage
         strides, ones = (stride, stride), (1, 1)
         if self.depth < 50:
             branch = relu(units.conv(x, "conv1", filters, (3, 3), strides))
@@ -58,7 +58,7 @@ class ImageBackbone:
 
     def _small(self, x: Tensor) -> dict[str, Tensor]:
         """Three stages that each halve the map. The last map is flattened, not averaged."""
-        units = Units(self.norm, 1e-5)
+        units = ConvNorm(self.norm, 1e-5)
 
         def stage(x: Tensor, filters: int, convolutions: int) -> Tensor:
             for number in range(1, convolutions):

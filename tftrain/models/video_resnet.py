@@ -9,8 +9,8 @@ from tftrain.layers.pooling import MaxPool
 from tftrain.layers.roi import BoxStage
 from tftrain.layers.srtg import SRTG
 from tftrain.models.blocks import (
+    ConvNorm,
     Tensor,
-    Units,
     classifier,
     nested,
     pooled,
@@ -42,8 +42,8 @@ class VideoResNet:
         return keras.Model(clips, classifier(features, classes, self.dropout), name=self.name)
 
     @property
-    def _units(self) -> Units:
-        return Units(self.norm, 1e-3 if self.form == "caffe2" else 1e-5)
+    def _units(self) -> ConvNorm:
+        return ConvNorm(self.norm, 1e-3 if self.form == "caffe2" else 1e-5)
 
     def _backbone(self, x: Tensor, count: int = 4) -> Tensor:
         x = NormalizePixels(KINETICS_MEAN, KINETICS_DEVIATION, name="pixels")(x)

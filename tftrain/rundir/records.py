@@ -76,11 +76,11 @@ def describe_metrics(record: Record, task: str, *, with_table: bool = True) -> s
     elif len(metrics) > 1 and metrics["score"] in list(metrics.values())[1:]:
         del metrics["score"]  # It repeats another.
     unreadable = f", {record['unreadable']} unreadable" if record.get("unreadable") else ""
-    line = f"{pairs(metrics)} ({record['examples']} examples{unreadable})"
+    line = f"{format_metrics(metrics)} ({record['examples']} examples{unreadable})"
     return f"{line}\n{table}" if table and with_table else line
 
 
-def pairs(values: Record) -> str:
+def format_metrics(values: Record) -> str:
     return ", ".join(
         f"{name.removeprefix('metric/')} {'nan' if value is None else format(value, '.4g')}"
         for name, value in values.items()

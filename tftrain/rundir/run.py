@@ -15,7 +15,7 @@ from tftrain.rundir import files
 
 
 @dataclasses.dataclass(frozen=True)
-class Description:
+class RunManifest:
     """The contents of config.json: all that defines a run."""
 
     config: dict[str, Any]
@@ -65,19 +65,19 @@ class RunDir:
     def check_writable(self) -> None:
         files.check_writable(self.path, self._what)
 
-    def read(self) -> Description:
+    def read(self) -> RunManifest:
         if not self.exists():
             raise InputError(f"{self.path} holds no run: it has no config.json. Check the path.")
         try:
             fields = files.read_versioned(self.config_file)
-            return Description(*(fields[field.name] for field in dataclasses.fields(Description)))
+            return RunManifest(*(fields[field.name] for field in dataclasses.fields(RunManifest)))
         except (OSError, ValueError, KeyError) as error:
             raise InputError(
                 f"{self.config_file} is damaged or not from tftrain ({error}). "
                 "Restore it, or choose another folder."
             ) from None
 
-    def write(self, description: Description) -> None:
+    def write(self, description: RunManifest) -> None:
         versions = {"tftrain": tftrain.__version__, "python": platform.python_version()}
         for name in ("tensorflow", "keras", "numpy", "av"):
             try:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tftrain.console import log
-from tftrain.errors import InputError, RunError, some
+from tftrain.errors import InputError, RunError, abbreviate
 from tftrain.rundir import checkpoint, files, locks
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.records import Records
@@ -43,7 +43,7 @@ class CheckpointStore:
         if not which.isdecimal() or int(which) not in steps:
             raise InputError(
                 f"{self._run.path} has no checkpoint {which!r}. "
-                f"Use latest, best or one of the steps {some(reversed(steps), 12)}."
+                f"Use latest, best or one of the steps {abbreviate(reversed(steps), 12)}."
             )
         return checkpoint.read(self.folder(int(which)))
 
@@ -132,7 +132,7 @@ class BackgroundSaver:
         broken = [name for name, value in values if not np.isfinite(np.asarray(value)).all()]
         if broken:
             raise RunError(
-                f"Step {checkpoint.step} was not saved, because {some(broken, 3)} overflowed. "
+                f"Step {checkpoint.step} was not saved, because {abbreviate(broken, 3)} overflowed. "
                 "Earlier checkpoints are intact. Lower optimizer.lr, or set train.clip_norm."
             )
         self._store.add(checkpoint)

@@ -28,7 +28,7 @@ _CAFFE2 |= {"moving_mean": "rm", "moving_variance": "riv"}  # riv is the varianc
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
+class LayerPosition:
     stage: int  # From 1; the stem is 0.
     block: int  # From 0, in its stage.
     overall: int  # From 0, over the whole network.
@@ -38,7 +38,7 @@ class Place:
     is_norm: bool
 
 
-def _torchvision_image(at: Place) -> str:
+def _torchvision_image(at: LayerPosition) -> str:
     if not at.stage:
         return "bn1" if at.is_norm else "conv1"
     if at.conv == "shortcut":
@@ -46,7 +46,7 @@ def _torchvision_image(at: Place) -> str:
     return f"layer{at.stage}.{at.block}.{'bn' if at.is_norm else 'conv'}{at.conv[-1]}"
 
 
-def _torchvision_video(at: Place) -> str:
+def _torchvision_video(at: LayerPosition) -> str:
     norm, is_temporal = int(at.is_norm), at.is_factorised and not at.is_spatial
     if not at.stage:
         return f"stem.{3 * is_temporal + norm}"
@@ -56,7 +56,7 @@ def _torchvision_video(at: Place) -> str:
     return f"layer{at.stage}.{at.block}.{at.conv}.{inner}"
 
 
-def _transformers(at: Place) -> str:
+def _transformers(at: LayerPosition) -> str:
     part = "normalization" if at.is_norm else "convolution"
     if not at.stage:
         return f"resnet.embedder.embedder.{part}"
@@ -64,7 +64,7 @@ def _transformers(at: Place) -> str:
     return f"resnet.encoder.stages.{at.stage - 1}.layers.{at.block}.{inner}.{part}"
 
 
-def _caffe2(at: Place) -> str:
+def _caffe2(at: LayerPosition) -> str:
     middle = "_middle" * at.is_spatial
     if not at.stage:
         return f"conv1{middle}" + "_spatbn_relu" * at.is_norm
@@ -76,7 +76,7 @@ def _caffe2(at: Place) -> str:
 @dataclasses.dataclass(frozen=True)
 class Family:
     name: str
-    layer: Callable[[Place], str]
+    layer: Callable[[LayerPosition], str]
     head: str  # A regular expression.
     is_video: bool
 
@@ -104,7 +104,7 @@ FAMILIES = (
 )
 
 
-def _places(ours: Collection[str]) -> dict[str, Place]:
+def _places(ours: Collection[str]) -> dict[str, LayerPosition]:
     matches = [match for match in map(_OURS.fullmatch, ours) if match]
     blocks = sorted({(int(match[1]), int(match[2])) for match in matches if match[1]})
     places = {}
@@ -113,7 +113,7 @@ def _places(ours: Collection[str]) -> dict[str, Place]:
         overall = blocks.index((stage, block)) if stage else 0
         is_factorised = f"{match[0][: match.end(3)]}_spatial/kernel" in ours
         flags = (bool(match[4]), is_factorised, bool(match[5]))
-        places[match[0]] = Place(stage, block - 1, overall, conv, *flags)
+        places[match[0]] = LayerPosition(stage, block - 1, overall, conv, *flags)
     return places
 
 
@@ -122,14 +122,14 @@ _BOOKKEEPING = ("num_batches_tracked", "_momentum", "model_iter")
 
 
 @dataclasses.dataclass(frozen=True)
-class Offer:
+class SourceWeights:
     arrays: dict[str, np.ndarray]  # Under our names where we have one, else under their own.
     inflated: list[str] = dataclasses.field(default_factory=list)
 
 
 def convert(
     arrays: Mapping[str, np.ndarray], wanted: Mapping[str, Any], config: ConfigDict, source: str
-) -> Offer:
+) -> SourceWeights:
     """Takes the family whose names fit best. Arrays with our own names stay as they are."""
     theirs = {_WRAPPING.sub("", k): x for k, x in arrays.items() if not k.endswith(_BOOKKEEPING)}
     fits = [
@@ -138,10 +138,10 @@ def convert(
     ]
     family, names = max(zip(FAMILIES, fits, strict=True), key=lambda pair: len(pair[1]))
     if not any(name.startswith("backbone/") for name in names):
-        return Offer(dict(arrays))
+        return SourceWeights(dict(arrays))
     _check_kind(family, theirs, wanted, config, source)
     used = set(names.values())
-    offer = Offer({name: x for name, x in theirs.items() if name not in used})
+    offer = SourceWeights({name: x for name, x in theirs.items() if name not in used})
     for ours, name in names.items():
         value = np.asarray(theirs[name], np.float32)
         if value.ndim > 1:  # From (out, in, ...) to (..., in, out).
@@ -165,7 +165,9 @@ def inflate(kernel: np.ndarray, taps: int, how: str) -> np.ndarray:
     return np.multiply.outer(shares, kernel).astype(np.float32)
 
 
-def check_form(offer: Offer, wanted: Mapping[str, Any], config: ConfigDict, source: str) -> None:
+def check_form(
+    offer: SourceWeights, wanted: Mapping[str, Any], config: ConfigDict, source: str
+) -> None:
     """The forms of R(2+1)D share most shapes, so the other one would load in part, and be wrong."""
     stem, telling = "backbone/stem/conv/kernel", "backbone/stage2/block1/conv2_spatial/kernel"
     if all(name in offer.arrays and name in wanted for name in (stem, telling)):

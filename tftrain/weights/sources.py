@@ -23,8 +23,8 @@ from tftrain.weights import hub
 from tftrain.weights.keras_file import read_keras_weights
 from tftrain.weights.names import named_weights
 from tftrain.weights.pickles import SafeUnpickler, read_state_dict
-from tftrain.weights.resnets import PIXELS, Offer, check_form, convert
-from tftrain.weights.warm_start import Match, warm_start
+from tftrain.weights.resnets import PIXELS, SourceWeights, check_form, convert
+from tftrain.weights.warm_start import LoadReport, warm_start
 
 _SAFETENSORS_TYPES = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": ml_dtypes.bfloat16}
 _SAFETENSORS_TYPES |= {"I64": "i8", "I32": "i4", "I16": "i2", "I8": "i1", "U8": "u1", "BOOL": "?"}
@@ -32,7 +32,7 @@ _DAMAGE = (OSError, EOFError, ValueError, TypeError, LookupError, AttributeError
 _DAMAGE_BY_FORMAT = (pickle.UnpicklingError, zipfile.BadZipFile, safetensors.SafetensorError)
 
 
-def load_weights(source: str, model: keras.Model, config: ConfigDict) -> Match:
+def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadReport:
     """Returns the source's arrays that fit the model, and the report. The model is not changed."""
     path = (
         hub.download(source) if source.startswith("hf://") else local_path(source, "init.weights")
@@ -43,7 +43,7 @@ def load_weights(source: str, model: keras.Model, config: ConfigDict) -> Match:
             f"The weights {source} do not exist. Name a run, a checkpoint, a file or hf://owner/name."
         )
     if path.is_dir():
-        offer = Offer(_read_run(path))
+        offer = SourceWeights(_read_run(path))
     else:
         offer = convert(_read_file(path, model), wanted, config, source)
         if PIXELS[0] in offer.arrays and (stated := _stated_normalization(path.parent)):

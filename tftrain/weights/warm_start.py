@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 
 
 @dataclasses.dataclass(frozen=True)
-class Match:
+class LoadReport:
     loaded: dict[str, Any]
     missing: list[str]  # In the model, not in the source.
     unused: list[str]  # In the source, not in the model.
@@ -26,11 +26,11 @@ class Match:
         }
         lines = [f"  loaded: {len(self.loaded)}"]
         for title, names in groups.items():
-            lines.append(f"  {title}: {len(names)}" + (f" ({some(names)})" if names else ""))
+            lines.append(f"  {title}: {len(names)}" + (f" ({abbreviate(names)})" if names else ""))
         return "\n".join(lines)
 
 
-def match(wanted: Mapping[str, Any], offered: Mapping[str, Any]) -> Match:
+def match(wanted: Mapping[str, Any], offered: Mapping[str, Any]) -> LoadReport:
     """Pairs two sets of named arrays."""
     loaded, other_shape = {}, []
     for name in (name for name in wanted if name in offered):
@@ -40,12 +40,14 @@ def match(wanted: Mapping[str, Any], offered: Mapping[str, Any]) -> Match:
         else:
             other_shape.append(f"{name} is {theirs} there and {ours} here")
     missing = [name for name in wanted if name not in offered]
-    return Match(loaded, missing, [name for name in offered if name not in wanted], other_shape)
+    return LoadReport(
+        loaded, missing, [name for name in offered if name not in wanted], other_shape
+    )
 
 
 def warm_start(
     wanted: Mapping[str, Any], offered: Mapping[str, Any], source: str, reshaped: Sequence[str] = ()
-) -> Match:
+) -> LoadReport:
     """A new head is normal; a source of which no kernel fits is an error."""
     found = match(wanted, offered)
     # Some constants and biases fit between any two models.
@@ -57,5 +59,7 @@ def warm_start(
         )
     broken = [name for name, value in found.loaded.items() if not np.isfinite(value).all()]
     if broken:
-        raise InputError(f"{source} has non-finite values in {some(broken)}. Use other weights.")
+        raise InputError(
+            f"{source} has non-finite values in {abbreviate(broken)}. Use other weights."
+        )
     return dataclasses.replace(found, reshaped=[name for name in reshaped if name in found.loaded])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tftrain.data.labels.listing import Item, Listing, normal_name
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 
 
 def suffix_of(name: str) -> str:
@@ -75,7 +75,7 @@ def class_folders(folder: Path, paths: Iterable[str], suffixes: Collection[str])
     if not items:
         raise InputError(
             f"{folder} is empty, or has no class folder with files of a known kind "
-            f"({some(sorted(suffixes), 20)}). Put each class's files in a folder named after it."
+            f"({abbreviate(sorted(suffixes), 20)}). Put each class's files in a folder named after it."
         )
     return Listing(folder, folder, items)
 
@@ -88,5 +88,7 @@ def unlabelled(
         return Listing(path, path.parent, [Item(path.name, "0")])
     paths = files_below(path, suffixes) if paths is None else paths
     if not paths:
-        raise InputError(f"{path} has no file of a known kind ({some(sorted(suffixes), 20)}).")
+        raise InputError(
+            f"{path} has no file of a known kind ({abbreviate(sorted(suffixes), 20)})."
+        )
     return Listing(path, path, [Item(found, "0") for found in paths])

@@ -10,7 +10,7 @@ from tftrain.console import log
 from tftrain.data.labels import folders
 from tftrain.data.labels.listing import Item, Listing, normal_name
 from tftrain.data.labels.tables import Table
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 
 _SAMPLE = 200
 
@@ -52,7 +52,7 @@ def locate(
             f"that it lists. Paths should start from the list's folder or from data.root ({root})."
         )
     if missing:
-        places = some(f"line {rows[place][0]} ({paths[place]})" for place in missing)
+        places = abbreviate(f"line {rows[place][0]} ({paths[place]})" for place in missing)
         log.warning(f"{source} lists {len(missing):,} files that do not exist: {places}.")
     return base, paths
 

@@ -16,7 +16,7 @@ from tftrain.data.labels.label_files import labelled_files
 from tftrain.data.labels.listing import Listing, normal_name
 from tftrain.data.labels.tables import Table, read_table
 from tftrain.data.labels.text import read_lines
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 from tftrain.sampling import Stream, generator
 
 T = TypeVar("T")
@@ -54,7 +54,9 @@ def named_classes(root: Path, data: ConfigDict) -> list[str]:
         return []
     names = [normal_name(line.strip()) for _, line in read_lines(root / data.classes)]
     if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise InputError(f"{root / data.classes} names {some(twice)} twice. List each class once.")
+        raise InputError(
+            f"{root / data.classes} names {abbreviate(twice)} twice. List each class once."
+        )
     return names
 
 
@@ -93,7 +95,7 @@ def _report_hold_out(data: ConfigDict, result: str) -> None:
 
 
 class Layout:
-    """Subclasses add the layouts of particular data sets by overriding `own_split`."""
+    """Subclasses add the layouts of particular data sets by overriding `_find_native_split`."""
 
     suffixes: Collection[str]
 
@@ -105,9 +107,9 @@ class Layout:
 
     def listing(self, split: str) -> Listing:
         """Returns "train" or "eval". Without an evaluation split, part of the other is held out."""
-        if self.data.hold_out or (not self.data.eval and not self.own("eval")):
+        if self.data.hold_out or (not self.data.eval and not self.native_split("eval")):
             return self._held_out[split]
-        found = self.own(split)
+        found = self.native_split(split)
         if found is None:
             raise InputError(f"{self.root} has no training split. Add train/, or set data.train.")
         return found
@@ -115,7 +117,7 @@ class Layout:
     def classes(self) -> list[str]:
         if named := named_classes(self.root, self.data):
             return named
-        classes = (self.own("train") or self.listing("eval")).classes()
+        classes = (self.native_split("train") or self.listing("eval")).classes()
         if len(classes) < 2:
             raise InputError(
                 f"{self.root} has only the class {classes[0]!r}. If that folder is the data set, "
@@ -123,12 +125,12 @@ class Layout:
             )
         return classes
 
-    def own(self, split: str) -> Listing | None:
+    def native_split(self, split: str) -> Listing | None:
         if split not in self._found:
-            self._found[split] = self.own_split(split)
+            self._found[split] = self._find_native_split(split)
         return self._found[split]
 
-    def own_split(self, split: str) -> Listing | None:
+    def _find_native_split(self, split: str) -> Listing | None:
         """The split as the data set has it, or None."""
         place = self.named(split) or self.usual_place(SPLIT_NAMES[split])
         if place:
@@ -192,7 +194,7 @@ class Layout:
 
     @functools.cached_property
     def _held_out(self) -> dict[str, Listing]:
-        whole = self.own("train")
+        whole = self.native_split("train")
         if whole is None:
             raise InputError(f"{self.root} has no training split. Add train/, or set data.train.")
         parts = self.hold_out(whole, self.data.hold_out or 0.2)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tftrain.data.faults import refuse
-from tftrain.errors import InputError, some, suggestion
+from tftrain.data.faults import raise_or_collect
+from tftrain.errors import InputError, abbreviate, suggestion
 from tftrain.task import Split
 
 
@@ -59,9 +59,9 @@ def class_numbers(labels: Iterable[str], classes: Sequence[str], source: Path) -
         loose |= {str(number): number for number in range(len(classes))}
     found = {label: exact.get(label, loose.get(label.casefold(), -1)) for label in labels}
     if unknown := sorted(label for label, number in found.items() if number < 0):
-        refuse(
+        raise_or_collect(
             InputError(
-                f"{source} has classes that the training split lacks: {some(unknown)}."
+                f"{source} has classes that the training split lacks: {abbreviate(unknown)}."
                 f"{suggestion(unknown[0], classes)} Rename or remove them, or set data.classes."
             )
         )

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from tftrain.data.faults import refuse
+from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels.text import bad_line, read_lines
 from tftrain.errors import InputError
 
@@ -46,7 +46,9 @@ class Table:
             values = [cells[place] if place < len(cells) else "" for place in places]
             if not all(values) or len(cells) > (len(self.header) or len(roles)):
                 form = ", ".join(self.header or roles)
-                refuse(bad_line(self.path, number, f"a row of the form: {form}", ", ".join(cells)))
+                raise_or_collect(
+                    bad_line(self.path, number, f"a row of the form: {form}", ", ".join(cells))
+                )
             else:
                 picked.append((number, values))
         if not picked:

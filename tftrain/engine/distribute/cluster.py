@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 from tftrain.console import log
 from tftrain.engine.distribute.devices import Devices
 from tftrain.engine.distribute.peers import Peers, Watchdog, meet
-from tftrain.errors import InputError, RunError, some
+from tftrain.errors import InputError, RunError, abbreviate
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class Cluster:
             names = [name for name in values if theirs.get(name) != everyone[0].get(name)]
             if names:
                 raise InputError(
-                    f"Worker {number} and the chief differ in {some(names)}. "
+                    f"Worker {number} and the chief differ in {abbreviate(names)}. "
                     "Give every worker the same command, the same devices and the same data."
                 )
 
@@ -91,7 +91,7 @@ class Cluster:
             blind = [number for number, sees in enumerate(self.gather(marker.exists())) if not sees]
         if blind:
             raise InputError(
-                f"Worker {some(blind)} does not see the chief's work directory. "
+                f"Worker {abbreviate(blind)} does not see the chief's work directory. "
                 "Give all workers one --workdir on a shared file system."
             )
 

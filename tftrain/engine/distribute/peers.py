@@ -10,7 +10,7 @@ import threading
 import time
 
 from tftrain.console import log
-from tftrain.errors import InputError, RunError, some
+from tftrain.errors import InputError, RunError, abbreviate
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -70,7 +70,7 @@ def meet(peers: Peers, seconds: float) -> None:
     if absent:
         raise RunError(
             f"The workers did not all start within cluster.start_seconds ({seconds:g}). "
-            f"There is no word from {some(absent)}."
+            f"There is no word from {abbreviate(absent)}."
         )
 
 

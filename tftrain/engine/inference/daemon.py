@@ -18,7 +18,7 @@ from tftrain.errors import RunError
 from tftrain.rundir import checkpoint, variants
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.records import Record, Records, describe_evaluation
-from tftrain.rundir.run import Description, RunDir
+from tftrain.rundir.run import RunDir, RunManifest
 from tftrain.rundir.scoreboard import Scoreboard
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Task
@@ -40,7 +40,7 @@ class RunScorer:
         self._make_task = make_task
         self._overrides = overrides
         self._cluster = Cluster(claim_devices(devices))
-        self._built_for: Description | None = None
+        self._built_for: RunManifest | None = None
         self._open = contextlib.ExitStack()
 
     def evaluate(self, stored: Checkpoint) -> Evaluation:
@@ -72,7 +72,7 @@ class RunScorer:
     def close(self) -> None:
         self._open.close()
 
-    def _build(self, description: Description) -> None:
+    def _build(self, description: RunManifest) -> None:
         self.close()
         config = resolve(description.values, self._overrides)
         if config.train.deterministic:

@@ -15,7 +15,7 @@ from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.inference.precise_bn import PreciseBatchNorm
 from tftrain.engine.inference.runner import Predictor, in_order
 from tftrain.engine.network import Network
-from tftrain.errors import InputError, some, suggestion
+from tftrain.errors import InputError, abbreviate, suggestion
 from tftrain.rundir import files
 from tftrain.rundir.checkpoint import MODEL, PRECISE, Checkpoint
 from tftrain.rundir.records import Record
@@ -89,7 +89,7 @@ class Evaluator:
         """Finds a mistyped `eval.metric` now, and not at the first evaluation, hours from now."""
         if self._config.eval.metric == "score":
             return
-        parts, _ = self._predictor(self._network.first_weights(), is_enough=bool)
+        parts, _ = self._predictor(self._network.initial_weights(), is_enough=bool)
         if parts:
             rows = np.arange(len(self.split))
             repeated = {name: x[rows % len(x)] for name, x in parts[0].items()}
@@ -109,7 +109,7 @@ class Evaluator:
         if wanted not in metrics:
             raise InputError(
                 f"eval.metric is {wanted!r}, which the task does not report."
-                f"{suggestion(wanted, metrics)} It reports {some(metrics, 20)}."
+                f"{suggestion(wanted, metrics)} It reports {abbreviate(metrics, 20)}."
             )
         return metrics
 
@@ -124,13 +124,13 @@ def score_weights(task: Task, source: str, devices: str, predictions: Path | Non
     network = Network(task, config)
     found = load_weights(source, network.model, config)
     log.info(f"Weights from {source}:\n{found.report()}")
-    weights = network.first_weights()
+    weights = network.initial_weights()
     # A head that only training uses may be missing. A score from random weights would mislead.
     with contextlib.closing(Evaluator(task, network, cluster, config)) as evaluator:
         needed = evaluator.needed_weights() - network.constants
         if absent := [name for name in weights if name in needed and name not in found.loaded]:
             raise InputError(
-                f"{source} has nothing that fits {some(absent)}, so a score would be of random "
+                f"{source} has nothing that fits {abbreviate(absent)}, so a score would be of random "
                 "weights. Check the model.* keys; for a head of other classes, set data.classes."
             )
         weights |= {name: np.asarray(x, weights[name].dtype) for name, x in found.loaded.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.engine.distribute.cluster import Cluster
-from tftrain.engine.inference.runner import Sweep
+from tftrain.engine.inference.runner import BatchRunner
 from tftrain.engine.network import Network
 from tftrain.loading.batches import SEEDS, SeededTowers, TowerLoader
 from tftrain.task import Arrays, Task, Tensors
@@ -37,7 +37,7 @@ class PreciseBatchNorm:
         self._cluster = cluster
         self._layers = list(network.live_batch_norms)
         self._count = batches * loader.towers
-        self._sweep = Sweep(
+        self._sweep = BatchRunner(
             statistics,
             lambda number: towers(*divmod(number, loader.towers)),
             self._count,

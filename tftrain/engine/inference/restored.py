@@ -17,7 +17,7 @@ from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Task
 
 
-class Trained:
+class RestoredModel:
     def __init__(self, task: Task, run: RunDir, which: str) -> None:
         """`which` is "best", which falls back to the latest, or "latest", or a step."""
         if which == "best" and not (run.best / "meta.json").exists():

@@ -13,12 +13,12 @@ from ml_collections import ConfigDict
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.network import Network, needed_inputs, specs_of
 from tftrain.errors import InputError, RunError
-from tftrain.loading.batches import Loaded, load_padded
+from tftrain.loading.batches import LoadedBatch, load_padded
 from tftrain.loading.pipeline import Pipeline
 from tftrain.task import Arrays, Split, Task, Tensors
 
 
-class Sweep:
+class BatchRunner:
     """Batches are fixed and only dealt out, so results do not depend on the number of devices.
 
     There is no collective inside: a worker or device that has no batch left simply stops.
@@ -27,7 +27,7 @@ class Sweep:
     def __init__(
         self,
         function: Callable[[Tensors, Tensors], Tensors],
-        load: Callable[[int], Loaded],
+        load: Callable[[int], LoadedBatch],
         count: int,
         network: Network,
         cluster: Cluster,
@@ -37,7 +37,7 @@ class Sweep:
         self._devices = cluster.devices.names
         template = _first_readable(load, count)
 
-        def load_own(position: int) -> tuple[Arrays, Loaded]:
+        def load_own(position: int) -> tuple[Arrays, LoadedBatch]:
             loaded = load(self.numbers[position])
             return loaded.arrays, dataclasses.replace(loaded, arrays={})
 
@@ -47,7 +47,7 @@ class Sweep:
         self._one = one.get_concrete_function(network.weight_specs(), specs_of(template))
         self._round = tf.function(self._on_each_device, autograph=False)
 
-    def __call__(self, weights: Mapping[str, Any]) -> Iterator[tuple[Loaded, Arrays]]:
+    def __call__(self, weights: Mapping[str, Any]) -> Iterator[tuple[LoadedBatch, Arrays]]:
         """Yields what was loaded and the function's result, for each of this worker's batches."""
         placed = []
         for device in self._devices:
@@ -85,7 +85,7 @@ def _to_host(tensor: tf.Tensor) -> np.ndarray:
     return tensor.numpy().astype(np.float32) if is_half else tensor.numpy()
 
 
-def _first_readable(load: Callable[[int], Loaded], count: int) -> Arrays:
+def _first_readable(load: Callable[[int], LoadedBatch], count: int) -> Arrays:
     reason = "The split is empty."
     for number in range(count):
         loaded = load(number)
@@ -102,7 +102,7 @@ class Predictor:
         self._task = task
         self._network = network
         self._size = size = config.eval.batch_size or config.train.tower_size
-        self.sweep = Sweep(
+        self.sweep = BatchRunner(
             self._predict,
             lambda number: load_padded(split, config.seed, size, number),
             math.ceil(len(split) / size),

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tftrain.engine.step.replica import Replica
 from tftrain.engine.step.state import LOSS_SCALE, State
-from tftrain.engine.training.setup import Parts
+from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import RunError
 from tftrain.task import Tensors
 
@@ -26,7 +26,7 @@ class Outcome:
 
 
 class Step:
-    def __init__(self, parts: Parts, state: State, towers_spec: Any) -> None:
+    def __init__(self, parts: TrainingSetup, state: State, towers_spec: Any) -> None:
         """Sizes that `towers_spec` leaves open may vary from step to step, with no new trace."""
         self._strategy = parts.cluster.strategy
         self._state = state

@@ -9,7 +9,7 @@ import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.config.rules import lr_multipliers
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 
 UPDATES = "optimizer/updates"
 
@@ -44,7 +44,7 @@ class Optimizer:
         self.l2_decayed = decayed if settings.name in ("sgd", "adam") else set()
         self._decoupled = decayed - self.l2_decayed
 
-    def first_values(self) -> dict[str, np.ndarray]:
+    def initial_values(self) -> dict[str, np.ndarray]:
         values = {UPDATES: np.array(0, np.int64)}
         for name, weight in self._trained.items():
             values |= {slot: np.zeros(weight.shape, weight.dtype) for slot in self._slots(name)}
@@ -161,7 +161,7 @@ def _group(names: Iterable[str], patterns: Sequence[str], key: str) -> dict[str,
             raise InputError(
                 f"{key} has the pattern {pattern!r}, which matches no trained variable"
                 f"{' that an earlier pattern has left' if len(groups) > 1 else ''}. "
-                f"Their names look like: {some(names, 3)}."
+                f"Their names look like: {abbreviate(names, 3)}."
             )
         taken = set(groups[pattern])
         left = [name for name in left if name not in taken]

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 from tftrain.weights.names import named_layers
 
 
@@ -21,7 +21,7 @@ def layers_named(model: keras.Model, patterns: Sequence[str]) -> list[keras.Laye
         if not fnmatch.filter(names.values(), pattern):
             raise InputError(
                 f"train.recompute has {pattern!r}, which is no layer's name. "
-                f"The names are: {some(dict.fromkeys(names.values()), 20)}."
+                f"The names are: {abbreviate(dict.fromkeys(names.values()), 20)}."
             )
     paths = [path for path in layers if any(fnmatch.fnmatch(names[path], x) for x in patterns)]
     return [layers[x] for x in paths if not any(x != y and x.startswith(y) for y in paths)]

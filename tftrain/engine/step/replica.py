@@ -8,7 +8,7 @@ import tensorflow as tf
 from tftrain.engine.step.packing import pack, unpack
 from tftrain.engine.step.state import GOOD_STEPS, LOSS_SCALE, State
 from tftrain.engine.step.tower import TowerResult, clip, norm_of
-from tftrain.engine.training.setup import Parts
+from tftrain.engine.training.setup import TrainingSetup
 from tftrain.rundir.checkpoint import AVERAGE, MODEL
 from tftrain.task import Tensors
 
@@ -16,7 +16,7 @@ _MAX_LOSS_SCALE = 2.0**24
 
 
 class Replica:
-    def __init__(self, parts: Parts, state: State) -> None:
+    def __init__(self, parts: TrainingSetup, state: State) -> None:
         config = parts.config
         self._state = state
         self._tower = parts.tower

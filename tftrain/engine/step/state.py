@@ -13,12 +13,12 @@ from tftrain.rundir.checkpoint import AVERAGE, MODEL
 LOSS_SCALE, GOOD_STEPS = "loss_scale/value", "loss_scale/good_steps"
 
 
-def first_values(
+def initial_values(
     weights: Mapping[str, Any], changing: Iterable[str], optimizer: Optimizer, config: ConfigDict
 ) -> dict[str, np.ndarray]:
     """The state at step 0. `changing` names the weights that training moves."""
     values = {MODEL + name: np.asarray(value) for name, value in weights.items()}
-    values |= optimizer.first_values()
+    values |= optimizer.initial_values()
     if config.train.ema:
         floats = [name for name in changing if values[MODEL + name].dtype.kind == "f"]
         values |= {AVERAGE + name: values[MODEL + name] for name in floats}

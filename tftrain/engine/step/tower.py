@@ -10,7 +10,7 @@ from tftrain.console import log
 from tftrain.engine.network import Network
 from tftrain.engine.step.packing import Shapes, pack, size_of
 from tftrain.engine.step.recompute import layers_named, recomputing
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 from tftrain.loading.batches import BN_GROUPS, SEEDS
 from tftrain.task import Task, Tensors
 
@@ -59,7 +59,7 @@ class Tower:
         """Finds, before training, what would break the promise or waste the run."""
         traced = self.traced(batch)
         if traced.variables:
-            names = some(variable.name for variable in traced.variables)
+            names = abbreviate(variable.name for variable in traced.variables)
             raise InputError(
                 f"The task uses variables outside its model ({names}), "
                 "which would be neither trained nor saved. Make them weights of the model, and "
@@ -73,7 +73,7 @@ class Tower:
             )
         if unseeded := sorted(kind for kind in kinds if kind.startswith(_UNSEEDED_OPS)):
             log.warning(
-                f"The task draws from tf.random ({some(unseeded)}), so its results depend on the "
+                f"The task draws from tf.random ({abbreviate(unseeded)}), so its results depend on the "
                 "devices and on restarts. Use keras.random with a layer's SeedGenerator."
             )
         if len(self._unreached) == len(self._network.trained):
@@ -82,7 +82,7 @@ class Tower:
                 "Check train.losses and train.trainable."
             )
         if self._unreached:
-            log.warning(f"No selected loss depends on {some(self._unreached)}.")
+            log.warning(f"No selected loss depends on {abbreviate(self._unreached)}.")
 
     def momentum(self, value: tf.Tensor) -> Any:
         return self._network.batch_norm(momentum=value if self._sets_momentum else None)

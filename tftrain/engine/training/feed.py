@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tftrain.engine.distribute.cluster import Cluster
-from tftrain.loading.batches import Loaded, SeededTowers
+from tftrain.loading.batches import LoadedBatch, SeededTowers
 from tftrain.loading.pipeline import Pipeline
 from tftrain.task import Tensors
 
@@ -16,7 +16,7 @@ from tftrain.task import Tensors
 @dataclasses.dataclass(frozen=True)
 class Batch:
     towers: list[Tensors]  # For `Step`.
-    sources: list[Loaded]  # What is in each of this process's towers, without the arrays.
+    sources: list[LoadedBatch]  # What is in each of this process's towers, without the arrays.
     waited: float  # Seconds.
 
 
@@ -34,7 +34,7 @@ class Feed:
         self._count = count = towers.loader.towers // cluster.size
         self._taken = 0
 
-        def load(number: int) -> tuple[dict[str, np.ndarray], Loaded]:
+        def load(number: int) -> tuple[dict[str, np.ndarray], LoadedBatch]:
             steps, tower = divmod(number, count)
             loaded = towers(first_step + steps, cluster.index * count + tower)
             return loaded.arrays, dataclasses.replace(loaded, arrays={})

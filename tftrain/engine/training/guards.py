@@ -7,12 +7,12 @@ from ml_collections import ConfigDict
 
 from tftrain.console import log
 from tftrain.engine.step.launcher import Outcome
-from tftrain.errors import InputError, RunError, some
+from tftrain.errors import InputError, RunError, abbreviate
 from tftrain.task import Split
 
 
 @dataclasses.dataclass
-class Tally:
+class RunCounters:
     skipped: int = 0  # Steps that were not finite.
     overflows: int = 0  # Steps that only lowered the float16 loss scale.
     unreadable: int = 0  # Examples that were replaced.
@@ -36,7 +36,7 @@ class Tally:
 
 
 @dataclasses.dataclass(frozen=True)
-class News:
+class WorkerStatus:
     """What one worker tells the others after a step."""
 
     signal: int
@@ -49,19 +49,19 @@ class News:
 class Guards:
     """All workers hear the same news, so they come to the same decision at the same step."""
 
-    def __init__(self, config: ConfigDict, split: Split, tally: Tally) -> None:
+    def __init__(self, config: ConfigDict, split: Split, tally: RunCounters) -> None:
         self._config = config
         self._split = split
         self._tally = tally
         self._unreadable: dict[int, str] = {}
 
-    def review(self, step: int, consumed: int, outcome: Outcome, news: list[News]) -> None:
+    def review(self, step: int, consumed: int, outcome: Outcome, news: list[WorkerStatus]) -> None:
         if any(item.replaced for item in news):
             self._count_unreadable(step, consumed, news)
         if not outcome.applied:
             self._count_skipped(step, outcome, [i for item in news for i in item.suspects])
 
-    def _count_unreadable(self, step: int, consumed: int, news: list[News]) -> None:
+    def _count_unreadable(self, step: int, consumed: int, news: list[WorkerStatus]) -> None:
         for item in news:
             self._tally.unreadable += item.replaced
             for index, reason in item.unreadable.items():
@@ -76,7 +76,7 @@ class Guards:
             raise InputError(
                 f"By step {step}, {self._tally.unreadable} of {seen} training examples were "
                 f"unreadable, which is more than data.max_unreadable ({allowed:g}) allows: "
-                f"{some(names)}. Mend these files, or raise that share."
+                f"{abbreviate(names)}. Mend these files, or raise that share."
             )
 
     def _count_skipped(self, step: int, outcome: Outcome, suspects: list[int]) -> None:
@@ -89,8 +89,8 @@ class Guards:
             for name, value in scalars.items()
             if name.startswith("loss/") and not math.isfinite(value)
         ]
-        what = some(culprits) or "the losses are finite, but a gradient or a statistic is not"
-        names = some(dict.fromkeys(self._split.name(index) for index in suspects), 64)
+        what = abbreviate(culprits) or "the losses are finite, but a gradient or a statistic is not"
+        names = abbreviate(dict.fromkeys(self._split.name(index) for index in suspects), 64)
         where = f" The towers at fault hold: {names}." if names else ""
         message = f"At step {step}, {what}. The weights were not changed.{where}"
         self._tally.skipped += 1

@@ -8,10 +8,10 @@ from tftrain.console import log
 from tftrain.engine.step.launcher import Outcome, Step
 from tftrain.engine.step.state import State
 from tftrain.engine.training.feed import Batch, Feed
-from tftrain.engine.training.guards import Guards, News, Tally
+from tftrain.engine.training.guards import Guards, RunCounters, WorkerStatus
 from tftrain.engine.training.progress import Progress
 from tftrain.engine.training.recorder import Recorder
-from tftrain.engine.training.setup import Parts
+from tftrain.engine.training.setup import TrainingSetup
 from tftrain.engine.training.signals import StopRequest
 from tftrain.rundir.checkpoint import Checkpoint
 
@@ -29,7 +29,7 @@ class Loop:
     """Every worker runs it. Only the chief has a recorder."""
 
     def __init__(
-        self, parts: Parts, start: Checkpoint, recorder: Recorder | None, stop: StopRequest
+        self, parts: TrainingSetup, start: Checkpoint, recorder: Recorder | None, stop: StopRequest
     ) -> None:
         self._parts = parts
         self._config = config = parts.config
@@ -37,7 +37,7 @@ class Loop:
         self._recorder = recorder
         self._stop = stop
         self.step, tally = cluster.gather((start.step, start.meta.get("tally", {})))[0]
-        self._tally = Tally(**tally)
+        self._tally = RunCounters(**tally)
         self._guards = Guards(config, parts.split, self._tally)
         self._state = State(cluster.strategy, start.values)
 
@@ -69,7 +69,9 @@ class Loop:
                     signal = self._evaluate()
         return signal
 
-    def _train_until_pause(self, train_step: Step, feed: Feed, progress: Progress) -> list[News]:
+    def _train_until_pause(
+        self, train_step: Step, feed: Feed, progress: Progress
+    ) -> list[WorkerStatus]:
         """Trains up to the next step at which something is due, or until a worker wants to save.
 
         A call's outcomes are read only once the next call has started, so the devices never wait
@@ -80,7 +82,7 @@ class Loop:
             first, last = self._config.log.profile or (0, 0)
             self._recorder.profile(first <= self.step + 1 <= last)
         progress.resume()
-        news: list[News] = []
+        news: list[WorkerStatus] = []
         running = self._launch(train_step, feed, pause)
         while self.step < pause and not any(item.wants_pause for item in news):
             following = self._launch(train_step, feed, pause)
@@ -99,7 +101,7 @@ class Loop:
         outcomes = train_step.launch([batch.towers for batch in batches], inputs)
         return _Call(range(self.step - count + 1, self.step + 1), batches, outcomes)
 
-    def _settle(self, call: _Call, progress: Progress) -> list[News]:
+    def _settle(self, call: _Call, progress: Progress) -> list[WorkerStatus]:
         heard, outcomes = [], call.outcomes()
         for step, batch, outcome in zip(call.steps, call.batches, outcomes, strict=True):
             self._tally.add(outcome.scalars)
@@ -111,8 +113,8 @@ class Loop:
         progress.advance(outcomes[-1].scalars, call.batches, self._cluster.size)
         return heard
 
-    def _news(self, batch: Batch, outcome: Outcome) -> News:
-        return News(
+    def _news(self, batch: Batch, outcome: Outcome) -> WorkerStatus:
+        return WorkerStatus(
             signal=self._stop.signal,
             wants_pause=self._stop() or self._is_overdue(),
             replaced=sum(source.replaced for source in batch.sources),

@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from tftrain.config.rules import lr_multipliers
 from tftrain.engine.step.tower import BACKWARD
-from tftrain.engine.training.setup import Parts
-from tftrain.errors import some
+from tftrain.engine.training.setup import TrainingSetup
+from tftrain.errors import abbreviate
 
 
-def describe_plan(parts: Parts) -> str:
+def describe_plan(parts: TrainingSetup) -> str:
     config, cluster, description = parts.config, parts.cluster, parts.description
     train, weights = config.train, parts.network.weights
 
@@ -40,7 +40,7 @@ def describe_plan(parts: Parts) -> str:
     moving = {*parts.changing, *parts.network.constants}
     frozen = [name for name in weights if name not in moving]
     if frozen:
-        lines.append(f"Frozen: {some(_shortest_prefixes(frozen, parts.changing), 12)}")
+        lines.append(f"Frozen: {abbreviate(_shortest_prefixes(frozen, parts.changing), 12)}")
     for pattern, factor in lr_multipliers(config).items():
         names = parts.optimizer.groups[pattern]
         lines.append(
@@ -49,7 +49,7 @@ def describe_plan(parts: Parts) -> str:
     return "\n".join(filter(None, [*lines, parts.schedule.describe()]))
 
 
-def _describe_rate(parts: Parts) -> str:
+def _describe_rate(parts: TrainingSetup) -> str:
     config, last = parts.config, parts.schedule.steps - 1
     steps = np.unique(np.linspace(0, last, 5).astype(int))
     rates = zip(parts.schedule.learning_rate(steps), steps, strict=True)

@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from tftrain.console import log
 from tftrain.engine.training.feed import Batch
-from tftrain.loading.bottleneck import input_verdict
-from tftrain.rundir.records import Record, pairs
+from tftrain.loading.bottleneck import input_bottleneck_message
+from tftrain.rundir.records import Record, format_metrics
 
 _SLOW_INPUT = 0.1  # The share of time spent waiting above which the loader is named as the limit.
 _VERDICT_SECONDS = 30
@@ -59,7 +59,7 @@ class Progress:
         self._window += spent
         if not self._bar.disable:
             rate = self._window[0] / self._window[1]
-            headline = pairs(
+            headline = format_metrics(
                 {k: v for k, v in scalars.items() if k == "loss" or k.startswith("metric/")}
             )
             self._bar.set_postfix_str(f"{headline}, {rate:.1f} {self._unit}/s", refresh=False)
@@ -75,7 +75,7 @@ class Progress:
         shown = ("loss", "metric/") if several else ("metric/",)
         values = {k: v for k, v in record.items() if k.startswith(shown) or k == "loss"}
         line = (
-            f"step {step}/{self._steps}: {pairs(values)}, lr {record['lr']:.3g}, "
+            f"step {step}/{self._steps}: {format_metrics(values)}, lr {record['lr']:.3g}, "
             f"{record['examples_per_second']:.1f} {self._unit}/s, "
             f"input wait {record['input_wait']:.0%}, {self._time_left(step)} left"
         )
@@ -95,4 +95,6 @@ class Progress:
         _, seconds, waited = self._total
         if not self._has_judged and seconds > _VERDICT_SECONDS and waited > _SLOW_INPUT * seconds:
             self._has_judged = True
-            log.warning(input_verdict(waited / seconds, self._loader_seconds, self._data))
+            log.warning(
+                input_bottleneck_message(waited / seconds, self._loader_seconds, self._data)
+            )

@@ -11,7 +11,7 @@ from tftrain.engine.inference.evaluator import Evaluation
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
 from tftrain.rundir.records import Record, Records, describe_evaluation
-from tftrain.rundir.run import Description, RunDir
+from tftrain.rundir.run import RunDir, RunManifest
 from tftrain.rundir.scoreboard import Scoreboard
 from tftrain.rundir.store import BackgroundSaver, CheckpointStore
 from tftrain.rundir.summaries import Summaries
@@ -21,7 +21,7 @@ class Recorder:
     """The caller holds the trainer's lock."""
 
     def __init__(
-        self, run: RunDir, config: ConfigDict, description: Description, start: Checkpoint
+        self, run: RunDir, config: ConfigDict, description: RunManifest, start: Checkpoint
     ) -> None:
         """Brings the directory back to the step that the run starts from."""
         self._run = run

@@ -6,11 +6,11 @@ from tftrain.config import resolve
 from tftrain.config.loading import flatten
 from tftrain.config.task_spec import keys_of
 from tftrain.console import log
-from tftrain.engine.step.state import first_values
-from tftrain.engine.training.setup import Parts
-from tftrain.errors import InputError, some
+from tftrain.engine.step.state import initial_values
+from tftrain.engine.training.setup import TrainingSetup
+from tftrain.errors import InputError, abbreviate
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
-from tftrain.rundir.run import Description, RunDir
+from tftrain.rundir.run import RunDir, RunManifest
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Arrays, Task
 from tftrain.weights.sources import load_weights
@@ -23,7 +23,7 @@ class Change:
     harmless: bool
 
 
-def find_changes(task: Task, old: Description, new: Description, step: int) -> list[Change]:
+def find_changes(task: Task, old: RunManifest, new: RunManifest, step: int) -> list[Change]:
     """`step` is how far the old run has come."""
     # Through today's defaults, so that a key added since the run began is no change.
     old_config, new_config = resolve(old.values), resolve(new.values)
@@ -46,7 +46,9 @@ def find_changes(task: Task, old: Description, new: Description, step: int) -> l
         remark = "" if same else f", which changes the schedule of the {step} steps already taken"
         changes.append(Change(f"length: {old.steps} -> {new.steps} steps{remark}", same))
     if old.classes != new.classes:
-        changes.append(Change(f"classes: {some(old.classes)} -> {some(new.classes)}", False))
+        changes.append(
+            Change(f"classes: {abbreviate(old.classes)} -> {abbreviate(new.classes)}", False)
+        )
     for name in sorted(old.splits.keys() & new.splits.keys()):
         if old.splits[name] != new.splits[name]:
             counts = f"{old.splits[name]['examples']} before, {new.splits[name]['examples']} now"
@@ -55,7 +57,7 @@ def find_changes(task: Task, old: Description, new: Description, step: int) -> l
 
 
 def find_start(
-    parts: Parts, run: RunDir, fork: tuple[RunDir, str] | None, allow_changes: bool
+    parts: TrainingSetup, run: RunDir, fork: tuple[RunDir, str] | None, allow_changes: bool
 ) -> Checkpoint:
     """Returns the state to train from. It reads and reports, and writes nothing."""
     if CheckpointStore(run).steps():
@@ -72,12 +74,12 @@ def find_start(
         return _restore(parts, stored, allow_changes)
     if run.best.exists():  # Its checkpoints were removed, but its results remain.
         _review_changes(parts, run, 0, allow_changes)
-    return fresh_start(parts, first_weights(parts))
+    return fresh_start(parts, initial_weights(parts))
 
 
-def first_weights(parts: Parts) -> Arrays:
+def initial_weights(parts: TrainingSetup) -> Arrays:
     """Those of a new run: from its seed, then from `init.weights`, then from the task."""
-    weights = parts.network.first_weights()
+    weights = parts.network.initial_weights()
     if source_name := parts.config.init.weights:
         found = load_weights(source_name, parts.network.model, parts.config)
         log.info(f"Warm start from {source_name}:\n{found.report()}")
@@ -85,17 +87,17 @@ def first_weights(parts: Parts) -> Arrays:
     own = match(weights, parts.task.first_weights())
     if own.other_shape or own.unused:
         raise InputError(
-            f"The task's first weights do not fit: {some(own.other_shape + own.unused)}."
+            f"The task's first weights do not fit: {abbreviate(own.other_shape + own.unused)}."
         )
     return weights | own.loaded
 
 
-def fresh_start(parts: Parts, weights: Arrays | None = None) -> Checkpoint:
-    weights = weights or parts.network.first_weights()
-    return Checkpoint(0, first_values(weights, parts.changing, parts.optimizer, parts.config))
+def fresh_start(parts: TrainingSetup, weights: Arrays | None = None) -> Checkpoint:
+    weights = weights or parts.network.initial_weights()
+    return Checkpoint(0, initial_values(weights, parts.changing, parts.optimizer, parts.config))
 
 
-def _review_changes(parts: Parts, run: RunDir, step: int, allow_changes: bool) -> None:
+def _review_changes(parts: TrainingSetup, run: RunDir, step: int, allow_changes: bool) -> None:
     changes = find_changes(parts.task, run.read(), parts.description, step)
     serious = [change for change in changes if not change.harmless]
     if serious and not allow_changes:
@@ -113,9 +115,9 @@ def _review_changes(parts: Parts, run: RunDir, step: int, allow_changes: bool) -
         )
 
 
-def _restore(parts: Parts, stored: Checkpoint, allow_changes: bool) -> Checkpoint:
+def _restore(parts: TrainingSetup, stored: Checkpoint, allow_changes: bool) -> Checkpoint:
     # The stored weights go in first, so that an average that is new starts from them.
-    weights = parts.network.first_weights()
+    weights = parts.network.initial_weights()
     fresh = fresh_start(parts, weights | match(weights, stored.section(MODEL)).loaded)
     found = match(fresh.values, stored.values)
     lost = [name for name in found.unused if name.startswith(MODEL)]

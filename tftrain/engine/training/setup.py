@@ -15,12 +15,12 @@ from tftrain.engine.step.optimizer import Optimizer
 from tftrain.engine.step.tower import Tower
 from tftrain.errors import InputError
 from tftrain.loading.batches import SeededTowers, TowerLoader
-from tftrain.loading.processes import Workers
-from tftrain.rundir.run import Description
+from tftrain.loading.processes import LoaderProcesses
+from tftrain.rundir.run import RunManifest
 from tftrain.task import Split, Task
 
 
-class Parts:
+class TrainingSetup:
     """The parts of a run that follow from its config alone."""
 
     def __init__(
@@ -61,14 +61,16 @@ class Parts:
             self.towers = dataclasses.replace(self.towers, loader=varying_loader)
             self.template = self.towers(first_step, 0).arrays
         # No process starts before the first job.
-        self.workers = Workers(self.split, config.data.processes) if config.data.processes else None
+        self.workers = (
+            LoaderProcesses(self.split, config.data.processes) if config.data.processes else None
+        )
         self.evaluator = Evaluator(task, network, cluster, config) if config.eval.every else None
         splits = {"train": _summarize(self.split)}
         if self.evaluator:
             self.evaluator.check_metric()
             splits["eval"] = _summarize(self.evaluator.split)
         classes = [str(name) for name in task.classes]
-        self.description = Description(config.to_dict(), classes, self.schedule.steps, splits)
+        self.description = RunManifest(config.to_dict(), classes, self.schedule.steps, splits)
 
     @property
     def changing(self) -> list[str]:

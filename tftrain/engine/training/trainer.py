@@ -13,7 +13,7 @@ from tftrain.engine.training.loop import Loop
 from tftrain.engine.training.plan import describe_plan
 from tftrain.engine.training.recorder import Recorder
 from tftrain.engine.training.resume import find_start, fresh_start
-from tftrain.engine.training.setup import Parts
+from tftrain.engine.training.setup import TrainingSetup
 from tftrain.engine.training.signals import stop_requests
 from tftrain.errors import InputError
 from tftrain.rundir import locks
@@ -100,12 +100,14 @@ def _lock_new(run: RunDir, stack: contextlib.ExitStack) -> None:
         raise InputError(f"Another trainer has just made a run in {run.path}. Try again.")
 
 
-def _build_parts(task: Task, cluster: clusters.Cluster, run: RunDir, fork: Fork | None) -> Parts:
+def _build_parts(
+    task: Task, cluster: clusters.Cluster, run: RunDir, fork: Fork | None
+) -> TrainingSetup:
     steps = CheckpointStore(run).steps()
     source = run if steps else fork[0] if fork else None
     # A run that moves between GPUs and CPUs stays the run that it was.
     stored_xla = source.read().values.get("train.xla") if source else None
-    return Parts(task, cluster, first_step=max(steps, default=0), stored_xla=stored_xla)
+    return TrainingSetup(task, cluster, first_step=max(steps, default=0), stored_xla=stored_xla)
 
 
 def _farewell(run: RunDir, recorder: Recorder, step: int, signal: int) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tftrain.data.faults import refuse
+from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels.tables import Table, plain_names, read_table
 from tftrain.data.labels.text import bad_line, numbers_in, read_lines
 from tftrain.errors import InputError
@@ -51,9 +51,9 @@ def read_rows(path: Path, scored: bool = False, labelled: bool = True) -> list[R
             rows.append(Row(number, (video, numbers[0]), (), 0, 0.0))
         elif len(numbers) < 5 or not actions or actions[0] % 1 or not scores or len(cells) > 8:
             form = _FORM + (", score" if scored else "")
-            refuse(bad_line(path, number, form, ",".join(cells)))
+            raise_or_collect(bad_line(path, number, form, ",".join(cells)))
         elif problem := _box_problem(numbers[1:]) or (labelled and actions[0] < 1 and "ids from 1"):
-            refuse(bad_line(path, number, problem, ",".join(cells)))
+            raise_or_collect(bad_line(path, number, problem, ",".join(cells)))
         else:
             key = (video, numbers[0])
             rows.append(Row(number, key, tuple(numbers[1:]), int(actions[0]), scores[0]))
@@ -65,9 +65,11 @@ def _timed(path: Path, rows: Iterable[Cells]) -> Iterator[Cells]:
     rows = list(rows)
     for number, cells in list(itertools.dropwhile(lambda row: len(row[1]) == 1, rows)) or rows:
         if len(cells) > 1 and re.fullmatch(r"[1-9]\d?[.,\s]\d{3}", cells[1]):
-            refuse(bad_line(path, number, "a second with no thousands separator", ",".join(cells)))
+            raise_or_collect(
+                bad_line(path, number, "a second with no thousands separator", ",".join(cells))
+            )
         elif not cells[0]:
-            refuse(bad_line(path, number, "a video's name first", ",".join(cells)))
+            raise_or_collect(bad_line(path, number, "a video's name first", ",".join(cells)))
         else:
             yield number, cells
 
@@ -111,7 +113,7 @@ def read_timestamps(path: Path) -> set[Key]:
         if len(cells) == 2 and (seconds := numbers_in(cells[1:])):
             keys.add((cells[0].removeprefix("'"), seconds[0]))
         else:
-            refuse(bad_line(path, number, "video, second", ",".join(cells)))
+            raise_or_collect(bad_line(path, number, "video, second", ",".join(cells)))
     return keys
 
 

@@ -15,7 +15,7 @@ from tftrain.data.labels import folders
 from tftrain.data.labels.listing import normal_name
 from tftrain.data.videos import frames as video_frames
 from tftrain.data.videos.frames import VIDEO_SUFFIXES, clips_below
-from tftrain.errors import InputError, UnreadableError, some
+from tftrain.errors import InputError, UnreadableError, abbreviate
 from tftrain.tasks.action.ava import Key, Row
 from tftrain.tasks.action.table import Action
 
@@ -24,7 +24,7 @@ _AVA_START, _LONGEST_CUT = 900, 930
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Moment:
+class AnnotatedClip:
     key: Key  # As the annotations name it. For a table, the time is the clip's first frame.
     video: Path
     boxes: np.ndarray  # [n, 4], from 0 to 1.
@@ -70,7 +70,7 @@ def _loose(name: str) -> str:
 
 def ava_moments(
     source: Path, rows: Sequence[Row], classes: Mapping[int, int], videos: Videos, data: ConfigDict
-) -> list[Moment]:
+) -> list[AnnotatedClip]:
     """Rows with the same box are one person. `classes` maps action ids to class numbers."""
     by_video: dict[str, list[Row]] = collections.defaultdict(list)
     for row in rows:
@@ -86,7 +86,9 @@ def ava_moments(
                 people[row.key].setdefault(row.box, set()).update(known)
             for key, boxes in people.items():
                 labels = [sorted(numbers) for numbers in boxes.values()]
-                moments.append(Moment(key, path, np.array(list(boxes)), labels, key[1] - start))
+                moments.append(
+                    AnnotatedClip(key, path, np.array(list(boxes)), labels, key[1] - start)
+                )
     return _clipped(source, sorted(moments, key=lambda moment: moment.key))
 
 
@@ -104,7 +106,7 @@ def _check_times(source: Path, rows: Sequence[Row], path: Path, data: ConfigDict
         if start <= first and last <= start + length:
             return start
     for row in (row for row in rows if not start <= row.key[1] <= start + length):
-        faults.refuse(
+        faults.raise_or_collect(
             InputError(
                 f"{source}, line {row.line}: second {row.key[1]:g} is outside {path}, which runs "
                 f"from {start:g} to its end at {start + length:.1f}. Mend the row, or set "
@@ -120,7 +122,7 @@ def table_moments(
     classes: Mapping[str, int],
     videos: Videos,
     data: ConfigDict,
-) -> list[Moment]:
+) -> list[AnnotatedClip]:
     """Clips start every half span, so an action of half a span or more belongs to at least one."""
     by_video: dict[str, list[Action]] = collections.defaultdict(list)
     for action in actions:
@@ -139,10 +141,12 @@ def table_moments(
                 if members:
                     boxes = np.array([_box(action, last, data.box) for action in members]) / size
                     labels = [[classes[action.label]] for action in members]
-                    moments.append(Moment((name, first), path, boxes, labels, first_frame=start))
+                    moments.append(
+                        AnnotatedClip((name, first), path, boxes, labels, first_frame=start)
+                    )
             if short := [x.place for x in own if x.last - x.first + 1 < span / 2]:
                 log.warning(
-                    f"{some(short)}: shorter than half a clip of {span} frames, and so in none. "
+                    f"{abbreviate(short)}: shorter than half a clip of {span} frames, and so in none. "
                     "Lower data.frames or data.stride to use such actions."
                 )
     return _clipped(source, moments)
@@ -156,7 +160,7 @@ def _measure(path: Path, actions: Sequence[Action], base: int) -> tuple[int, tup
     except UnreadableError as error:
         raise InputError(f"{actions[0].place}: {error}. Mend the video.") from None
     for action in (action for action in actions if action.last >= total + base):
-        faults.refuse(
+        faults.raise_or_collect(
             InputError(
                 f"{action.place}: frame {action.last} is past the end of {path}, which has {total} "
                 "frames. Mend the row, or if the table counts from 1, set data.first_frame=1."
@@ -171,7 +175,7 @@ def _box(action: Action, last_frame: int, kind: str) -> np.ndarray:
     return action.boxes[max(int(np.searchsorted(action.frames, last_frame, "right")) - 1, 0)]
 
 
-def _clipped(source: Path, moments: list[Moment]) -> list[Moment]:
+def _clipped(source: Path, moments: list[AnnotatedClip]) -> list[AnnotatedClip]:
     boxes = np.concatenate([np.zeros((0, 4)), *(moment.boxes for moment in moments)])
     if not (count := int(((boxes < 0) | (boxes > 1)).any(1).sum())):
         return moments

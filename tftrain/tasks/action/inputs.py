@@ -13,11 +13,11 @@ from tftrain.data.videos import frames as video_frames
 from tftrain.data.videos.frames import unlabelled_clips
 from tftrain.errors import InputError, UnreadableError
 from tftrain.tasks.action import ava
-from tftrain.tasks.action.clips import Moment, Videos, ava_moments, table_moments
+from tftrain.tasks.action.clips import AnnotatedClip, Videos, ava_moments, table_moments
 from tftrain.tasks.action.table import TABLE_SUFFIXES, is_action_table, read_actions
 
 
-def unlabelled_moments(path: Path, config: ConfigDict) -> list[Moment]:
+def unlabelled_moments(path: Path, config: ConfigDict) -> list[AnnotatedClip]:
     """`path` is a file of boxes with the videos below its folder, or else videos."""
     if folders.suffix_of(path.name) in TABLE_SUFFIXES:
         is_apart = "annotation" in path.parent.name.lower()
@@ -38,11 +38,15 @@ def unlabelled_moments(path: Path, config: ConfigDict) -> list[Moment]:
             length = 0  # It is named when its one moment fails to load.
         name = item.path if video.is_dir() else item.path.rpartition(".")[0]
         for second in range(1, int(np.ceil(length))) or [0]:
-            moments.append(Moment((name, second), video, np.array([[0.0, 0, 1, 1]]), [[]], second))
+            moments.append(
+                AnnotatedClip((name, second), video, np.array([[0.0, 0, 1, 1]]), [[]], second)
+            )
     return moments
 
 
-def _listed(path: Path, videos: Videos, config: ConfigDict, only_found: bool) -> list[Moment]:
+def _listed(
+    path: Path, videos: Videos, config: ConfigDict, only_found: bool
+) -> list[AnnotatedClip]:
     data = config.data
     if is_action_table(path):
         actions = read_actions(path, data.trust_pickle, labelled=False)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from tftrain.data.faults import refuse
+from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
 from tftrain.data.labels.layout import SPLIT_NAMES, hold_out_groups, named_classes
 from tftrain.data.labels.listing import class_numbers, in_order
 from tftrain.errors import InputError
 from tftrain.tasks.action import ava
 from tftrain.tasks.action.ava import Row
-from tftrain.tasks.action.clips import Moment, Videos, ava_moments, table_moments
+from tftrain.tasks.action.clips import AnnotatedClip, Videos, ava_moments, table_moments
 from tftrain.tasks.action.table import TABLE_SUFFIXES, Action, is_action_table, read_actions
 
 _NOT_LABELS = r"exclud|includ|timestamps|predict|detect|propos|result|file_names"
@@ -46,14 +46,16 @@ class ActionLayout:
         labels = (action.label for action in self._read(self._source))
         return named_classes(self._root, self._data) or in_order(labels)
 
-    def moments(self, split: str, classes: Sequence[str]) -> tuple[list[Moment], Path]:
+    def moments(self, split: str, classes: Sequence[str]) -> tuple[list[AnnotatedClip], Path]:
         """Also returns the file that they come from."""
         if self._data.hold_out or not self._items("eval")[1]:
             source, moments = self._held_out(tuple(classes))
             return moments[split], source
         return self._own(split, classes)
 
-    def detections(self, path: Path, min_score: float, videos: Sequence[str]) -> list[Moment]:
+    def detections(
+        self, path: Path, min_score: float, videos: Sequence[str]
+    ) -> list[AnnotatedClip]:
         """A detector's boxes in those videos."""
         rows, wanted = ava.read_rows(self._root / path, True, False), set(videos)
         rows = [x for x in self._included(rows) if x.score >= min_score and x.key[0] in wanted]
@@ -118,7 +120,7 @@ class ActionLayout:
                 return self._source, [action for action in items if action.split == name]
         return path or self._source, items if path else []
 
-    def _own(self, split: str, classes: Sequence[str]) -> tuple[list[Moment], Path]:
+    def _own(self, split: str, classes: Sequence[str]) -> tuple[list[AnnotatedClip], Path]:
         source, items = self._items(split)
         if self.is_table:
             numbers = _table_classes(items, classes)
@@ -128,7 +130,7 @@ class ActionLayout:
         by_id = {action: number for number, action in enumerate(ids)}
         return ava_moments(source, items, by_id, self._videos, self._data), source
 
-    def _hold_out(self, classes: Sequence[str]) -> tuple[Path, dict[str, list[Moment]]]:
+    def _hold_out(self, classes: Sequence[str]) -> tuple[Path, dict[str, list[AnnotatedClip]]]:
         moments, source = self._own("train", classes)
         parts = hold_out_groups(moments, lambda x: x.key[0], self._data, f"videos of {source}")
         return source, parts
@@ -138,7 +140,7 @@ class ActionLayout:
         if len(ids) == _AVA_SCORED_CLASSES and max(ids) <= _AVA_CLASSES:
             known |= set(range(_AVA_CLASSES + 1))
         for row in (row for row in rows if row.action not in known):
-            refuse(
+            raise_or_collect(
                 InputError(
                     f"{source}, line {row.line}: the label map has no action id {row.action}. "
                     "Mend the row, or name another map with data.classes."

@@ -13,7 +13,7 @@ from tftrain.data.videos import frames as video_frames
 from tftrain.data.videos.frame_cache import FrameCache
 from tftrain.geometry import area_of
 from tftrain.task import Arrays, Example, Split
-from tftrain.tasks.action.clips import Moment
+from tftrain.tasks.action.clips import AnnotatedClip
 
 _LEAST_VISIBLE = 0.25  # The share of a box that a training crop must keep.
 
@@ -24,7 +24,12 @@ class _ActionClips(Split):
     """
 
     def __init__(
-        self, moments: list[Moment], source: Path, classes: int, data: ConfigDict, size: list[int]
+        self,
+        moments: list[AnnotatedClip],
+        source: Path,
+        classes: int,
+        data: ConfigDict,
+        size: list[int],
     ) -> None:
         self.moments = moments
         self._source = source
@@ -32,7 +37,7 @@ class _ActionClips(Split):
         self._data = types.SimpleNamespace(**data.to_dict())
         self._frames = FrameCache(source.parent, transforms.sides(size), data.cache_gb)
 
-    def moment(self, index: int) -> Moment:
+    def moment(self, index: int) -> AnnotatedClip:
         return self.moments[index]
 
     def name(self, index: int) -> str:
@@ -49,7 +54,7 @@ class _ActionClips(Split):
     def file_of(self, index: int) -> Path:
         return self.moment(index).video
 
-    def _read(self, moment: Moment, stride: int) -> list[np.ndarray]:
+    def _read(self, moment: AnnotatedClip, stride: int) -> list[np.ndarray]:
         """A clip that runs past an end of its video repeats that end's frame."""
         first, count = moment.first_frame, self._data.frames
         if moment.second is not None:
@@ -74,7 +79,9 @@ def as_marks(labels: Sequence[Sequence[int]], classes: int) -> np.ndarray:
 
 
 class TrainingActions(_ActionClips):
-    def __init__(self, moments: list[Moment], source: Path, classes: int, data: ConfigDict) -> None:
+    def __init__(
+        self, moments: list[AnnotatedClip], source: Path, classes: int, data: ConfigDict
+    ) -> None:
         largest = [round(side * data.scale_jitter) for side in data.resize or data.crop]
         super().__init__(moments, source, classes, data, largest)
 
@@ -108,11 +115,11 @@ class EvaluationActions(_ActionClips):
 
     def __init__(
         self,
-        moments: list[Moment],
+        moments: list[AnnotatedClip],
         source: Path,
         classes: int,
         data: ConfigDict,
-        truth: list[Moment] | None = None,
+        truth: list[AnnotatedClip] | None = None,
     ) -> None:
         super().__init__(moments, source, classes, data, data.crop)
         self.truth = truth
@@ -125,7 +132,7 @@ class EvaluationActions(_ActionClips):
     def __len__(self) -> int:
         return len(self.parts)
 
-    def moment(self, index: int) -> Moment:
+    def moment(self, index: int) -> AnnotatedClip:
         return self.moments[self.parts[index][0]]
 
     def classes_of(self, index: int) -> Sequence[int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.data.faults import refuse
+from tftrain.data.faults import raise_or_collect
 from tftrain.data.images.decode import IMAGE_SUFFIXES
 from tftrain.data.labels import folders
 from tftrain.data.labels.label_files import clean_labels, locate
@@ -50,12 +50,12 @@ class ImageLayout(Layout):
         super().__init__(root, data)
         self.multi_label: bool | None = data.multi_label
 
-    def own_split(self, split: str) -> Listing | None:
+    def _find_native_split(self, split: str) -> Listing | None:
         if voc := folders.find_folder(self.root, lambda x: (x / "ImageSets/Main").is_dir()):
             return _read_voc(voc, self.data[split] or _voc_split(voc, split))
         if (images := self._idx_images(split)) is not None:
             return _read_idx_pair(images)
-        return super().own_split(split)
+        return super()._find_native_split(split)
 
     def read_table(self, table: Table) -> Listing:
         if "labels" in table.columns and "label" not in table.columns:
@@ -110,7 +110,7 @@ class ImageLayout(Layout):
             if None in marks[-1]:
                 name = table.header[places[marks[-1].index(None)]]
                 expected = f"1, 0 or -1 (ignore) under {name!r}, or else a column named label"
-                refuse(bad_line(table.path, number, expected, ", ".join(cells)))
+                raise_or_collect(bad_line(table.path, number, expected, ", ".join(cells)))
                 marks[-1] = [IGNORED] * len(places)
         return self._marked(
             table, [table.header[place] for place in places], np.array(marks, np.int8)
@@ -158,7 +158,7 @@ def _read_voc(voc: Path, name: str) -> MarkedListing:
     for column, path in enumerate(paths):
         for number, line in read_lines(path):
             if not (row := re.fullmatch(r"\s*([^\s,;]+)[\s,;]+(-1|0|1)\s*", line)):
-                refuse(bad_line(path, number, "an image's id, then 1, -1 or 0", line))
+                raise_or_collect(bad_line(path, number, "an image's id, then 1, -1 or 0", line))
                 continue
             marks.setdefault(row[1], [IGNORED] * len(paths))[column] = _VOC_MARKS[row[2]]
     items = [Item(f"JPEGImages/{image}.jpg", "") for image in marks]

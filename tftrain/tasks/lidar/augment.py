@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.geometry import collisions, points_inside, turn, wrap_angle
+from tftrain.geometry import collisions, points_inside, rotate, wrap_angle
 
 _TRIES = 10
 
@@ -38,7 +38,7 @@ def flipped(scene: Scene) -> Scene:
 
 def turned(scene: Scene, yaw: float) -> Scene:
     points, boxes = scene.points.copy(), scene.boxes.copy()
-    points[:, :3], boxes[:, :3] = turn(points, yaw), turn(boxes, yaw)
+    points[:, :3], boxes[:, :3] = rotate(points, yaw), rotate(boxes, yaw)
     boxes[:, 6] = wrap_angle(boxes[:, 6] + yaw)
     return Scene(points, boxes, scene.labels)
 
@@ -65,6 +65,6 @@ def objects_moved(scene: Scene, most: float, sigma: float, rng: np.random.Genera
         boxes[number] = new = tries[1:][free[1:]][0]
         own = points_inside(points, box)
         covered = np.setdiff1d(points_inside(points, new), own)
-        points[own, :3] = new[:3] + turn(points[own, :3] - box[:3], new[6] - box[6])
+        points[own, :3] = new[:3] + rotate(points[own, :3] - box[:3], new[6] - box[6])
         points = np.delete(points, covered, 0)
     return Scene(points, boxes, scene.labels)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tftrain.console import log
-from tftrain.data.faults import refuse
+from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels.text import bad_line, numbers_in, read_lines
 from tftrain.data.timing import reads_files
 from tftrain.errors import InputError, UnreadableError
@@ -111,9 +111,11 @@ def read_objects(path: Path, are_results: bool = False) -> Objects:
         values, name = numbers_in(cells), name.strip('"').lower()
         if len(values) not in ((15,) if are_results else (14, 15)):
             form = f"16 fields: {_LINE}, score" if are_results else f"15 fields: {_LINE}"
-            refuse(bad_line(path, number, form, line))
+            raise_or_collect(bad_line(path, number, form, line))
         elif min(values[7:10]) < 0 and name != "dontcare" and not are_results:
-            refuse(bad_line(path, number, "a height, width and length of 0 or more", line))
+            raise_or_collect(
+                bad_line(path, number, "a height, width and length of 0 or more", line)
+            )
         else:
             types.append(name)
             rows.append([*values, 1.0][:15])
@@ -160,11 +162,13 @@ def read_frame_list(path: Path) -> list[str]:
     for number, line in read_lines(path):
         row = re.fullmatch(r'[\s"]*([\w-]+)(?:\.(?:bin|txt|png|0+))?[\s",;]*', line)
         if not row:
-            refuse(bad_line(path, number, "one frame's name, such as 000007", line))
+            raise_or_collect(bad_line(path, number, "one frame's name, such as 000007", line))
             continue
         name = row[1].zfill(6) if row[1].isdecimal() else row[1]
         if first_lines.setdefault(name, number) != number:
-            refuse(InputError(f"{path}, line {number}: {name} is listed twice. Remove this line."))
+            raise_or_collect(
+                InputError(f"{path}, line {number}: {name} is listed twice. Remove this line.")
+            )
     if not first_lines:
         raise InputError(f"{path} lists no frame. Write one name, such as 000007, per line.")
     return list(first_lines)

@@ -59,7 +59,7 @@ def centreness(xyz: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
 
 
 def _in_box_frame(xyz: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
-    return box_coding.turn(xyz - boxes[..., :3], -boxes[..., 6])
+    return box_coding.rotate(xyz - boxes[..., :3], -boxes[..., 6])
 
 
 def _huber(errors: tf.Tensor) -> tf.Tensor:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tftrain.geometry import collisions, turn
+from tftrain.geometry import collisions, rotate
 from tftrain.metrics.kitti import Objects
 from tftrain.tasks.lidar import kitti
 
@@ -56,4 +56,4 @@ def _surface(box: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     unit, axes = rng.uniform(-1, 1, (count, 3)), rng.integers(3, size=count)
     unit[np.arange(count), axes] = np.where(axes == 1, -1, rng.choice([-1, 1], count))
     unit[:, 1] = np.where(unit[:, 0] > 0.4, np.maximum(unit[:, 1], -0.1), unit[:, 1])
-    return box[:3] + turn(unit * box[3:6] * 0.49, box[6])
+    return box[:3] + rotate(unit * box[3:6] * 0.49, box[6])

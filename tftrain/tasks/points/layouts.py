@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from tftrain.data.faults import refuse
+from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
 from tftrain.data.labels.layout import SPLIT_NAMES, Layout
 from tftrain.data.labels.listing import Item, Listing, normal_name
@@ -28,18 +28,20 @@ class StackedListing(Listing):
 class CloudLayout(Layout):
     suffixes = CLOUD_SUFFIXES
 
-    def own_split(self, split: str) -> Listing | None:
+    def _find_native_split(self, split: str) -> Listing | None:
         if named := self.named(split):
             if named.suffix == ".h5":
                 return _read_hdf5([named])
-            return read_name_list(named) if _class_list(named) else super().own_split(split)
+            return (
+                read_name_list(named) if _class_list(named) else super()._find_native_split(split)
+            )
         for pattern in ("*{}*.h5", "modelnet*_{}.txt"):
             if paths := self._files(pattern, split):
                 # The text archive also has ModelNet10's lists, which sort first.
                 return _read_hdf5(paths) if paths[0].suffix == ".h5" else read_name_list(paths[-1])
         if parent := folders.find_folder(self.root, _has_splits_inside_classes):
             return self._read_inner_splits(parent, split)
-        return super().own_split(split)
+        return super()._find_native_split(split)
 
     def _files(self, pattern: str, split: str) -> list[Path]:
         folder = folders.find_folder(self.root, lambda x: any(x.glob(pattern.format("train"))))
@@ -67,7 +69,9 @@ def read_name_list(path: Path) -> Listing:
         if row and (row[1] in classes or not classes):
             items.append(Item(f"{row[1]}/{row[0]}.txt", row[1]))
         else:
-            refuse(bad_line(path, number, "CLASS_NUMBER, with a class of the shape names", line))
+            raise_or_collect(
+                bad_line(path, number, "CLASS_NUMBER, with a class of the shape names", line)
+            )
     return Listing(path, path.parent, items, classes)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import trimesh
 
-from tftrain.geometry import turn
+from tftrain.geometry import rotate
 
 
 def write_solids(root: Path, counts: tuple[int, int] = (100, 25)) -> None:
@@ -22,6 +22,6 @@ def write_solids(root: Path, counts: tuple[int, int] = (100, 25)) -> None:
             (root / name / split).mkdir(parents=True)
             for number in range(count):
                 stretched = solid.vertices * rng.uniform(0.6, 1.4, 3)
-                vertices = turn(stretched[:, [0, 2, 1]], rng.uniform(0, 7))[:, [0, 2, 1]]
+                vertices = rotate(stretched[:, [0, 2, 1]], rng.uniform(0, 7))[:, [0, 2, 1]]
                 mesh = trimesh.Trimesh(vertices, solid.faces, process=False)
                 mesh.export(root / name / split / f"{name}_{number:04d}.off")

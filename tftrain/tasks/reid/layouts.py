@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tftrain.data.faults import refuse
+from tftrain.data.faults import raise_or_collect
 from tftrain.data.images.decode import IMAGE_SUFFIXES
 from tftrain.data.labels import folders
 from tftrain.data.labels.label_files import labelled_files
@@ -36,9 +36,9 @@ class ReidLayout(Layout):
         return folders.find_folder(self.root, lambda x: (x / "train_test_split").is_dir())
 
     def queries(self) -> Listing | None:
-        return None if self.data.hold_out else self.own("query")
+        return None if self.data.hold_out else self.native_split("query")
 
-    def own_split(self, split: str) -> Listing | None:
+    def _find_native_split(self, split: str) -> Listing | None:
         if self.vehicle_id and split in _VEHICLE_ID:
             lists = self.vehicle_id / "train_test_split"
             named = self.data[split] or _VEHICLE_ID[split]
@@ -49,7 +49,7 @@ class ReidLayout(Layout):
             place = folders.child(inner, _PLACES[split])
         if place:
             return self.read_folder(place) if place.is_dir() else self.read_list(place, split)
-        return None if split == "query" else super().own_split(split)
+        return None if split == "query" else super()._find_native_split(split)
 
     def read_folder(self, folder: Path) -> Listing:
         paths = folders.files_below(folder, self.suffixes)
@@ -60,7 +60,7 @@ class ReidLayout(Layout):
             pairs = zip(listing.items, cameras, strict=True)
             return dataclasses.replace(listing, items=[Item(x.path, x.label, c) for x, c in pairs])
         for odd in (path for path, name in names.items() if not name):
-            refuse(
+            raise_or_collect(
                 InputError(
                     f"{folder / odd} is not named IDENTITY_cCAMERA..., as in 0002_c003_1.jpg. "
                     "Rename it, or put each identity's images in a folder of its own."

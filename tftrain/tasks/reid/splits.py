@@ -8,10 +8,10 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.console import log
-from tftrain.data.faults import refuse
+from tftrain.data.faults import raise_or_collect
 from tftrain.data.images.splits import EvaluationImages, TrainingImages
 from tftrain.data.labels.listing import Item, Listing
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 from tftrain.metrics.retrieval import has_match
 from tftrain.sampling import Sampler, Stream, generator
 from tftrain.task import Example
@@ -91,7 +91,7 @@ class RetrievalSplit(EvaluationImages):
         queries, gallery = self.trials[0]
         matched = has_match(self.labels, self.cameras, queries, gallery)
         if not matched.any():
-            refuse(
+            raise_or_collect(
                 InputError(
                     f"No query of {self.listing.source} has a match in the gallery. "
                     + (
@@ -103,7 +103,7 @@ class RetrievalSplit(EvaluationImages):
                 )
             )
         elif not matched.all():
-            names = some(map(self.name, np.flatnonzero(queries)[~matched]))
+            names = abbreviate(map(self.name, np.flatnonzero(queries)[~matched]))
             log.warning(
                 f"{np.sum(~matched):,} of {len(matched):,} queries have no match, and are "
                 f"skipped: {names}."

@@ -38,7 +38,9 @@ class ReidTask(Task):
 
     def find_classes(self) -> Sequence[str]:
         layout = self._layout
-        return layout.listing("train").classes() if layout.own("train") else layout.classes()
+        return (
+            layout.listing("train").classes() if layout.native_split("train") else layout.classes()
+        )
 
     def open_split(self, name: str) -> Split:
         if name == "eval":

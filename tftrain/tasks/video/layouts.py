@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tftrain.console import log
-from tftrain.data.faults import refuse
+from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
 from tftrain.data.labels.layout import SPLIT_NAMES, Layout
 from tftrain.data.labels.listing import Item, Listing, in_order, normal_name
 from tftrain.data.labels.tables import Table
 from tftrain.data.labels.text import bad_line, read_lines
 from tftrain.data.videos.frames import VIDEO_SUFFIXES, clips_below
-from tftrain.errors import InputError, some
+from tftrain.errors import InputError, abbreviate
 
 
 def ucf101_items(lists: Path, split: str, fold: int) -> tuple[list[Item], list[str]]:
@@ -30,7 +30,7 @@ def ucf101_items(lists: Path, split: str, fold: int) -> tuple[list[Item], list[s
     for number, line in read_lines(path):
         row = re.fullmatch(r"\s*([^/\\]+)[/\\](.+?\.\w+)(?:[\s,;]+\d+)?\s*", line)
         if not row or row[1].casefold() not in map(str.casefold, classes):
-            refuse(
+            raise_or_collect(
                 bad_line(
                     path,
                     number,
@@ -53,7 +53,9 @@ def hmdb51_items(lists: Path, split: str, fold: int) -> tuple[list[Item], list[s
         label = path.name.removesuffix(ending)
         for number, line in read_lines(path):
             if not (row := re.fullmatch(r"\s*(.+?)[\s,;]+([012])\s*", line)):
-                refuse(bad_line(path, number, "a file name, then 1 (train), 2 (test) or 0", line))
+                raise_or_collect(
+                    bad_line(path, number, "a file name, then 1 (train), 2 (test) or 0", line)
+                )
                 continue
             if row[2] == ("1" if split == "train" else "2"):
                 items.append(Item(f"{label}/{row[1]}", label))
@@ -64,7 +66,7 @@ def kinetics_items(table: Table) -> Iterator[Item]:
     for number, cells in table.cells("label", "youtube_id", "time_start", "time_end"):
         label, video, *times = cells
         if not all(re.fullmatch(r"\d+([.,]0*)?", time) for time in times):
-            refuse(
+            raise_or_collect(
                 bad_line(table.path, number, "whole seconds as the start and end", ", ".join(cells))
             )
             continue
@@ -75,15 +77,15 @@ def kinetics_items(table: Table) -> Iterator[Item]:
 class VideoLayout(Layout):
     suffixes = VIDEO_SUFFIXES
 
-    def own_split(self, split: str) -> Listing | None:
+    def _find_native_split(self, split: str) -> Listing | None:
         if self.data[split]:
-            return super().own_split(split)
+            return super()._find_native_split(split)
         for marker, read in (("classInd.txt", ucf101_items), ("*_test_split?.txt", hmdb51_items)):
             if lists := folders.find_folder(self.root, functools.partial(_holds, marker)):
                 return self._on_disk(lists, *read(lists, split, self.data.fold))
         if kinetics := self._kinetics_list(split):
             return self.read_table(self.table(kinetics))
-        return super().own_split(split)
+        return super()._find_native_split(split)
 
     def read_folder(self, folder: Path) -> Listing:
         return folders.class_folders(folder, clips_below(folder), self.suffixes)
@@ -133,12 +135,12 @@ class VideoLayout(Layout):
         if not present:
             raise InputError(
                 f"None of the {len(items):,} clips that {source} lists is below {self.root} "
-                f"({some(missing, 2)}). Unpack the videos there."
+                f"({abbreviate(missing, 2)}). Unpack the videos there."
             )
         if missing:
             log.warning(
                 f"{len(missing):,} of the {len(items):,} clips that {source} lists are missing, "
-                f"and are left out: {some(missing, 3)}."
+                f"and are left out: {abbreviate(missing, 3)}."
             )
         return Listing(source, self.root, present, classes)
 

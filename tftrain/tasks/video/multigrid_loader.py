@@ -7,7 +7,7 @@ import operator
 import numpy as np
 from ml_collections import ConfigDict
 
-from tftrain.loading.batches import BN_GROUPS, Loaded, TowerLoader
+from tftrain.loading.batches import BN_GROUPS, LoadedBatch, TowerLoader
 from tftrain.sampling import ShuffledSampler
 from tftrain.task import Split
 from tftrain.tasks.video.multigrid import MultigridSchedule
@@ -27,7 +27,7 @@ class MultigridLoader(TowerLoader):
         self._order = ShuffledSampler(len(split), train.batch_size, config.seed)
         self._groups = max(train.tower_size // config.multigrid.bn_group, 1)
 
-    def __call__(self, step: int, tower: int) -> Loaded:
+    def __call__(self, step: int, tower: int) -> LoadedBatch:
         step = min(step, self._schedule.steps - 1)  # Prefetching looks past the end.
         grid = self._schedule.grid(step)
         batch = self._order.span(*self._schedule.consumed([step, step + 1]).tolist())
