@@ -14,7 +14,7 @@ from tests.helpers import (
     state,
     train,
 )
-from tftrain.config.loading import shipped_recipes
+from tftrain.config.recipes import shipped_recipes
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]

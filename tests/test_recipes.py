@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from tests.helpers import ROOT, column, make_config, records, state, train
-from tftrain.config.loading import shipped_recipes
+from tftrain.config.recipes import shipped_recipes
 from tftrain.data.videos import decode as video_file
 from tftrain.engine.network import Network
 from tftrain.engine.step.tower import Tower

@@ -17,7 +17,7 @@ import sys
 import textwrap
 
 import tftrain
-from tftrain.config import loading
+from tftrain.config import loading, recipes
 from tftrain.config.key import as_typed
 from tftrain.config.task_spec import keys_of
 from tftrain.errors import InputError, suggestion
@@ -29,7 +29,7 @@ def main() -> None:
     command, *rest = sys.argv[1:] or ["--help"]
     sys.path.insert(0, "")  # As under python -m, a task's module may be in the current folder.
     if command == "demo":
-        command, rest = "train", [f"--flagfile={loading.recipes_folder() / 'demo.flags'}", *rest]
+        command, rest = "train", [f"--flagfile={recipes.recipes_folder() / 'demo.flags'}", *rest]
     if command in _MODULES:
         sys.argv[1:] = rest
         runpy.run_module(f"tftrain.{command}", run_name="__main__")
@@ -57,14 +57,14 @@ def _answer(command: str, rest: list[str]) -> str:
 
 def _recipes() -> str:
     lines = []
-    for name, path in loading.shipped_recipes().items():
+    for name, path in recipes.shipped_recipes().items():
         about = ast.get_docstring(ast.parse(path.read_text(encoding="utf-8"))) or ""
         lines.append(f"{name:<34}{about.splitlines()[0]}")
     return "\n".join(lines)
 
 
 def _keys(recipe: str) -> str:
-    values = loading.flatten(loading.resolve(loading.load_recipe(recipe)))
+    values = loading.flatten(loading.resolve(recipes.load_recipe(recipe)))
     keys, lines = keys_of(values["task"]), []
     for name, value in sorted(values.items()):
         meaning = keys[name].meaning if name in keys else "A key of the task's own."

@@ -1,10 +1,7 @@
 """From a recipe and overrides to one checked, read-only config."""
 
 import difflib
-import runpy
-import traceback
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict, FrozenConfigDict
@@ -20,7 +17,6 @@ from tftrain.tasks import is_built_in
 Flat = dict[str, Any]  # Values under dotted names, such as "train.steps".
 
 _ENGINE_NAMES = [key.name for key in ENGINE_KEYS]
-_PACKAGE = Path(__file__).parents[1]
 
 
 def default_config(task: str) -> ConfigDict:
@@ -33,39 +29,6 @@ def default_config(task: str) -> ConfigDict:
         return config.lock()
     config.model = ConfigDict(type_safe=False)
     return config
-
-
-def recipes_folder() -> Path:
-    """The wheel holds configs/ inside the package; a checkout holds it beside."""
-    return _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-
-
-def shipped_recipes() -> dict[str, Path]:
-    return {f"{x.parent.name}/{x.stem}": x for x in sorted(recipes_folder().glob("*/*.py"))}
-
-
-def load_recipe(name: str) -> Flat:
-    """Runs `get_config()` of a Python file, given by its path or a shipped recipe's name."""
-    shipped = shipped_recipes()
-    path = Path(name).expanduser()
-    if not path.is_file():
-        if name not in shipped:
-            raise InputError(
-                f"--config={name} is neither a file nor a shipped recipe."
-                f"{suggestion(name, shipped)} The recipes are {', '.join(shipped)}."
-            )
-        path = shipped[name]
-    try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        config = get_config() if callable(get_config) else None
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        reason = " ".join(str(error).split())
-        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {reason}") from None
-    if not isinstance(config, ConfigDict | Mapping):
-        raise InputError(f"{path} must define get_config(), and that must return a ConfigDict.")
-    return flatten(config)
 
 
 def resolve(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigDict:
