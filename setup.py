@@ -18,7 +18,11 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["tftrain*"]), "tftrain.configs", *RECIPES],
     package_dir={"tftrain.configs": "configs"},
-    package_data={"tftrain": ["py.typed"], "tftrain.configs": ["*.flags"]},
+    package_data={
+        "tftrain": ["py.typed"],
+        "tftrain.rundir": ["*.json"],
+        "tftrain.configs": ["*.flags"],
+    },
     entry_points={"console_scripts": ["tftrain = tftrain.__main__:main"]},
     license="Apache-2.0",
     install_requires=[

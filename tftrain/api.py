@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from tftrain import config as configs
 from tftrain import console, runtime, tasks
 from tftrain.rundir import variants
+from tftrain.rundir.origin import NOT_SHIPPED, recipe_for
 from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
 
@@ -36,13 +37,18 @@ def train(
     `config` is a ConfigDict, a recipe's name or a file; `overrides` are as {"train.steps": 100}.
     After an interrupt it saves, and then raises KeyboardInterrupt.
     """
-    is_named = isinstance(config, str | Path)
-    values = configs.load_recipe(str(config)) if is_named else configs.flatten(config)
-    resolved, run = configs.resolve(values, _as_typed(overrides)), RunDir(workdir, "workdir")
+    console.show_log()
+    run = RunDir(workdir, "workdir")
+    if isinstance(config, str | Path):
+        values, recipe = recipe_for(run, str(config))
+    else:
+        values = configs.flatten(config)
+        recipe = NOT_SHIPPED
+    resolved = configs.resolve(values, _as_typed(overrides))
     _start(resolved.task)
     from tftrain.engine.training import trainer
 
-    if trainer.train(tasks.make_task(resolved), run, devices):
+    if trainer.train(tasks.make_task(resolved), run, devices, recipe=recipe):
         raise KeyboardInterrupt
     records = Records(run.eval).read()
     return records[max(records)] if records else {}

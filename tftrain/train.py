@@ -7,7 +7,8 @@ from absl import flags
 
 from tftrain import cli, config, tasks
 from tftrain.errors import InputError
-from tftrain.rundir.run import RunDir
+from tftrain.rundir.origin import recipe_for
+from tftrain.rundir.run import RunDir, StoredRecipe
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -27,11 +28,13 @@ flags.DEFINE_bool(
 def main(overrides: cli.Overrides) -> int:
     run = RunDir(FLAGS.workdir)
     fork = _parse_fork(FLAGS.resume_from, run) if FLAGS.resume_from else None
-    resolved = config.resolve(_base_values(run, fork), overrides)
+    values, recipe = _base_values(run, fork)
+    resolved = config.resolve(values, overrides)
     tasks.import_tensorflow_for(resolved.task)
     from tftrain.engine.training.trainer import train
 
-    signal = train(tasks.make_task(resolved), run, FLAGS.devices, fork, FLAGS.allow_changes)
+    task = tasks.make_task(resolved)
+    signal = train(task, run, FLAGS.devices, fork, allow_changes=FLAGS.allow_changes, recipe=recipe)
     return 128 + signal if signal else 0
 
 
@@ -45,13 +48,16 @@ def _parse_fork(text: str, run: RunDir) -> tuple[RunDir, str]:
     return source, which
 
 
-def _base_values(run: RunDir, fork: tuple[RunDir, str] | None) -> config.Flat:
+def _base_values(
+    run: RunDir, fork: tuple[RunDir, str] | None
+) -> tuple[config.Flat, StoredRecipe | None]:
+    """Returns the values that the overrides apply to, and the recipe for the run to store."""
     if FLAGS.config:
-        return config.load_recipe(FLAGS.config)
-    if run.exists():
-        return run.read().values
-    if fork:
-        return fork[0].read().values
+        return recipe_for(run, FLAGS.config)
+    if run.exists() or fork:
+        source = fork[0] if fork and not run.exists() else run
+        manifest = source.read()
+        return manifest.values, manifest.recipe
     raise InputError(f"--config is missing, and {run.path} holds no run. Try --config=video/small.")
 
 

@@ -22,6 +22,18 @@ def shipped_recipes() -> dict[str, Path]:
     return {f"{x.parent.name}/{x.stem}": x for x in sorted(recipes_folder().glob("*/*.py"))}
 
 
+def shipped_name(requested: str) -> str | None:
+    """Returns the recipe's name that a `--config` stands for, or None for a user's own file.
+
+    A path to a shipped recipe's file counts as its name.
+    """
+    path = Path(requested).expanduser()
+    if not path.is_file():
+        return requested
+    names = (name for name, file in shipped_recipes().items() if file.samefile(path))
+    return next(names, None)
+
+
 def load_recipe(name: str) -> Flat:
     """Runs `get_config()` of a Python file, given by its path or a shipped recipe's name."""
     shipped = shipped_recipes()

@@ -15,6 +15,14 @@ from tftrain.rundir import files
 
 
 @dataclasses.dataclass(frozen=True)
+class StoredRecipe:
+    """The shipped recipe that a run began with, before any override. Another has no name."""
+
+    name: str
+    values: Flat
+
+
+@dataclasses.dataclass(frozen=True)
 class RunManifest:
     """The contents of config.json: all that defines a run."""
 
@@ -22,6 +30,7 @@ class RunManifest:
     classes: list[str]
     steps: int
     splits: dict[str, dict[str, Any]]  # Per split, the number of "examples" and their "digest".
+    recipe: StoredRecipe | None = None  # None if the release that began the run did not record it.
 
     @property
     def values(self) -> Flat:
@@ -70,7 +79,14 @@ class RunDir:
             raise InputError(f"{self.path} holds no run: it has no config.json. Check the path.")
         try:
             fields = files.read_versioned(self.config_file)
-            return RunManifest(*(fields[field.name] for field in dataclasses.fields(RunManifest)))
+            recipe = fields.get("recipe")
+            return RunManifest(
+                config=fields["config"],
+                classes=fields["classes"],
+                steps=fields["steps"],
+                splits=fields["splits"],
+                recipe=StoredRecipe(recipe["name"], flatten(recipe["values"])) if recipe else None,
+            )
         except (OSError, ValueError, KeyError) as error:
             raise InputError(
                 f"{self.config_file} is damaged or not from tftrain ({error}). "

@@ -1,6 +1,7 @@
 """Trains a task in a run directory: one function, from a config to the last checkpoint."""
 
 import contextlib
+import dataclasses
 import logging
 import shlex
 
@@ -18,8 +19,9 @@ from tftrain.engine.training.signals import stop_requests
 from tftrain.errors import InputError
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import Checkpoint
+from tftrain.rundir.origin import NOT_SHIPPED
 from tftrain.rundir.records import describe_evaluation
-from tftrain.rundir.run import RunDir
+from tftrain.rundir.run import RunDir, StoredRecipe
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Task
 
@@ -31,9 +33,14 @@ def train(
     run: RunDir,
     devices: str = "auto",
     fork: Fork | None = None,
+    *,
     allow_changes: bool = False,
+    recipe: StoredRecipe | None = NOT_SHIPPED,
 ) -> int:
-    """Trains or resumes. Returns 0 at the end, or the number of the signal that stopped it."""
+    """Trains or resumes. Returns 0 at the end, or the number of the signal that stopped it.
+
+    `recipe` is what the run stores of the recipe that the task's config came from.
+    """
     config = task.config
     peers = read_tf_config()
     if peers.index:
@@ -61,7 +68,8 @@ def train(
             if not locked:
                 _lock_new(run, stack)
             log_file.open(run.log)
-            recorder = Recorder(run, parts.config, parts.description, start)
+            manifest = dataclasses.replace(parts.description, recipe=recipe)
+            recorder = Recorder(run, parts.config, manifest, start)
             stack.callback(recorder.close)
             if not start.step:
                 recorder.introduce(parts.traced_tower.graph)
