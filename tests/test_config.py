@@ -21,7 +21,8 @@ def test_overrides_are_typed_by_their_key():
     assert type(found.train.steps) is int and type(found.optimizer.lr) is float
     assert found.train.trainable == ("head", "backbone/stem")
     assert found.data.resize == (128, 171)
-    assert found.is_locked
+    with pytest.raises(AttributeError, match="immutable"):
+        found.train.steps = 5
 
 
 def test_epochs_on_the_command_line_win_over_a_recipes_steps_but_not_over_their_own():

@@ -56,7 +56,8 @@ def _score_kitti(truth: Path, results: Path) -> dict[str, float]:
         raise InputError(f"{truth} has no label files. Point --truth at KITTI's label_2.")
     if missing := [name for name in names if not (results / name).is_file()]:
         raise InputError(
-            f"{results} has no result file {abbreviate(missing)}. A frame with no detections needs an "
+            f"{results} has no result file {abbreviate(missing)}. A frame with no detections "
+            "needs an "
             "empty one. To score only some frames, list them with --frames."
         )
     truths = [kitti_files.read_objects(truth / name) for name in names]

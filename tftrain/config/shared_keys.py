@@ -157,7 +157,8 @@ def check_geometry(config: ConfigDict) -> None:
     size = data.resize or data.crop
     if size[0] < data.crop[0] or size[-1] < data.crop[-1]:
         raise InputError(
-            f"data.crop ({abbreviate(data.crop)}) does not fit in data.resize ({abbreviate(size)}). "
+            f"data.crop ({abbreviate(data.crop)}) does not fit in data.resize "
+            f"({abbreviate(size)}). "
             "Raise data.resize or lower data.crop."
         )
 

@@ -132,7 +132,8 @@ class BackgroundSaver:
         broken = [name for name, value in values if not np.isfinite(np.asarray(value)).all()]
         if broken:
             raise RunError(
-                f"Step {checkpoint.step} was not saved, because {abbreviate(broken, 3)} overflowed. "
+                f"Step {checkpoint.step} was not saved, because {abbreviate(broken, 3)} "
+                "overflowed. "
                 "Earlier checkpoints are intact. Lower optimizer.lr, or set train.clip_norm."
             )
         self._store.add(checkpoint)

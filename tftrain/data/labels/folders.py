@@ -75,7 +75,8 @@ def class_folders(folder: Path, paths: Iterable[str], suffixes: Collection[str])
     if not items:
         raise InputError(
             f"{folder} is empty, or has no class folder with files of a known kind "
-            f"({abbreviate(sorted(suffixes), 20)}). Put each class's files in a folder named after it."
+            f"({abbreviate(sorted(suffixes), 20)}). Put each class's files in a folder named "
+            "after it."
         )
     return Listing(folder, folder, items)
 

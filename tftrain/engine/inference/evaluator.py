@@ -130,7 +130,8 @@ def score_weights(task: Task, source: str, devices: str, predictions: Path | Non
         needed = evaluator.needed_weights() - network.constants
         if absent := [name for name in weights if name in needed and name not in found.loaded]:
             raise InputError(
-                f"{source} has nothing that fits {abbreviate(absent)}, so a score would be of random "
+                f"{source} has nothing that fits {abbreviate(absent)}, so a score would be of "
+                "random "
                 "weights. Check the model.* keys; for a head of other classes, set data.classes."
             )
         weights |= {name: np.asarray(x, weights[name].dtype) for name, x in found.loaded.items()}

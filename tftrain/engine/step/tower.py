@@ -73,7 +73,8 @@ class Tower:
             )
         if unseeded := sorted(kind for kind in kinds if kind.startswith(_UNSEEDED_OPS)):
             log.warning(
-                f"The task draws from tf.random ({abbreviate(unseeded)}), so its results depend on the "
+                f"The task draws from tf.random ({abbreviate(unseeded)}), so its results depend "
+                "on the "
                 "devices and on restarts. Use keras.random with a layer's SeedGenerator."
             )
         if len(self._unreached) == len(self._network.trained):

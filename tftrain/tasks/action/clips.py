@@ -146,7 +146,8 @@ def table_moments(
                     )
             if short := [x.place for x in own if x.last - x.first + 1 < span / 2]:
                 log.warning(
-                    f"{abbreviate(short)}: shorter than half a clip of {span} frames, and so in none. "
+                    f"{abbreviate(short)}: shorter than half a clip of {span} frames, and so in "
+                    "none. "
                     "Lower data.frames or data.stride to use such actions."
                 )
     return _clipped(source, moments)

@@ -127,7 +127,7 @@ class ImageTask(Classifier):
 
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         logits = _heads(model(inputs["images"], training=False))[self._last_head]
-        return with_scores(logits, self._is_multi_label)
+        return with_scores(logits, bool(self._is_multi_label))
 
     def _keys_from_data(self) -> dict[str, Any]:
         return {"data.multi_label": self._is_multi_label}
