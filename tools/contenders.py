@@ -51,13 +51,12 @@ def _stepper(task: Task, devices: str = "cpu") -> tuple[Callable[[], object], An
     from tftrain.engine.distribute import cluster
     from tftrain.engine.distribute.devices import claim_devices
     from tftrain.engine.step import state
-    from tftrain.engine.step.launcher import Step
     from tftrain.engine.training import feed, resume, setup
 
     built = setup.TrainingSetup(task, cluster.Cluster(claim_devices(devices)))
     variables = state.State(built.cluster.strategy, resume.fresh_start(built).values)
     batches = feed.Feed(built.cluster, built.towers, built.template, 0, 0)
-    train = Step(built, variables, batches.spec)
+    train = built.make_step(variables, batches.spec)
     return lambda: train.launch([batches.take().towers], [(0.001, 0.9, False)])(), built, variables
 
 

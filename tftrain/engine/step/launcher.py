@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from ml_collections import ConfigDict
 
+from tftrain.engine.step.optimizer import Optimizer
 from tftrain.engine.step.replica import Replica
 from tftrain.engine.step.state import LOSS_SCALE, State
-from tftrain.engine.training.setup import TrainingSetup
+from tftrain.engine.step.tower import Tower
 from tftrain.errors import RunError
 from tftrain.task import Tensors
 
@@ -26,13 +28,15 @@ class Outcome:
 
 
 class Step:
-    def __init__(self, parts: TrainingSetup, state: State, towers_spec: Any) -> None:
+    def __init__(
+        self, tower: Tower, optimizer: Optimizer, state: State, config: ConfigDict, towers_spec: Any
+    ) -> None:
         """Sizes that `towers_spec` leaves open may vary from step to step, with no new trace."""
-        self._strategy = parts.cluster.strategy
+        self._strategy = state.strategy
         self._state = state
-        self._tower = parts.tower
-        self._train = parts.config.train
-        self._replica = Replica(parts, state)
+        self._tower = tower
+        self._train = config.train
+        self._replica = Replica(tower, optimizer, state, config)
         signature = [towers_spec, tf.TensorSpec([3], tf.float32)]
         self._function = tf.function(self._all_replicas, signature, autograph=False)
         stacked = tf.nest.map_structure(

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from ml_collections import ConfigDict
 
+from tftrain.engine.step.optimizer import Optimizer
 from tftrain.engine.step.packing import pack, unpack
 from tftrain.engine.step.state import GOOD_STEPS, LOSS_SCALE, State
-from tftrain.engine.step.tower import TowerResult, clip, norm_of
-from tftrain.engine.training.setup import TrainingSetup
+from tftrain.engine.step.tower import Tower, TowerResult, clip, norm_of
 from tftrain.rundir.checkpoint import AVERAGE, MODEL
 from tftrain.task import Tensors
 
@@ -16,13 +17,14 @@ _MAX_LOSS_SCALE = 2.0**24
 
 
 class Replica:
-    def __init__(self, parts: TrainingSetup, state: State) -> None:
-        config = parts.config
+    def __init__(
+        self, tower: Tower, optimizer: Optimizer, state: State, config: ConfigDict
+    ) -> None:
         self._state = state
-        self._tower = parts.tower
-        self._optimizer = parts.optimizer
+        self._tower = tower
+        self._optimizer = optimizer
         self._train = config.train
-        self._synchronized = parts.network.synchronized
+        self._synchronized = tower.synchronized
         # Sums of a few float32 values are all but exact in float64, so their order is no matter.
         self._sum_type = tf.float64 if config.train.deterministic else tf.float32
         self._weight_decay = config.optimizer.weight_decay

@@ -36,7 +36,7 @@ class State:
 
     def __init__(self, strategy: tf.distribute.Strategy, values: Mapping[str, Any]) -> None:
         """Among several workers, all start from the chief's values."""
-        self._strategy = strategy
+        self.strategy = strategy
         with strategy.scope():
             self.variables = {
                 name: tf.Variable(values[name], trainable=False) for name in sorted(values)
@@ -51,6 +51,6 @@ class State:
 
         On the CPU this copies nothing: the next update moves a variable to a new buffer instead.
         """
-        local = self._strategy.experimental_local_results
+        local = self.strategy.experimental_local_results
         with tf.device("CPU:0"):
             return {name: tf.identity(local(v)[0]) for name, v in self.variables.items()}

@@ -39,6 +39,7 @@ class Tower:
         self._task = task
         self._network = network
         self._train = config.train
+        self.synchronized = network.synchronized
         self._recomputed = layers_named(network.model, config.train.recompute)
         self._sets_momentum = config.bn.decay or config.bn.momentum is not None
         self.gradients = {name: tuple(network.weights[name].shape) for name in network.trained}

@@ -47,12 +47,10 @@ class Loop:
         signal = self._catch_up()
         if signal or self.step == parts.schedule.steps:
             return signal
-        if parts.workers:
-            parts.towers.loader.run = parts.workers
         threads = config.data.processes or config.data.threads
-        feed = Feed(self._cluster, parts.towers, parts.template, self.step, threads)
+        feed = Feed(self._cluster, parts.training_towers(), parts.template, self.step, threads)
         progress = Progress(self.step, parts.schedule.steps, parts.task.unit, config.data)
-        train_step = Step(parts, self._state, feed.spec)
+        train_step = parts.make_step(self._state, feed.spec)
         with contextlib.closing(feed), contextlib.closing(progress):
             while self.step < parts.schedule.steps and not signal:
                 news = self._train_until_pause(train_step, feed, progress)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from typing import Any
 
 import tensorflow as tf
 from ml_collections import ConfigDict
@@ -11,7 +12,9 @@ from tftrain.config.task_spec import per_host_names
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.evaluator import Evaluator
 from tftrain.engine.network import Network, specs_of
+from tftrain.engine.step.launcher import Step
 from tftrain.engine.step.optimizer import Optimizer
+from tftrain.engine.step.state import State
 from tftrain.engine.step.tower import Tower
 from tftrain.errors import InputError
 from tftrain.loading.batches import SeededTowers, TowerLoader
@@ -76,6 +79,16 @@ class TrainingSetup:
     def changing(self) -> list[str]:
         """The weights that training moves: by their gradient, or as statistics."""
         return [*self.network.trained, *self.tower.statistics]
+
+    def training_towers(self) -> SeededTowers:
+        """Returns the loader for the training steps, which uses `data.processes` if it is set."""
+        if self.workers:
+            self.towers.loader.run = self.workers
+        return self.towers
+
+    def make_step(self, state: State, towers_spec: Any) -> Step:
+        """Returns the training step that updates `state`."""
+        return Step(self.tower, self.optimizer, state, self.config, towers_spec)
 
     def identity(self) -> dict[str, object]:
         """What must be equal on all workers. Their data may be mounted in different places."""
