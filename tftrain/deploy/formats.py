@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
-from tftrain import runtime
+from tftrain import internals, runtime
 from tftrain.deploy.serving import Serving
 from tftrain.errors import InputError
 from tftrain.task import Arrays
@@ -52,7 +52,7 @@ def safe_tensors(serving: Serving, path: Path) -> Arrays:
 def lite(serving: Serving, path: Path) -> Arrays:
     """For one example at a time, with LiteRT's built-in operations only."""
     function = serving.signature(serving.trained.weights, 1)
-    if any("_XlaMustCompile" in op.node_def.attr for op in function.graph.get_operations()):
+    if internals.calls_xla(function):
         raise _not_for_lite("it samples and groups points, for which LiteRT has no operations.")
     try:
         with runtime.held_stderr(replay=False), warnings.catch_warnings(action="ignore"):

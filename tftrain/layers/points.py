@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tftrain import internals
 from tftrain.layers import placement
 from tftrain.layers.point_search import ball_query, farthest_points
 
@@ -106,7 +107,7 @@ class GroupMax(keras.Layer):
     """The maximum over the last axis but one."""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        if not placement.on_cpu() or placement.under_xla():
+        if not placement.on_cpu() or internals.under_xla():
             return tf.reduce_max(x, -2)
         # The pool's gradient is one pass over memory, and that of reduce_max is five.
         samples, channels = x.shape[-2:]

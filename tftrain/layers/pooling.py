@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tftrain.layers import placement
+from tftrain import internals
 from tftrain.layers.shapes import dimensions
 
 
@@ -28,7 +28,7 @@ class MaxPool(keras.Layer):
         images = tf.reshape(x, [-1, height, width, channels])
         if self.size == 3:
             images = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]])
-        if placement.under_xla():  # Its own pool's gradient cannot be deterministic.
+        if internals.under_xla():  # Its own pool's gradient cannot be deterministic.
             ends = [side - self.size + 1 for side in dimensions(images)[1:3]]
             places = np.ndindex(self.size, self.size)
             taps = (images[:, i : i + ends[0] : 2, j : j + ends[1] : 2] for i, j in places)

@@ -12,6 +12,8 @@ from typing import Any
 
 import keras
 
+from tftrain import internals
+
 
 def named_layers(model: keras.Layer) -> dict[str, keras.Layer]:
     """Returns each layer once, under its path: "" for the model, "stem/conv/" below it."""
@@ -23,8 +25,7 @@ def named_layers(model: keras.Layer) -> dict[str, keras.Layer]:
         found[path] = layer
         taken: set[str] = set()
         attributes = _attribute_names(layer)
-        # Keras has no public list of a plain layer's direct children.
-        for child in layer._flatten_layers(include_self=False, recursive=False):
+        for child in internals.child_layers(layer):
             if id(child) not in seen:
                 name = _given_name(child) or attributes.get(id(child)) or _class_name(child)
                 visit(child, f"{path}{_unique(name, taken)}/")
@@ -38,7 +39,7 @@ def named_weights(model: keras.Layer) -> dict[str, keras.Variable]:
     found: dict[str, keras.Variable] = {}
     seen = set()
     for path, layer in named_layers(model).items():
-        children = layer._flatten_layers(include_self=False, recursive=False)
+        children = internals.child_layers(layer)
         inherited = {id(weight) for child in children for weight in child.weights}
         taken: set[str] = set()
         for weight in layer.weights:
