@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo quick test lint install
 
 demo: install
 	$(BIN)/python -m tftrain.train --flagfile=configs/demo.flags
+
+quick: install
+	$(BIN)/ruff check .
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m quick
 
 test: lint
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal

@@ -1,4 +1,7 @@
-"""One TensorFlow with four logical CPUs for all tests, and data that they share."""
+"""What all tiers share: a cache of their own, the real data sets, and the rule for skips.
+
+tests/unit needs no TensorFlow. The other tiers start it in their own conftest.py.
+"""
 
 import os
 from pathlib import Path
@@ -6,23 +9,39 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from tftrain import console, runtime
+from tftrain import console
 
-runtime.import_tensorflow()
-
-import tensorflow as tf  # noqa: E402
-
-from tftrain.engine.distribute.devices import claim_devices  # noqa: E402
-
-claim_devices("cpu:4")
-tf.config.list_logical_devices()  # Starts TensorFlow, which fixes them.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+_UNIT_TESTS = Path(__file__).parent / "unit"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Puts the unit tests into `make quick`, but for those that read the real data sets."""
+    for item in items:
+        if _UNIT_TESTS in item.path.parents and "real_data" not in item.fixturenames:
+            item.add_marker(pytest.mark.quick)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With TFTRAIN_TEST_NO_SKIPS=1, a test that would be skipped fails with its reason."""
+    report = yield
+    if report.skipped and os.environ.get("TFTRAIN_TEST_NO_SKIPS") == "1":
+        report.outcome = "failed"
+        report.longrepr = f"TFTRAIN_TEST_NO_SKIPS is set. {report.longrepr[-1]}"
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["TFTRAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Keeps the tests out of the user's cache. All workers share one, so data is made once."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    os.environ["TFTRAIN_CACHE"] = str(folder / "cache")
 
 
 @pytest.fixture(autouse=True)

@@ -8,23 +8,15 @@ import os
 import runpy
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from tests import toy
-from tftrain import cli, config
+from tests.configs import TOY, as_flags, make_config
+from tftrain import cli
 from tftrain.engine.training import trainer
 from tftrain.rundir.run import RunDir
-
-TOY = toy.__file__
-ROOT = Path(__file__).parents[1]
-
-
-def as_flags(keys):
-    """train__steps=3 becomes --config.train.steps=3."""
-    return [f"--config.{name.replace('__', '.')}={value}" for name, value in keys.items()]
 
 
 def command(name, workdir, *flags, **keys):
@@ -42,11 +34,6 @@ def train(workdir, *flags, devices=1, recipe=TOY, **keys):
 
 def evaluate(workdir, *flags, devices=1, **keys):
     assert not command("evaluate", workdir, f"--devices=cpu:{devices}", *flags, **keys)
-
-
-def make_config(recipe=TOY, **keys):
-    overrides = {name.replace("__", "."): str(value) for name, value in keys.items()}
-    return config.resolve(config.load_recipe(recipe), overrides)
 
 
 def train_task(task, workdir, devices=1):

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
+from tests.configs import TOY
 from tests.helpers import (
-    TOY,
     assert_same_state,
     column,
     exit_status,

@@ -9,10 +9,10 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests import toy
+from tests.configs import make_config
 from tests.helpers import (
     assert_same_state,
     column,
-    make_config,
     records,
     saved_steps,
     state,

@@ -3,7 +3,8 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.helpers import assert_same_state, column, make_config, state, train
+from tests.configs import make_config
+from tests.helpers import assert_same_state, column, state, train
 from tftrain.engine.step.tower import Tower
 from tftrain.loading.batches import BN_GROUPS
 from tftrain.tasks import make_task

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from tests.helpers import ROOT, TOY, command, evaluate, make_config, records, run_script, train
+from tests.configs import ROOT, TOY, make_config
+from tests.helpers import command, evaluate, records, run_script, train
 from tftrain import InputError, api, config
 from tftrain.deploy import formats
 from tftrain.errors import RunError

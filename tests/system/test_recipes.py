@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers import ROOT, column, make_config, records, state, train
+from tests.configs import ROOT, make_config
+from tests.helpers import column, records, state, train
 from tftrain.config.recipes import shipped_recipes
 from tftrain.data.videos import decode as video_file
 from tftrain.engine.network import Network

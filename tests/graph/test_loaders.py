@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import toy
-from tests.helpers import make_config
+from tests.configs import make_config
 from tftrain import InputError
 from tftrain.loading.batches import TowerLoader, load_padded
 from tftrain.sampling import ShuffledSampler

@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose
 from sklearn import metrics as reference
 
 from tests import toy
+from tests.configs import make_config
 from tests.helpers import (
     assert_same_state,
     column,
     evaluate,
-    make_config,
     records,
     state,
     train,

@@ -4,16 +4,8 @@ import shutil
 
 import config_docs
 
-from tests.helpers import (
-    ROOT,
-    assert_same_state,
-    column,
-    command,
-    exit_status,
-    process,
-    state,
-    train,
-)
+from tests.configs import ROOT
+from tests.helpers import assert_same_state, column, command, exit_status, process, state, train
 from tftrain.config.recipes import shipped_recipes
 from tftrain.tasks.video.synthetic import write_moving_shapes
 

@@ -7,7 +7,8 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
-from tests.helpers import column, make_config, records, saved_steps, state, train
+from tests.configs import make_config
+from tests.helpers import column, records, saved_steps, state, train
 from tftrain.errors import RunError
 from tftrain.rundir import checkpoint, files, locks
 from tftrain.rundir.checkpoint import Checkpoint

@@ -4,7 +4,8 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from tests.helpers import make_config, train_worked
+from tests.configs import make_config
+from tests.helpers import train_worked
 from tftrain.engine.step.optimizer import Optimizer
 
 RATES = [0.1, 0.1, 0.02, 0.02, 0.3]

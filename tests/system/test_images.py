@@ -7,7 +7,8 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
-from tests.helpers import as_flags, column, command, evaluate, make_config, records, state, train
+from tests.configs import as_flags, make_config
+from tests.helpers import column, command, evaluate, records, state, train
 from tftrain import InputError, UnreadableError
 from tftrain.data import transforms
 from tftrain.data.images import decode as image_file

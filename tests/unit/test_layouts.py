@@ -7,7 +7,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from tests.helpers import make_config
+from tests.configs import make_config
 from tftrain import InputError
 from tftrain.data.labels.tables import read_table
 from tftrain.tasks import make_task

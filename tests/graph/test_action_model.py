@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers import make_config
+from tests.configs import make_config
 from tftrain.engine.network import Network, specs_of
 from tftrain.engine.step.tower import Tower
 from tftrain.layers.roi import roi_align

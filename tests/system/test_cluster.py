@@ -8,8 +8,8 @@ import signal
 import pytest
 from launch_workers import tf_configs
 
+from tests.configs import TOY
 from tests.helpers import (
-    TOY,
     assert_same_state,
     column,
     exit_status,

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.helpers import make_config
+from tests.configs import make_config
 from tftrain import UnreadableError
 from tftrain.models.pointnet import PointClassifier
 from tftrain.tasks import make_task

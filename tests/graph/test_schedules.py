@@ -2,7 +2,7 @@ import keras
 import numpy as np
 from numpy.testing import assert_allclose
 
-from tests.helpers import make_config
+from tests.configs import make_config
 from tftrain.schedules import Schedule
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from torch_reference import CLIP_SHAPE, FOLDER, IMAGE_SHAPE, seeded_pixels, seeded_weights
 
-from tests.helpers import make_config
+from tests.configs import make_config
 from tftrain import InputError
 from tftrain.models.image_nets import ImageBackbone, image_classifier
 from tftrain.models.video_resnet import VideoResNet

@@ -15,14 +15,11 @@ import pytest
 import tensorflow as tf
 
 from tests import toy
+from tests.configs import ROOT, TOY, as_flags, make_config
 from tests.helpers import (
-    ROOT,
-    TOY,
-    as_flags,
     assert_same_state,
     column,
     exit_status,
-    make_config,
     records,
     saved_steps,
     state,
@@ -30,7 +27,7 @@ from tests.helpers import (
     train_worked,
     wait_until,
 )
-from tests.test_cluster import workers
+from tests.system.test_cluster import workers
 from tftrain import InputError
 from tftrain.data import timing
 from tftrain.engine.distribute.devices import Devices

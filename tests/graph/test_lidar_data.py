@@ -6,7 +6,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import make_config
+from tests.configs import make_config
 from tftrain import InputError
 from tftrain.geometry import collisions, points_inside, rotate
 from tftrain.layers import box_coding

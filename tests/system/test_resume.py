@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 
 from tests import toy
+from tests.configs import TOY, make_config
 from tests.helpers import (
-    TOY,
     assert_same_state,
     column,
     command,
     disk_contents,
     exit_status,
-    make_config,
     process,
     records,
     saved_steps,

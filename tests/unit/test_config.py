@@ -4,7 +4,7 @@ import sys
 import pytest
 from absl import flags
 
-from tests.helpers import ROOT, make_config
+from tests.configs import ROOT, make_config
 from tftrain import InputError, cli, config
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.helpers import make_config
+from tests.configs import make_config
 from tftrain import InputError, cli, score
 from tftrain.data.videos.decode import write_video
 from tftrain.metrics.frame_map import frame_map

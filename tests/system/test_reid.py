@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import assert_same_state, column, make_config, state, train
-from tests.test_layouts import make
+from tests.configs import make_config
+from tests.helpers import assert_same_state, column, state, train
+from tests.unit.test_layouts import make
 from tftrain import InputError
 from tftrain.tasks import make_task
 from tftrain.tasks.reid.samplers import IdentitySampler, PairSampler

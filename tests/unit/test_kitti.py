@@ -12,7 +12,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import ROOT
+from tests.configs import ROOT
 from tftrain import InputError, cli, geometry, score
 from tftrain.metrics.kitti import kitti_metrics, too_few_truths
 from tftrain.tasks.lidar import kitti

@@ -1,0 +1,1 @@
+from tests.tensorflow_setup import ordinary_kernels  # noqa: F401
