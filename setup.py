@@ -49,6 +49,7 @@ setup(
         "parquet": ["pyarrow>=17"],
         "dev": [
             "hypothesis",
+            "import-linter>=2.18",
             "mypy",
             "psutil",
             "py-spy",
