@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.configs import make_config
+from tests.files import make_files as make
 from tftrain import InputError
 from tftrain.data.labels.tables import read_table
 from tftrain.tasks import make_task
@@ -15,16 +16,6 @@ from tftrain.tasks.image.layouts import ImageLayout
 from tftrain.tasks.reid.layouts import ReidLayout
 from tftrain.tasks.video import layouts as video_layouts
 from tftrain.tasks.video.layouts import VideoLayout
-
-
-def make(root, *names, **texts):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
-    for name, text in texts.items():
-        make(root, name)
-        (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return root
 
 
 def layout(kind, root, **keys):
