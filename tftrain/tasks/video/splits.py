@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from tftrain.data import transforms
 from tftrain.data.labels.listing import LabelledSplit, Listing
+from tftrain.data.videos.augment import augment_clip, largest_size
 from tftrain.data.videos.frame_cache import FrameCache
 from tftrain.task import Example
 
@@ -38,8 +39,7 @@ class TrainingClips(_Clips):
         super().__init__(listing, listing.labels(classes))
         self._data = data
         self._frames, self._crop = data.frames, transforms.sides(data.crop)
-        largest = [round(side * data.scale_jitter) for side in data.resize or data.crop]
-        self._videos = FrameCache(listing.folder, largest, data.cache_gb)
+        self._videos = FrameCache(listing.folder, largest_size(data), data.cache_gb)
 
     def reshaped(self, frames: int, crop: tuple[int, int]) -> "TrainingClips":
         """The same clips with fewer frames or pixels, for multigrid."""
@@ -53,14 +53,7 @@ class TrainingClips(_Clips):
         # With fewer frames, a longer stride can still span what the full clip does.
         stride = int(rng.integers(stride, stride * data.frames // self._frames, endpoint=True))
         numbers = frame_numbers(self._videos.count(path), self._frames, stride, rng.random())
-        # Frames come at the largest scale, where a smaller scale is a larger window.
-        wider = data.scale_jitter / rng.uniform(1, data.scale_jitter)
-        size = [int(side * wider) for side in data.crop]
-        window = transforms.random_window(rng, data.flip)
-        frames = self._videos.read(path, numbers)
-        clip = np.stack([transforms.resize(window.cut(x, size), *self._crop) for x in frames])
-        if data.color_jitter:
-            clip = transforms.jitter_colour(clip, data.color_jitter, rng)
+        clip = augment_clip(self._videos.read(path, numbers), self._crop, data, rng).pixels
         return {"clip": clip, "label": self.labels[index]}
 
 

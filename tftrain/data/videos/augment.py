@@ -1,0 +1,43 @@
+"""Random changes to a training clip, which are the same for all of its frames."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from tftrain.data import transforms
+
+
+class AugmentedClip(NamedTuple):
+    """A training clip, and the part of the frames that it shows."""
+
+    pixels: np.ndarray  # uint8 [frames, height, width, 3].
+    window: transforms.Window
+    window_size: list[int]  # The height and width that were cut, before the resize to the crop.
+
+
+def largest_size(data: ConfigDict) -> list[int]:
+    """Returns the size that `augment_clip` expects of frames: a short side, or both sides."""
+    return [round(side * data.scale_jitter) for side in data.resize or data.crop]
+
+
+def augment_clip(
+    frames: Sequence[np.ndarray], crop: Sequence[int], data: ConfigDict, rng: np.random.Generator
+) -> AugmentedClip:
+    """Scales, crops, flips and recolours frames that have the `largest_size`.
+
+    `crop` is the size of the result. The window follows `data.crop` even if `crop` is smaller,
+    so that a multigrid clip shows as much of the scene as a full-size one.
+    """
+    scale = rng.uniform(1, data.scale_jitter)
+    # Frames come at the largest scale, where a smaller scale is a larger window.
+    enlargement = data.scale_jitter / scale
+    window_size = [int(side * enlargement) for side in transforms.sides(data.crop)]
+    window = transforms.random_window(rng, may_flip=data.flip)
+    height, width = transforms.sides(crop)
+    cuts = [window.cut(frame, window_size) for frame in frames]
+    pixels = np.stack([transforms.resize(cut, height, width) for cut in cuts])
+    if data.color_jitter:
+        pixels = transforms.jitter_colour(pixels, data.color_jitter, rng)
+    return AugmentedClip(pixels, window, window_size)
