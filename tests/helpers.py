@@ -1,4 +1,7 @@
-"""Runs the commands, in this process or in another, and reads what they wrote."""
+"""Runs the commands, in this process or in another, and reads what they wrote.
+
+Keyword arguments such as `train__steps=3` are config keys: see `tests.configs`.
+"""
 
 import contextlib
 import importlib
@@ -18,44 +21,65 @@ from tftrain import cli
 from tftrain.engine.training import trainer
 from tftrain.rundir.run import RunDir
 
+_POLL_SECONDS = 0.02
+_PATIENCE_SECONDS = 180
+
+# Children fork from a server that has imported TensorFlow but not started it, which saves each of
+# them the import.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["tests.preload"])
+
 
 def command(name, workdir, *flags, **keys):
+    """Runs `python -m tftrain.NAME` in this process, and returns its status."""
     module = importlib.import_module(f"tftrain.{name}")
     module.FLAGS.unparse_flags()
-    return module.main(cli.parse([f"--workdir={workdir}", *flags, *as_flags(keys)], module.FLAGS))
+    overrides = cli.parse([f"--workdir={workdir}", *flags, *as_flags(keys)], module.FLAGS)
+    return module.main(overrides)
 
 
 def train(workdir, *flags, devices=1, recipe=TOY, **keys):
-    assert not command(
-        "train", workdir, f"--config={recipe}", f"--devices=cpu:{devices}", *flags, **keys
-    )
+    """Trains or resumes a recipe to its end, and returns `workdir`."""
+    flags = (f"--config={recipe}", f"--devices=cpu:{devices}", *flags)
+    assert command("train", workdir, *flags, **keys) == 0
     return workdir
 
 
 def evaluate(workdir, *flags, devices=1, **keys):
-    assert not command("evaluate", workdir, f"--devices=cpu:{devices}", *flags, **keys)
+    assert command("evaluate", workdir, f"--devices=cpu:{devices}", *flags, **keys) == 0
 
 
 def train_task(task, workdir, devices=1):
-    assert not trainer.train(task, RunDir(workdir), f"cpu:{devices}")
+    """Trains a task object to its end, and returns `workdir`."""
+    assert trainer.train(task, RunDir(workdir), f"cpu:{devices}") == 0
     return workdir
 
 
 def train_worked(workdir, rows, layers=lambda: [toy.weight()], devices=2, **keys):
-    """One step of plain SGD at rate 1, with two towers, unless the keys say otherwise."""
-    plain = {"train__steps": 1, "train__clip_norm": 0, "optimizer__lr": 1, "optimizer__momentum": 0}
-    sizes = {"train__batch_size": len(rows), "train__tower_size": len(rows) // 2}
-    task = toy.Worked(make_config(**(plain | sizes | keys)), rows, layers)
+    """Returns the state after one step of plain SGD at rate 1 on two towers, or as keys say."""
+    defaults = {
+        "train__steps": 1,
+        "train__batch_size": len(rows),
+        "train__tower_size": len(rows) // 2,
+        "train__clip_norm": 0,
+        "optimizer__lr": 1,
+        "optimizer__momentum": 0,
+    }
+    task = toy.Worked(make_config(**defaults | keys), rows, layers)
     return state(train_task(task, workdir, devices))
 
 
 def records(workdir, folder="train"):
+    """Returns the whole lines of a metrics.jsonl, which may be missing or still being written."""
     path = workdir / folder / "metrics.jsonl"
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    if not path.exists():
+        return []
+    lines = path.read_text().splitlines(keepends=True)
     return [json.loads(line) for line in lines if line.endswith("\n")]
 
 
 def column(workdir, name, folder="train"):
+    """Returns one field of every record."""
     return [record[name] for record in records(workdir, folder)]
 
 
@@ -64,7 +88,7 @@ def saved_steps(workdir):
 
 
 def state(workdir, step=None):
-    """Reads a checkpoint with TensorFlow's own tools."""
+    """Reads the checkpoint of a step, "best" or the newest, with TensorFlow's own tools."""
     step = step or saved_steps(workdir)[-1]
     folder = workdir / "best" if step == "best" else workdir / f"checkpoints/{step:08d}"
     reader = tf.train.load_checkpoint(str(folder))
@@ -78,40 +102,31 @@ def assert_same_state(first, second):
 
 
 def disk_contents(folder):
+    """Returns the bytes of every file below a folder, but for the locks."""
     paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
     return {path: path.read_bytes() for path in paths}
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=_PATIENCE_SECONDS):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
-
-
-# Children fork from a server that has imported TensorFlow but not started it, which saves each
-# ten seconds.
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["tensorflow", "keras"])
-
-
-def _run_command(name, arguments, environment, output):
-    os.environ.update(environment)
-    descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-    sys.argv = [name, *arguments]
-    sys.modules.pop(f"tftrain.{name}", None)
-    runpy.run_module(f"tftrain.{name}", run_name="__main__")
+        time.sleep(_POLL_SECONDS)
 
 
 @contextlib.contextmanager
-def process(name, workdir, *flags, environment=None, **keys):
-    """Yields a running command. Its `output` is the file that it prints to."""
+def process(name, workdir, *flags, environment=None, prepare=None, **keys):
+    """Yields a running command, and kills it when the block ends.
+
+    The child's `output` is the file that it prints to. It calls `prepare`, which must be
+    picklable, before the command: that is the way to plant a fault at an exact moment.
+    """
     arguments = [f"--workdir={workdir}", *flags, *as_flags(keys)]
     output = workdir.parent / f"{name}-{time.monotonic_ns()}.txt"
     environment = {"TFTRAIN_CACHE": os.environ["TFTRAIN_CACHE"]} | (environment or {})
-    child = _FORKS.Process(target=_run_command, args=(name, arguments, environment, output))
+    child = _FORKS.Process(
+        target=_run_command, args=(name, arguments, environment, output, prepare)
+    )
     child.start()
     child.output = output
     try:
@@ -119,6 +134,13 @@ def process(name, workdir, *flags, environment=None, **keys):
     finally:
         child.kill()
         child.join()
+
+
+def exit_status(child, seconds=_PATIENCE_SECONDS):
+    """Waits for a child to end. The status of one that a signal killed is minus that signal."""
+    child.join(seconds)
+    assert child.exitcode is not None, child.output.read_text()
+    return child.exitcode
 
 
 def run_script(text, **names):
@@ -129,7 +151,13 @@ def run_script(text, **names):
     assert child.exitcode == 0
 
 
-def exit_status(child, seconds=180):
-    child.join(seconds)
-    assert child.exitcode is not None, child.output.read_text()
-    return child.exitcode
+def _run_command(name, arguments, environment, output, prepare):
+    os.environ.update(environment)
+    descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    if prepare:
+        prepare()
+    sys.argv = [name, *arguments]
+    sys.modules.pop(f"tftrain.{name}", None)
+    runpy.run_module(f"tftrain.{name}", run_name="__main__")
