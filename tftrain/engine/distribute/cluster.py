@@ -24,6 +24,8 @@ from tftrain.errors import InputError, RunError, abbreviate
 T = TypeVar("T")
 
 _GROUP_KEY = 2**30  # Far above the keys that tf.distribute hands out.
+_FAREWELL_KEY = _GROUP_KEY - 1  # Out of sequence, so that it never pairs with another exchange.
+_FAREWELL_SECONDS = 5
 _SHARED_FOLDER_SECONDS = 10
 _CONNECT_SECONDS = 30
 _PEER_ERRORS = (
@@ -95,6 +97,23 @@ class Cluster:
                 "Give all workers one --workdir on a shared file system."
             )
 
+    def _await_finish(self) -> None:
+        """Returns once the chief has finished. It writes everything, so it needs no one's word."""
+        try:
+            self.gather(None)
+        except _PEER_ERRORS:
+            if not self.is_chief:
+                raise
+
+    def _say_farewell(self) -> None:
+        """Stays until the others have got through the last exchange that matters.
+
+        An exchange can end here while our part of it is still on its way to another worker, who
+        loses it if this process exits. So the very last exchange is one that may be lost.
+        """
+        with contextlib.suppress(*_PEER_ERRORS):
+            self._exchange(np.zeros(1, np.int64), _FAREWELL_KEY, _FAREWELL_SECONDS)
+
     def _make_strategy(self) -> tf.distribute.Strategy:
         if self.size > 1:
             return tf.distribute.MultiWorkerMirroredStrategy()
@@ -103,13 +122,17 @@ class Cluster:
         return tf.distribute.MirroredStrategy(self.devices.names, cross_device_ops=plain)
 
     def _all_gather(self, row: np.ndarray) -> np.ndarray:
+        return self._exchange(row, next(self._instance_keys))
+
+    def _exchange(self, row: np.ndarray, key: int, timeout_seconds: float = 0) -> np.ndarray:
         with tf.device("CPU:0"):
             return tf.raw_ops.CollectiveGatherV2(
                 input=row[None],
                 group_size=self.size,
                 group_key=_GROUP_KEY,
-                instance_key=next(self._instance_keys),
+                instance_key=key,
                 ordering_token=[],
+                timeout_seconds=timeout_seconds,
             ).numpy()
 
 
@@ -135,13 +158,17 @@ def join(devices: Devices, peers: Peers, settings: ConfigDict) -> Iterator[Clust
     watchdog = Watchdog(peers, settings.timeout_seconds)
     try:
         yield cluster
-        cluster.gather(None)  # Nobody leaves while the chief still saves.
+        cluster._await_finish()
+    except (InputError, RunError):
+        cluster._say_farewell()  # The others may still be receiving the reason.
+        raise
     except _PEER_ERRORS as error:
         raise RunError(
             "Lost contact with another worker. Start all workers again to resume. "
             f"TensorFlow says: {error.message.strip().splitlines()[0][:200]}"
         ) from error
     watchdog.stop()  # After an error it stays, in case TensorFlow hangs on its way out.
+    cluster._say_farewell()
 
 
 @contextlib.contextmanager
