@@ -3,18 +3,18 @@
 from tftrain.config.key import Key
 
 ENGINE_KEYS = (
-    Key("task", "", "A built-in task's name, or `module:attribute` for your own."),
+    Key("task", "", "The name of a built-in task, or `module:attribute` for your own."),
     Key(
         "seed",
         0,
-        "Decides the first weights, the order of examples, augmentation and dropout.",
+        "The seed of the initial weights, the order of examples, augmentation and dropout.",
         maximum=2**31 - 1,
     ),
     Key("data.root", "", "The data set's folder.", per_host=True, free_on_resume=True),
     Key(
         "data.train",
         "",
-        "The training split's folder or list file, if not the usual one.",
+        "The training split's folder or list file, if it is not the usual one.",
         is_path=True,
         per_host=True,
         free_on_resume=True,
@@ -22,7 +22,7 @@ ENGINE_KEYS = (
     Key(
         "data.eval",
         "",
-        "The evaluation split's folder or list file, if not the usual one.",
+        "The evaluation split's folder or list file, if it is not the usual one.",
         is_path=True,
         per_host=True,
         free_on_resume=True,
@@ -37,14 +37,15 @@ ENGINE_KEYS = (
     Key(
         "data.threads",
         0,
-        "Threads that load examples on each host; 0 is one per core.",
+        "The number of threads that load examples on each host. 0 means one per core.",
         per_host=True,
         free_on_resume=True,
     ),
     Key(
         "data.processes",
         0,
-        "Load training examples in this many processes instead; 0 is none.",
+        "The number of processes that load training examples, in place of threads. 0 means that "
+        "threads do it.",
         maximum=1024,
         per_host=True,
         free_on_resume=True,
@@ -52,47 +53,79 @@ ENGINE_KEYS = (
     Key(
         "train.steps",
         0,
-        "The run's length in steps; 0 leaves it to `train.epochs`.",
+        "The run's length in steps. With 0, `train.epochs` sets the length.",
         free_on_resume=True,
     ),
-    Key("train.epochs", 1.0, "The run's length in epochs.", free_on_resume=True),
-    Key("train.epoch_size", 0, "Examples that count as an epoch; 0 is the training split's size."),
-    Key("train.batch_size", 32, "Examples per step, over all devices.", minimum=1),
+    Key(
+        "train.epochs",
+        1.0,
+        "The run's length in epochs, if `train.steps` is 0.",
+        free_on_resume=True,
+    ),
+    Key(
+        "train.epoch_size",
+        0,
+        "The number of examples that count as an epoch. 0 means the size of the training split.",
+    ),
+    Key("train.batch_size", 32, "The number of examples in a step, over all devices.", minimum=1),
     Key(
         "train.tower_size",
         8,
-        "Examples per forward and backward pass; divides the batch.",
+        "The number of examples in a tower, which is one forward and backward pass. It must "
+        "divide `train.batch_size`.",
         minimum=1,
     ),
-    Key("train.trainable", (), "Name prefixes of the variables to train; empty is all."),
-    Key("train.losses", (), "Name prefixes of the losses to sum; empty is all."),
-    Key("train.clip_norm", 0.0, "The largest global norm of the gradient; 0 is no clipping."),
-    Key("train.clip_per_tower", False, "Clip each tower's gradient, not their mean."),
+    Key(
+        "train.trainable", (), "Name prefixes of the variables to train. An empty list trains all."
+    ),
+    Key("train.losses", (), "Name prefixes of the losses to sum. An empty list sums all."),
+    Key(
+        "train.clip_norm",
+        0.0,
+        "The global norm to which the gradient is clipped. 0 turns clipping off.",
+    ),
+    Key(
+        "train.clip_per_tower",
+        False,
+        "Whether `train.clip_norm` applies to each tower's gradient, and not to their mean.",
+    ),
     Key(
         "train.precision",
         "float32",
         "The type that layers compute in. Weights stay float32.",
         choices=("float32", "bfloat16", "float16"),
     ),
-    Key("train.loss_scale", 32768.0, "The first loss scale for float16.", minimum=1),
+    Key("train.loss_scale", 32768.0, "The initial loss scale, with float16.", minimum=1),
     Key(
         "train.loss_scale_every",
         2000,
-        "Updates without overflow after which the scale doubles.",
+        "The number of updates without overflow after which the float16 loss scale doubles.",
         minimum=1,
     ),
-    Key("train.xla", None, "Compile the tower with XLA; auto does so on GPUs only.", kind=bool),
+    Key(
+        "train.xla",
+        None,
+        "Whether the tower is compiled with XLA. With auto it is on GPUs only.",
+        kind=bool,
+    ),
     Key(
         "train.ema",
         0.0,
-        "Decay of the weight average that evaluation uses; 0 is no average.",
+        "The decay of the exponential moving average of the weights, which evaluation uses. 0 "
+        "keeps no average.",
         maximum=1,
     ),
-    Key("train.deterministic", False, "Sum towers in float64 and use deterministic kernels."),
+    Key(
+        "train.deterministic",
+        False,
+        "Whether towers are summed in float64 and kernels are deterministic, which makes runs "
+        "bit-identical.",
+    ),
     Key(
         "train.steps_per_call",
         1,
-        "Steps that the devices take without returning to Python, which speeds up small models.",
+        "The number of steps that the devices take without returning to Python. More than one "
+        "speeds up small models.",
         minimum=1,
         maximum=1000,
         free_on_resume=True,
@@ -100,152 +133,231 @@ ENGINE_KEYS = (
     Key(
         "train.recompute",
         (),
-        "Names of layers, such as `block*`, whose activations are computed again and not kept.",
+        "Name patterns of layers, such as `block*`, whose activations are recomputed in the "
+        "backward pass to save memory (gradient checkpointing).",
     ),
     Key(
         "train.max_skipped",
         0,
-        "Steps with a non-finite loss or gradient to skip before the run stops.",
+        "The number of steps with a non-finite loss or gradient that are skipped before the run "
+        "stops.",
         free_on_resume=True,
     ),
     Key(
         "optimizer.name",
         "sgd",
-        "The update rule.",
+        "The optimizer's update rule.",
         choices=("sgd", "sgdw", "adam", "adamw", "lamb"),
     ),
-    Key("optimizer.lr", 0.1, "The learning rate, before the schedule."),
-    Key("optimizer.momentum", 0.9, "SGD's momentum.", maximum=1),
-    Key("optimizer.nesterov", False, "Use Nesterov's momentum."),
+    Key("optimizer.lr", 0.1, "The learning rate, which the schedule then scales."),
+    Key("optimizer.momentum", 0.9, "The momentum of sgd and sgdw.", maximum=1),
+    Key("optimizer.nesterov", False, "Whether sgd and sgdw use Nesterov's momentum."),
     Key(
         "optimizer.lr_in_velocity",
         False,
-        "Keep the rate inside SGD's velocity, as Keras and Caffe2 do and PyTorch does not.",
+        "Whether SGD's velocity includes the learning rate, as it does in Keras and Caffe2 and "
+        "not in PyTorch.",
     ),
-    Key("optimizer.beta1", 0.9, "Decay of Adam's and LAMB's first moment.", maximum=0.9999999),
-    Key("optimizer.beta2", 0.999, "Decay of their second moment.", maximum=0.9999999),
-    Key("optimizer.epsilon", 1e-7, "Added to the root of the second moment."),
+    Key(
+        "optimizer.beta1",
+        0.9,
+        "The decay of the first moment in adam, adamw and lamb.",
+        maximum=0.9999999,
+    ),
+    Key(
+        "optimizer.beta2",
+        0.999,
+        "The decay of the second moment in adam, adamw and lamb.",
+        maximum=0.9999999,
+    ),
+    Key(
+        "optimizer.epsilon",
+        1e-7,
+        "The number that adam, adamw and lamb add to the root of the second moment.",
+    ),
     Key(
         "optimizer.weight_decay",
         0.0,
-        "L2 decay for sgd and adam; decoupled decay for sgdw, adamw and lamb.",
+        "The weight decay. It is L2 decay for sgd and adam, and decoupled for sgdw, adamw and "
+        "lamb.",
     ),
-    Key("optimizer.decay_norm_and_bias", False, "Also decay variables with fewer than two axes."),
-    Key("optimizer.no_decay", (), "Name patterns of more variables to leave undecayed."),
+    Key(
+        "optimizer.decay_norm_and_bias",
+        False,
+        "Whether weight decay also applies to variables with fewer than two axes, such as biases.",
+    ),
+    Key("optimizer.no_decay", (), "Name patterns of further variables that get no weight decay."),
     Key(
         "optimizer.lr_multipliers",
         (),
-        "Items `PATTERN=FACTOR`; a variable takes the first that matches.",
+        "Factors on the learning rate, as items `PATTERN=FACTOR`. A variable takes the first that "
+        "matches its name.",
     ),
     Key(
         "schedule.name",
         "cosine",
-        "`step` applies the factor at an interval, `boundaries` at listed points.",
+        "The learning-rate schedule. `step` drops the rate every `schedule.every`, and "
+        "`boundaries` at `schedule.boundaries`.",
         choices=("constant", "cosine", "step", "boundaries"),
     ),
     Key(
         "schedule.unit",
         "steps",
-        "The unit of the next three keys; `fraction` is of the run.",
+        "The unit of `schedule.warmup`, `schedule.every` and `schedule.boundaries`. A `fraction` "
+        "is one of the whole run.",
         choices=("steps", "epochs", "examples", "fraction"),
     ),
-    Key("schedule.warmup", 0.0, "The length of the linear warm-up."),
-    Key("schedule.every", 0.0, "The interval of the `step` schedule."),
-    Key("schedule.boundaries", (), "The points of the `boundaries` schedule.", kind=float),
-    Key("schedule.factor", 0.1, "What each drop multiplies the rate by."),
-    Key("schedule.floor", 0.0, "The lowest rate after the warm-up."),
+    Key("schedule.warmup", 0.0, "The length of the linear warm-up, in `schedule.unit`."),
+    Key(
+        "schedule.every",
+        0.0,
+        "The interval between the drops of the `step` schedule, in `schedule.unit`.",
+    ),
+    Key(
+        "schedule.boundaries",
+        (),
+        "The points at which the `boundaries` schedule drops the rate, in `schedule.unit`.",
+        kind=float,
+    ),
+    Key("schedule.factor", 0.1, "The factor by which each drop multiplies the learning rate."),
+    Key("schedule.floor", 0.0, "The lowest learning rate after the warm-up."),
     Key(
         "bn.momentum",
         None,
-        "Momentum of every batch-norm layer; auto keeps each layer's own.",
+        "The momentum of every batch-norm layer. With auto, each layer keeps its own.",
         kind=float,
         maximum=1,
     ),
-    Key("bn.decay", False, "Set the momentum to min(clip, 1 - initial * rate^k)."),
-    Key("bn.decay_initial", 0.5, "That formula's `initial`.", maximum=1),
-    Key("bn.decay_rate", 0.5, "Its `rate`.", maximum=1),
-    Key("bn.decay_clip", 0.99, "Its `clip`.", maximum=1),
-    Key("bn.decay_every", 0, "Examples per increase of k; 0 counts the learning rate's drops."),
-    Key("bn.frozen", False, "Freeze every batch-norm layer, in inference mode."),
+    Key(
+        "bn.decay",
+        False,
+        "Whether the batch-norm momentum follows PointNet's schedule, min(clip, 1 - initial * "
+        "rate^k).",
+    ),
+    Key(
+        "bn.decay_initial",
+        0.5,
+        "With `bn.decay`, the batch-norm momentum starts at 1 minus this value.",
+        maximum=1,
+    ),
+    Key(
+        "bn.decay_rate",
+        0.5,
+        "With `bn.decay`, the factor by which the momentum's distance from 1 shrinks at each "
+        "interval.",
+        maximum=1,
+    ),
+    Key("bn.decay_clip", 0.99, "With `bn.decay`, the highest batch-norm momentum.", maximum=1),
+    Key(
+        "bn.decay_every",
+        0,
+        "With `bn.decay`, the number of examples in an interval. With 0, each drop of the "
+        "learning rate ends one.",
+    ),
+    Key(
+        "bn.frozen",
+        False,
+        "Whether every batch-norm layer is frozen, and so runs in inference mode.",
+    ),
     Key(
         "bn.sync",
         False,
-        "Share batch statistics among devices. Needs one tower per device and no XLA.",
+        "Whether devices share their batch statistics (synchronised batch norm). It needs one "
+        "tower per device and no XLA.",
     ),
     Key(
         "bn.precise_batches",
         None,
-        "Training batches on which statistics are estimated anew "
-        "before each evaluation; auto is none, or with multigrid 200 and at most an epoch.",
+        "The number of training batches from which batch-norm statistics are estimated anew "
+        "before each evaluation. auto means none, or with multigrid 200 and at most an epoch.",
         kind=int,
         free_on_resume=True,
     ),
     Key(
         "init.weights",
         "",
-        "Weights to start from. A checkpoint in the work directory wins.",
+        "Pretrained weights to start from. A checkpoint in the work directory takes precedence.",
         per_host=True,
         free_on_resume=True,
     ),
     Key(
         "init.inflate",
         "repeat",
-        "How a 2D kernel fills a 3D one: over all frames, or at the centre.",
+        "How a pretrained 2D kernel is inflated to 3D: repeated over all frames, or at the centre "
+        "one.",
         choices=("repeat", "center"),
         free_on_resume=True,
     ),
-    Key("init.bgr", False, "The weights file expects BGR input.", free_on_resume=True),
+    Key("init.bgr", False, "Whether the pretrained weights expect BGR input.", free_on_resume=True),
     Key(
         "checkpoint.every",
         1000,
-        "Steps between checkpoints; 0 is none by steps.",
+        "The number of steps between checkpoints. 0 saves none by the count of steps.",
         free_on_resume=True,
     ),
     Key(
         "checkpoint.every_seconds",
         1800.0,
-        "The longest time between checkpoints; 0 is no limit.",
+        "The longest time between checkpoints, in seconds. 0 means no limit.",
         free_on_resume=True,
     ),
     Key(
         "checkpoint.keep",
         3,
-        "How many of the newest checkpoints to keep; 0 is all.",
+        "How many of the newest checkpoints are kept. 0 keeps all.",
         free_on_resume=True,
     ),
     Key(
         "checkpoint.milestone_every",
         0,
-        "Steps between checkpoints that are kept for good.",
+        "The number of steps between checkpoints that are never deleted. 0 makes none.",
         free_on_resume=True,
     ),
     Key(
         "eval.every",
         1000,
-        "Steps between evaluations in the trainer, each with a checkpoint; "
-        "0 leaves them to the daemon.",
+        "The number of steps between evaluations in the trainer, each of which saves a "
+        "checkpoint. 0 leaves them to the evaluator daemon.",
         free_on_resume=True,
     ),
     Key(
         "eval.batch_size",
         0,
-        "Examples per forward pass; 0 is `train.tower_size`.",
+        "The number of examples in a forward pass of evaluation. 0 means `train.tower_size`.",
         free_on_resume=True,
     ),
-    Key("eval.metric", "score", "The metric that picks `best/`.", free_on_resume=True),
+    Key(
+        "eval.metric",
+        "score",
+        "The metric that picks the checkpoint in `best/`. `score` stands for the task's first "
+        "metric.",
+        free_on_resume=True,
+    ),
     Key(
         "eval.mode",
         "auto",
-        "Its better direction; auto is min for a loss and max for the rest.",
+        "Whether a higher or a lower `eval.metric` is better. auto means min if that key's value "
+        "contains `loss`, and otherwise max, even where `score` stands for a loss.",
         choices=("auto", "max", "min"),
         free_on_resume=True,
     ),
-    Key("eval.pictures", True, "Draw predictions for TensorBoard.", free_on_resume=True),
-    Key("log.every", 20, "Steps between training records.", minimum=1, free_on_resume=True),
+    Key(
+        "eval.pictures",
+        True,
+        "Whether each evaluation draws predictions for TensorBoard.",
+        free_on_resume=True,
+    ),
+    Key(
+        "log.every",
+        20,
+        "The number of steps between training records.",
+        minimum=1,
+        free_on_resume=True,
+    ),
     Key(
         "log.histogram_every",
         0,
-        "Steps between histograms of the weights; 0 is none.",
+        "The number of steps between histograms of the weights. 0 writes none.",
         free_on_resume=True,
     ),
     Key(
@@ -259,14 +371,14 @@ ENGINE_KEYS = (
     Key(
         "cluster.timeout_seconds",
         60.0,
-        "How long a worker may be silent before the others exit.",
+        "How many seconds a worker may be silent before the others exit.",
         minimum=1,
         free_on_resume=True,
     ),
     Key(
         "cluster.start_seconds",
         600.0,
-        "How long to wait for all workers to start.",
+        "How many seconds to wait for all workers to start.",
         minimum=1,
         free_on_resume=True,
     ),

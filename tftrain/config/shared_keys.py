@@ -5,40 +5,49 @@ from ml_collections import ConfigDict
 from tftrain.config.key import Key
 from tftrain.errors import InputError, abbreviate
 
+# Of every built-in task.
 SHARED_KEYS = (
     Key(
         "model.width",
         64,
-        "Scales the width of all layers; 64 is the published network.",
+        "The width to which all layers are scaled. 64 is the published network.",
         minimum=1,
         maximum=1024,
     ),
     Key(
         "data.synthetic",
         False,
-        "Generate a small data set if `data.root` is empty.",
+        "Whether a small data set is generated if `data.root` is empty.",
         free_on_resume=True,
     ),
     Key(
         "data.hold_out",
         0.0,
-        "Evaluate on this share of the training split instead. Data with no "
-        "evaluation split holds out 0.2.",
+        "The share of the training split that is held out for evaluation, in place of the "
+        "evaluation split. With 0, data that has no evaluation split holds out 0.2.",
         maximum=0.99,
     ),
-    Key("data.split_seed", 0, "The seed of that split, and of VehicleID's galleries."),
+    Key(
+        "data.split_seed",
+        0,
+        "The seed that picks the held-out examples, and VehicleID's galleries.",
+    ),
 )
 
 
+# Of the tasks that classify.
 CLASS_KEYS = (
     Key("model.dropout", 0.0, "The dropout rate before the head or embedding.", maximum=0.99),
     Key(
-        "train.label_smoothing", 0.0, "The share of each label spread over all classes.", maximum=1
+        "train.label_smoothing",
+        0.0,
+        "The share of each label that is spread over all classes.",
+        maximum=1,
     ),
     Key(
         "data.classes",
         "",
-        "A file of class names, one per line, that fixes their order; for AVA, the label map.",
+        "A file of class names, one per line, that fixes their order. For AVA it is the label map.",
         is_path=True,
         per_host=True,
         free_on_resume=True,
@@ -46,12 +55,14 @@ CLASS_KEYS = (
 )
 
 
+# Of the tasks on images or videos.
 PIXEL_KEYS = (
     Key("model.norm", "batch", "The normalisation layer.", choices=("batch", "group")),
     Key(
         "data.resize",
         (),
-        "The short side, or the height and width, before the crop; empty is `data.crop`.",
+        "The size to which frames and images are resized before the crop: the short side, or a "
+        "height and width. An empty list means `data.crop`.",
         kind=int,
         minimum=1,
         maximum=4096,
@@ -59,43 +70,65 @@ PIXEL_KEYS = (
     Key(
         "data.crop",
         (112,),
-        "The model's input: a side, or a height and width.",
+        "The size of the model's input: a side, or a height and width.",
         minimum=1,
         maximum=4096,
     ),
-    Key("data.flip", True, "Mirror half of the training examples."),
+    Key("data.flip", True, "Whether half of the training examples are flipped horizontally."),
     Key(
         "data.color_jitter",
         0.0,
-        "Scale brightness, contrast and saturation by up to this much.",
+        "The most by which training scales brightness, contrast and saturation, as a share.",
         maximum=1,
     ),
 )
 
 
+# Of the tasks on single images.
 IMAGE_MODEL_KEYS = (
-    Key("model.name", "resnet", "The backbone.", choices=("resnet", "small_cnn")),
-    Key("model.depth", 18, "A ResNet's depth.", choices=(10, 18, 34, 50, 101, 152)),
+    Key("model.name", "resnet", "The image backbone.", choices=("resnet", "small_cnn")),
+    Key("model.depth", 18, "The depth of the ResNet.", choices=(10, 18, 34, 50, 101, 152)),
     Key(
         "data.min_area",
         1.0,
-        "Below 1, train on windows of at least this share of the image, resized to the crop.",
+        "The least share of an image's area that a random resized crop covers. 1 turns such crops "
+        "off.",
         minimum=0.001,
         maximum=1,
     ),
-    Key("data.rotate", 0.0, "Turn by up to this many degrees.", maximum=180),
-    Key("data.shear", 0.0, "Shear by up to this many degrees.", maximum=60),
-    Key("data.zoom", 0.0, "Scale each axis by up to this much.", maximum=0.9),
-    Key("data.shift", 0.0, "Shift by up to this share of the crop.", maximum=1),
-    Key("data.erase", 0.0, "The chance that a random rectangle is erased.", maximum=1),
+    Key(
+        "data.rotate",
+        0.0,
+        "The largest random rotation of a training image, in degrees.",
+        maximum=180,
+    ),
+    Key("data.shear", 0.0, "The largest random shear of a training image, in degrees.", maximum=60),
+    Key(
+        "data.zoom",
+        0.0,
+        "The most by which training scales each axis of an image, as a share.",
+        maximum=0.9,
+    ),
+    Key(
+        "data.shift",
+        0.0,
+        "The largest random shift of a training image, as a share of the crop.",
+        maximum=1,
+    ),
+    Key(
+        "data.erase",
+        0.0,
+        "The probability that a random rectangle of a training image is erased.",
+        maximum=1,
+    ),
 )
 
 
 CROPS_KEY = Key(
     "eval.crops",
     1,
-    "Crops per image or clip: the centre, three along the long side, or "
-    "the centre and corners and their mirrors.",
+    "The number of crops per evaluated image or clip. 1 is the centre, 3 lie along the long "
+    "side, and 10 are the centre, the corners and their mirror images.",
     choices=(1, 3, 10),
     free_on_resume=True,
 )
@@ -104,45 +137,51 @@ CROPS_KEY = Key(
 CACHE_KEY = Key(
     "data.cache_gb",
     0.0,
-    "Disk space for decoded frames or sampled meshes; 0 is no cache.",
+    "The gigabytes of disk for decoded frames or sampled meshes. 0 turns the cache off.",
     per_host=True,
     free_on_resume=True,
 )
 
 
+# Of the tasks on clips of video.
 CLIP_KEYS = (
-    Key("model.name", "r2plus1d", "The network.", choices=("r2plus1d", "r3d", "mc3")),
+    Key("model.name", "r2plus1d", "The video backbone.", choices=("r2plus1d", "r3d", "mc3")),
     Key(
         "model.depth",
         18,
-        "Its depth; from 50 on, with bottleneck blocks.",
+        "The depth of the video ResNet. From 50 on it has bottleneck blocks.",
         choices=(10, 16, 18, 26, 34, 50, 101, 152),
     ),
     Key(
         "model.form",
         "torchvision",
-        "Whose R(2+1)D widths and batch-norm epsilon to use.",
+        "The library whose R(2+1)D widths and batch-norm epsilon the network has.",
         choices=("torchvision", "caffe2"),
     ),
     Key(
         "model.motion_gain",
         0.0,
-        "Add this multiple of each frame's difference from the clip's mean frame to the input.",
+        "The multiple of each frame's difference from the clip's mean frame that is added to the "
+        "input.",
     ),
-    Key("model.stem_pool", False, "Max-pool after the stem, as 2D ResNets do."),
-    Key("model.srtg", False, "Put an SRTG unit after each block."),
-    Key("model.srtg_gate", False, "Apply it only to clips that are cycle-consistent."),
-    Key("data.frames", 16, "Frames per clip.", minimum=1, maximum=4096),
+    Key("model.stem_pool", False, "Whether max pooling follows the stem, as in 2D ResNets."),
+    Key("model.srtg", False, "Whether an SRTG unit follows each block."),
+    Key(
+        "model.srtg_gate",
+        False,
+        "Whether the SRTG units apply only to clips that are cycle-consistent.",
+    ),
+    Key("data.frames", 16, "The number of frames in a clip.", minimum=1, maximum=4096),
     Key(
         "data.stride",
         (1,),
-        "The distance between a clip's frames, or a list to draw from.",
+        "The distance between a clip's frames, or a list from which training draws one.",
         minimum=1,
     ),
     Key(
         "data.scale_jitter",
         1.0,
-        "Enlarge `data.resize` by a random factor from 1 to this.",
+        "The largest random factor by which training enlarges `data.resize`.",
         minimum=1,
         maximum=8,
     ),
@@ -151,19 +190,20 @@ CLIP_KEYS = (
 
 
 def check_geometry(config: ConfigDict) -> None:
-    data = config.data
-    if len(data.crop) not in (1, 2) or len(data.resize) > 2:
+    """Refuses a crop that does not fit in the resized picture."""
+    crop = config.data.crop
+    resized = config.data.resize or crop
+    if len(crop) not in (1, 2) or len(resized) > 2:
         raise InputError("data.crop and data.resize each take one side, or a height and a width.")
-    size = data.resize or data.crop
-    if size[0] < data.crop[0] or size[-1] < data.crop[-1]:
+    if resized[0] < crop[0] or resized[-1] < crop[-1]:
         raise InputError(
-            f"data.crop ({abbreviate(data.crop)}) does not fit in data.resize "
-            f"({abbreviate(size)}). "
+            f"data.crop ({abbreviate(crop)}) does not fit in data.resize ({abbreviate(resized)}). "
             "Raise data.resize or lower data.crop."
         )
 
 
 def check_clips(config: ConfigDict) -> None:
+    """Refuses values of `CLIP_KEYS` that do not go together."""
     if not config.data.stride:
         raise InputError("data.stride is empty. Give one stride, or several to draw from.")
     if config.model.srtg_gate and not config.model.srtg:
