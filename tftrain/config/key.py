@@ -7,29 +7,44 @@ from typing import Any
 
 from tftrain.errors import InputError, suggestion
 
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    """A key whose default is a tuple holds a list; one whose default is None may be left unset."""
+    """A config key. Its checks, its line in the manual and its rule on resume all follow from this.
+
+    Attributes:
+        name: The dotted name, such as "train.steps".
+        default: A tuple makes the key a list, and None lets its value be "auto".
+        help: Whole sentences that need no other key's help.
+        kind: The type of the value or of the list's items, if the default does not show it.
+        choices: The values that are allowed, or nothing if any is.
+        minimum: The lowest number that is allowed.
+        maximum: The highest number that is allowed.
+        free_on_resume: Whether it may change on resume, because it cannot alter the run.
+        per_host: Whether the workers of one run may each have their own value.
+        is_path: Whether a path that exists in the current folder is stored as an absolute one.
+        prefers_data_root: Whether such a path stays relative if it also exists below `data.root`.
+    """
 
     name: str
     default: Any
     help: str
-    kind: type | None = None  # Of the value or the list's items, if the default does not show it.
+    _: dataclasses.KW_ONLY
+    kind: type | None = None
     choices: tuple[Any, ...] = ()
     minimum: float | None = 0
     maximum: float | None = None
-    free_on_resume: bool = False  # Whether it may change on resume, as it cannot alter the run.
-    per_host: bool = False  # Whether the workers of one run may each have their own value.
-    # A relative path that exists in the current folder is stored as an absolute one.
+    free_on_resume: bool = False
+    per_host: bool = False
     is_path: bool = False
-    prefers_data_root: bool = True  # Unless it also exists below `data.root`.
+    prefers_data_root: bool = True
 
     @property
     def item_kind(self) -> type:
+        """The type of the value, or of each item if the key holds a list."""
         if self.kind:
             return self.kind
         if isinstance(self.default, tuple):
@@ -38,8 +53,9 @@ class Key:
 
     @property
     def meaning(self) -> str:
+        """The help, followed by any choices."""
         choices = ", ".join(f"`{choice}`" for choice in self.choices)
-        return f"{self.help} From: {choices}." if choices else self.help
+        return f"{self.help} The choices are {choices}." if choices else self.help
 
     def parse(self, text: str) -> Any:
         """Reads a value as it is typed on a command line."""
@@ -64,7 +80,7 @@ class Key:
     def _parse_item(self, text: str) -> Any:
         try:
             if self.item_kind is bool:
-                return _TRUTH[text.strip().lower()]
+                return _BOOLEANS[text.strip().lower()]
             if self.item_kind is int and not text.isdecimal():
                 return float(text)  # 1e6 is a whole number too; `check` refuses 1.5.
             return self.item_kind(text)
@@ -107,17 +123,19 @@ class Key:
 
 
 def as_typed(value: object) -> str:
-    """As it would be written on a command line."""
+    """Returns a key's value as it would be typed on a command line."""
+    if value is None:
+        return "auto"
     if isinstance(value, tuple):
-        return ",".join(map(as_typed, value))
+        return ",".join(as_typed(item) for item in value)
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, float):
         return f"{value:g}"
-    return (
-        "auto" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    return str(value)
 
 
-def own_key(name: str, value: Any) -> Key:
+def users_key(name: str, value: Any) -> Key:
     """Describes a key that a user's task adds, by the value that its recipe gives."""
     items = list(value) if isinstance(value, list | tuple) else [value]
     kinds = {type(item) for item in items if item is not None} or {str}

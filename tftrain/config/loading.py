@@ -8,7 +8,7 @@ from ml_collections import ConfigDict, FrozenConfigDict
 
 from tftrain.config import rules
 from tftrain.config.engine_keys import ENGINE_KEYS
-from tftrain.config.key import Key, own_key
+from tftrain.config.key import Key, users_key
 from tftrain.config.shared_keys import CACHE_KEY
 from tftrain.config.task_spec import keys_of
 from tftrain.errors import InputError, suggestion
@@ -17,14 +17,24 @@ from tftrain.tasks import is_built_in
 Flat = dict[str, Any]  # Values under dotted names, such as "train.steps".
 
 _ENGINE_NAMES = [key.name for key in ENGINE_KEYS]
+_TYPO_SIMILARITY = 0.93  # A user's key that is this much like one of the engine's is a typo.
 
 
 def default_config(task: str) -> ConfigDict:
-    """Returns the defaults for a built-in task's name, or for "module:attribute".
+    """Returns a config with every key of a task at its default, for a recipe to change.
 
-    A built-in task's config is locked. Your own task's is open, so that you can add keys.
+    Args:
+        task: The name of a built-in task, or "module:attribute" for a subclass of `Task`.
+
+    Returns:
+        The config. That of a built-in task is locked, so a mistyped key raises an error. That of
+        your own task is open, so that you can add keys.
+
+    Raises:
+        InputError: If `task` has neither form.
     """
-    config = _nest({name: key.default for name, key in keys_of(task).items()} | {"task": task})
+    defaults = {name: key.default for name, key in keys_of(task).items()}
+    config = _nest(defaults | {"task": task})
     if is_built_in(task):
         return config.lock()
     config.model = ConfigDict(type_safe=False)
@@ -34,22 +44,15 @@ def default_config(task: str) -> ConfigDict:
 def resolve(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigDict:
     """Lays a recipe's values over the defaults and command-line text over both, and checks all."""
     overrides = overrides or {}
-    task = overrides.get("task", values.get("task", ""))
-    keys = keys_of(task)
-    for name, value in values.items():
-        if name not in keys:
-            # A user's task may add keys, but one that is nearly the engine's is a typo.
-            if is_built_in(task) or difflib.get_close_matches(name, _ENGINE_NAMES, cutoff=0.93):
-                raise _unknown(name, keys)
-            keys[name] = own_key(name, value)
-    flat = {name: key.default for name, key in keys.items()} | values
+    keys = _keys_for(overrides.get("task", values.get("task", "")), values)
+    merged = {name: key.default for name, key in keys.items()} | values
     if "train.epochs" in overrides:
-        flat["train.steps"] = 0  # The user's epochs win over the recipe's steps.
+        merged["train.steps"] = 0  # The user's epochs win over the recipe's steps.
     for name, text in overrides.items():
         if name not in keys:
-            raise _unknown(name, keys)
-        flat[name] = keys[name].parse(text)
-    checked = {name: keys[name].check(value) for name, value in flat.items()}
+            raise _unknown_key(name, keys)
+        merged[name] = keys[name].parse(text)
+    checked = {name: keys[name].check(value) for name, value in merged.items()}
     config = _nest(checked | rules.absolute_paths(checked, keys.values()))
     rules.check_combinations(config)
     return _sealed(config)
@@ -67,12 +70,8 @@ def without_cache(config: ConfigDict) -> ConfigDict:
     return with_values(config, {CACHE_KEY.name: 0.0})
 
 
-def _sealed(config: ConfigDict) -> ConfigDict:
-    """Makes a config read-only. A user's task is free to change the values of its own."""
-    return FrozenConfigDict(config) if is_built_in(config.task) else config.lock()
-
-
 def flatten(config: Any, prefix: str = "") -> Flat:
+    """Returns a ConfigDict's or a nested dict's values by dotted name. Lists become tuples."""
     flat: Flat = {}
     for name, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
@@ -80,6 +79,24 @@ def flatten(config: Any, prefix: str = "") -> Flat:
         else:
             flat[f"{prefix}{name}"] = tuple(value) if isinstance(value, list) else value
     return flat
+
+
+def _keys_for(task: str, values: Flat) -> dict[str, Key]:
+    """Returns the task's keys, with those that the recipe of a user's task adds."""
+    keys = keys_of(task)
+    for name, value in values.items():
+        if name in keys:
+            continue
+        is_typo = difflib.get_close_matches(name, _ENGINE_NAMES, cutoff=_TYPO_SIMILARITY)
+        if is_built_in(task) or is_typo:
+            raise _unknown_key(name, keys)
+        keys[name] = users_key(name, value)
+    return keys
+
+
+def _sealed(config: ConfigDict) -> ConfigDict:
+    """Makes a config read-only. A user's task is free to change the values of its own."""
+    return FrozenConfigDict(config) if is_built_in(config.task) else config.lock()
 
 
 def _nest(flat: Flat) -> ConfigDict:
@@ -96,7 +113,8 @@ def _nest(flat: Flat) -> ConfigDict:
     return config
 
 
-def _unknown(name: str, keys: Mapping[str, Key]) -> InputError:
-    same_ending = [key for key in keys if key.rpartition(".")[2] == name.rpartition(".")[2]]
+def _unknown_key(name: str, keys: Mapping[str, Key]) -> InputError:
+    last_word = name.rpartition(".")[2]
+    same_ending = [key for key in keys if key.rpartition(".")[2] == last_word]
     hint = f" Did you mean {' or '.join(same_ending)}?" if same_ending else suggestion(name, keys)
     return InputError(f"Unknown config key {name}.{hint}")

@@ -14,8 +14,9 @@ from tftrain.errors import InputError, abbreviate, suggestion
 
 
 def local_path(text: str, what: str) -> Path:
-    """Returns an absolute path, and refuses gs://, s3:// and the like."""
-    if scheme := re.match(r"[A-Za-z][\w+.-]*://", text):
+    """Returns an absolute path, and refuses gs://, s3:// and the like. `what` names its key."""
+    scheme = re.match(r"[A-Za-z][\w+.-]*://", text)
+    if scheme:
         raise InputError(
             f"{what} is {text}, but {scheme[0]} is not supported. "
             "Use a local folder, or a mounted file system with atomic renames and file locks."
@@ -42,22 +43,25 @@ def absolute_paths(values: Mapping[str, Any], keys: Iterable[Key]) -> dict[str, 
 
 
 def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]:
-    """Returns the names that start with any prefix, or all if there is none."""
+    """Returns the names that start with any of a key's prefixes, or all if it has none."""
+    if not prefixes:
+        return list(names)
     for prefix in prefixes:
-        if not any(name.startswith(prefix) for name in names):
-            starts = list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names))
-            tops = [name.partition("/")[0] for name in names]
-            raise InputError(
-                f"{key} has the prefix {prefix!r}, which matches nothing."
-                f"{suggestion(prefix, [*tops, *starts, *names])} "
-                f"Names start with: {abbreviate(starts, 12)}."
-            )
-    return [name for name in names if not prefixes or name.startswith(tuple(prefixes))]
+        if any(name.startswith(prefix) for name in names):
+            continue
+        one_level = [name.partition("/")[0] for name in names]
+        two_levels = list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names))
+        raise InputError(
+            f"{key} has the prefix {prefix!r}, which matches nothing."
+            f"{suggestion(prefix, [*one_level, *two_levels, *names])} "
+            f"Names start with: {abbreviate(two_levels, 12)}."
+        )
+    return [name for name in names if name.startswith(tuple(prefixes))]
 
 
 def factors(items: Sequence[str], key: str) -> dict[str, float]:
     """Reads items of the form NAME=FACTOR, in order."""
-    found = {}
+    factor_of = {}
     for item in items:
         name, _, text = item.rpartition("=")
         try:
@@ -66,21 +70,22 @@ def factors(items: Sequence[str], key: str) -> dict[str, float]:
             factor = math.nan
         if not name or not 0 <= factor < math.inf:
             raise InputError(f"{key} has {item!r}. Write each item as NAME=FACTOR.")
-        found[name.strip()] = factor
-    return found
+        factor_of[name.strip()] = factor
+    return factor_of
 
 
 def lr_multipliers(config: ConfigDict) -> dict[str, float]:
+    """Returns the factor on the learning rate for each pattern of variable names."""
     return factors(config.optimizer.lr_multipliers, "optimizer.lr_multipliers")
 
 
 def check_combinations(config: ConfigDict) -> None:
+    """Raises `InputError` if values that are each valid do not go together."""
     _check_train(config.train)
     _check_schedule(config.schedule)
     _check_batch_norm(config)
-    lr_multipliers(config)
-    if (steps := config.log.profile) and (len(steps) != 2 or steps[0] > steps[1]):
-        raise InputError("log.profile takes the first and the last step to trace, such as 10,15.")
+    _check_profile(config.log.profile)
+    lr_multipliers(config)  # Reading them checks their form.
     for check in spec_of(config.task).rules:
         check(config)
 
@@ -118,6 +123,11 @@ def _check_schedule(schedule: ConfigDict) -> None:
             f"schedule.unit is fraction, so {longest:g} is past the end of the run. "
             "Use values up to 1, or set schedule.unit to steps or epochs."
         )
+
+
+def _check_profile(steps: Sequence[int]) -> None:
+    if steps and (len(steps) != 2 or steps[0] > steps[1]):
+        raise InputError("log.profile takes the first and the last step to trace, such as 10,15.")
 
 
 def _check_batch_norm(config: ConfigDict) -> None:
