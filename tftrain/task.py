@@ -27,53 +27,81 @@ Tensors = dict[str, Any]  # Of TensorFlow, which this module does not import.
 
 
 class Split(abc.ABC):
-    """A list of examples that can be loaded in any order, from several threads at once."""
+    """A list of examples that can be loaded in any order, from several threads at once.
+
+    A subclass defines `__len__` and `load`. The other methods have defaults that work.
+    """
 
     @abc.abstractmethod
     def __len__(self) -> int:
-        """The number of examples."""
+        """Returns the number of examples."""
 
     @abc.abstractmethod
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        """Returns one example as named numbers or arrays, of the same shapes for every index.
+        """Loads and augments one example.
 
-        All randomness must come from `rng`. Raise `UnreadableError` for a damaged file.
+        Args:
+            index: Which example, from 0.
+            rng: The source of all randomness. It follows from the seed, the step and the
+                example's slot in the batch, which is what makes a run repeatable.
+
+        Returns:
+            Named numbers or arrays, with the same names and shapes for every index.
+
+        Raises:
+            UnreadableError: If the example's file is damaged. Training then takes another
+                example, and evaluation leaves it out.
         """
 
     def name(self, index: int) -> str:
-        """Names an example in messages: its path below the data root, so the root may move."""
+        """Names an example in messages and outputs. A path should be one below the data root."""
         return f"example {index}"
 
     def identity(self, index: int) -> str:
-        """Text that changes if the example becomes another one: its name, and its label."""
+        """Returns text that changes if the example does, such as its name and its label.
+
+        A resume is refused if these have changed, so leave out what may: the data root, for one.
+        """
         return self.name(index)
 
     def sampler(self, seed: int, batch_size: int, tower_size: int) -> Sampler:
-        """Returns the function from a step to the indices of its batch."""
+        """Returns the function from a step, counted from 0, to the indices of its batch.
+
+        That function must give `batch_size` indices, which depend on `seed` and the step alone.
+        Each run of `tower_size` of them is one tower. By default every epoch is shuffled anew.
+        """
         return ShuffledSampler(len(self), batch_size, seed)
 
     def describe(self) -> str:
-        """For `check`: the layout that was found."""
+        """Says where the examples come from, for `check`."""
         return type(self).__name__
 
     def file_of(self, index: int) -> Path | None:
-        """For `check`: the file that the example comes from, to find copies in another split."""
+        """Returns the example's file, so that `check` can find copies in the other split."""
         return None
 
     def classes_of(self, index: int) -> Sequence[int]:
-        """For `check`: the class of each thing that the example holds."""
+        """Returns the class number of each thing in the example, for `check` to count."""
         return ()
 
     def inspect(self, index: int) -> Sequence[str]:
-        """For `check`: reads all of an example, and returns what is odd about it."""
+        """Reads all of an example for `check`, and returns a warning for each oddity."""
         self.load(index, np.random.default_rng(index))
         return ()
 
 
 class Task(abc.ABC):
-    """A problem to train on. A task never sees a device, a checkpoint or a writer."""
+    """A problem to train on: its data, model, losses and score.
 
-    unit = "examples"  # What the log calls them.
+    A subclass defines `open_split`, `build_model`, `losses`, `predict` and `score`. It never sees
+    a device, a checkpoint or a writer.
+
+    Attributes:
+        config: The run's config.
+        unit: What the log calls the examples, such as "clips".
+    """
+
+    unit = "examples"
 
     def __init__(self, config: ConfigDict) -> None:
         self.config = config
@@ -89,65 +117,93 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def open_split(self, name: str) -> Split:
-        """Lists the examples of "train" or "eval"."""
+        """Lists the examples of the split "train" or "eval", without loading them."""
 
     @abc.abstractmethod
     def build_model(self) -> keras.Model:
-        """Returns a model whose weights all exist."""
+        """Returns a new model whose weights all exist, as after `keras.Input` or a first call."""
 
     @abc.abstractmethod
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        """Returns named scalar losses and named scalar metrics, each a mean over one tower.
+        """Runs one tower's forward pass. It is traced once, without AutoGraph.
 
-        Call the model with `training=True`.
+        Args:
+            model: What `build_model` returned. Call it with `training=True`.
+            batch: The values that `Split.load` gave, stacked to [train.tower_size, ...].
+
+        Returns:
+            Two dicts of named scalars, each a mean over the tower: the losses, whose sum is
+            minimised, and the metrics, which are only logged.
         """
 
     @abc.abstractmethod
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
-        """Returns all that `score` needs, with one row per example of the batch."""
+        """Runs the model for evaluation. It is traced once, without AutoGraph.
+
+        Returns:
+            Named tensors with one row per example of the batch. They are all that `score` gets,
+            so pass the labels on.
+        """
 
     @abc.abstractmethod
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
-        """Returns named metrics, the headline one first.
+        """Scores a whole evaluation.
 
-        `predictions` has one row per readable example, in order, and their indices as "index".
+        Args:
+            predictions: What `predict` returned, with one row per readable example, in order.
+                The entry "index" holds each row's index in the split.
+            split: The evaluation split.
+
+        Returns:
+            Named metrics. The first is also recorded as "score". One named "examples" replaces
+            the record's count of examples.
         """
 
     def first_weights(self) -> Arrays:
-        """Arrays by variable name that a new run starts from, after `init.weights`."""
+        """Returns initial values by variable name, which are laid over `init.weights`."""
         return {}
 
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
-        """Writes what `evaluate --predictions` asks for: by default, the arrays as they are."""
+        """Writes the files of `evaluate --predictions`. The default is predictions.npz."""
         np.savez(folder / "predictions.npz", allow_pickle=False, **predictions)
 
     def draw(self, predictions: Arrays, split: Split) -> Arrays:
-        """Named pictures of an evaluation for TensorBoard, each uint8 [height, width, 3]."""
+        """Draws an evaluation for TensorBoard, as named pictures of uint8 [height, width, 3]."""
         return {}
 
     def draw_example(self, example: Example) -> np.ndarray | None:
-        """A picture of one loaded training example, for the contact sheet of `check`."""
+        """Draws a training example for `check --contact_sheet`, as uint8 [height, width, 3]."""
         return None
 
     def open_inputs(self, path: Path) -> Split:
-        """For `predict`: lists the unlabelled examples in a file or folder."""
+        """Lists the unlabelled examples in the file or folder that `predict --input` names.
+
+        They go to the method `predict`, so they need the entries of an evaluation example. Give
+        any label a dummy value.
+        """
         raise InputError(
             f"{type(self).__name__} cannot read unlabelled input. Give it a method "
             "open_inputs(path) that returns a tftrain.Split."
         )
 
     def write_answers(self, predictions: Arrays, split: Split, path: Path) -> None:
-        """For `predict`: writes the output file, by default each example's arrays by its name."""
+        """Writes `predict --output`. The default is each example's arrays, as JSON or CSV."""
         write_arrays(path, predictions, split)
 
     def serving_example(self) -> Arrays:
-        """For `export`: a batch of the inputs that `serve` takes. By default it needs the data."""
+        """Returns a batch of inputs for `serve`, with which `export` traces and tests it.
+
+        The default is two evaluation examples, and so needs the data.
+        """
         split = self.open_split("eval")
-        rows = [split.load(n % len(split), np.random.default_rng(n)) for n in range(2)]
+        rows = [split.load(row % len(split), np.random.default_rng(row)) for row in range(2)]
         return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
-        """For `export`: what the deployed model computes."""
+        """Computes the outputs of an exported model. The default is the method `predict`.
+
+        An output that only repeats an input, as a label does, is left out of the export.
+        """
         return self.predict(model, inputs)
 
     # The engine calls the methods below. They are not part of the public interface.
