@@ -7,11 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tqdm import tqdm
+from typing_extensions import override
 
 log = logging.getLogger("tftrain")
 
 
 class _Console(logging.Handler):
+    """Prints the log above any progress bar. A record with `console=False` is for the file only."""
+
+    @override
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, "console", True):
             return
@@ -24,7 +28,7 @@ class _Console(logging.Handler):
 
 
 class LogFile(logging.Handler):
-    """Holds lines back until `open`, so that a refused run writes nothing to disk."""
+    """Copies the log to a file. Lines wait until `open`, so that a refused run writes nothing."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,13 +37,16 @@ class LogFile(logging.Handler):
         self._waiting: list[str] = []
 
     def open(self, path: Path) -> None:
+        """Names the file. The lines so far are written with the next one."""
         self._path = path
 
+    @override
     def emit(self, record: logging.LogRecord) -> None:
         self._waiting.append(self.format(record) + "\n")
         if self._path is None:
             return
-        lines, self._waiting = self._waiting, []
+        lines = self._waiting
+        self._waiting = []
         # A full disk is reported by the write that matters: the checkpoint's or the metrics'.
         with (
             contextlib.suppress(OSError),

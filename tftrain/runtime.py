@@ -12,11 +12,16 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4  # From malloc.h.
-_tuned: set[int] = set()
+# The parameters of glibc's mallopt, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
+
+_tuned_parameters: set[int] = set()
 
 
-def import_tensorflow(tuned_layers: bool = True) -> None:
+def import_tensorflow(*, tuned_layers: bool = True) -> None:
     """Imports TensorFlow and Keras without their start-up noise.
 
     Environment variables that the user has set win over ours.
@@ -30,10 +35,11 @@ def import_tensorflow(tuned_layers: bool = True) -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if tuned_layers and platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":  # It has a pool of its own.
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":  # oneDNN has a memory pool of its own.
         _keep_freed_memory()
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
-    with _no_collection(), held_stderr() if quiet else contextlib.nullcontext():
+    silence = held_stderr() if quiet else contextlib.nullcontext()
+    with _no_garbage_collection(), silence:
         import keras  # noqa: F401
         import tensorflow as tf
 
@@ -61,21 +67,28 @@ def _keep_freed_memory() -> None:
 
 
 def keep_decoder_buffers() -> None:
-    """The same for the frames that a video decoder allocates anew for each file."""
+    """Stops glibc from unmapping the frames that a video decoder allocates anew for each file."""
     _tune_malloc({_M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**27, _M_TOP_PAD: 2**26})
 
 
 def _tune_malloc(settings: dict[int, int]) -> None:
-    """An earlier value of a setting stays, and so do the user's own."""
-    for name, value in settings.items():
-        if name not in _tuned:
-            _tuned.add(name)
-            if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
-                ctypes.CDLL(None).mallopt(name, value)
+    """Sets glibc's parameters, but for those that we or the user have set before."""
+    new = {
+        parameter: value
+        for parameter, value in settings.items()
+        if parameter not in _tuned_parameters
+    }
+    if not new:
+        return
+    _tuned_parameters.update(new)
+    if platform.libc_ver()[0] != "glibc" or "MALLOC_TRIM_THRESHOLD_" in os.environ:
+        return
+    for parameter, value in new.items():
+        ctypes.CDLL(None).mallopt(parameter, value)
 
 
 @contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
+def _no_garbage_collection() -> Iterator[None]:
     """Spares the garbage collector, now and later, the million objects that the imports make."""
     gc.disable()
     try:
@@ -86,7 +99,7 @@ def _no_collection() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def held_stderr(replay: bool = True) -> Iterator[None]:
+def held_stderr(*, replay: bool = True) -> Iterator[None]:
     """Drops what C++ code prints whatever its log level. With `replay`, a failure shows it."""
     sys.stderr.flush()
     original = os.dup(2)
@@ -96,7 +109,8 @@ def held_stderr(replay: bool = True) -> Iterator[None]:
             yield
         except Exception:
             held.seek(0)
-            os.write(original, held.read() if replay else b"")
+            if replay:
+                os.write(original, held.read())
             raise
         finally:
             os.dup2(original, 2)
