@@ -26,7 +26,7 @@ cli.define_devices(FLAGS)
 
 
 def main(overrides: cli.Overrides) -> int:
-    run, source = RunDir(FLAGS.workdir), cli.existing(FLAGS, "input")
+    run, source = RunDir(FLAGS.workdir), cli.existing_path(FLAGS, "input")
     # Each file is read once, and would only evict others from the cache.
     resolved = config.without_cache(config.resolve(run.read().values, overrides))
     is_folder = spec_of(resolved.task).predicts_to_folder

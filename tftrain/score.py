@@ -36,7 +36,7 @@ def main(kind: str, overrides: cli.Overrides) -> int:
     if kind not in scorers or overrides or not FLAGS.truth or not FLAGS.results:
         raise InputError("Write: score kitti (or ava) --truth=PATH --results=PATH. See --help.")
     output = output_path(FLAGS.output, "--output", is_folder=False) if FLAGS.output else None
-    metrics = scorers[kind](cli.existing(FLAGS, "truth"), cli.existing(FLAGS, "results"))
+    metrics = scorers[kind](cli.existing_path(FLAGS, "truth"), cli.existing_path(FLAGS, "results"))
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         write_json(output, metrics)
@@ -49,7 +49,9 @@ def _score_kitti(truth: Path, results: Path) -> dict[str, float]:
     truth = next((x for x in (truth / "label_2", truth / "training/label_2") if x.is_dir()), truth)
     results = results / "data" if (results / "data").is_dir() else results
     if FLAGS.frames:
-        names = [f"{x}.txt" for x in kitti_files.read_frame_list(cli.existing(FLAGS, "frames"))]
+        names = [
+            f"{x}.txt" for x in kitti_files.read_frame_list(cli.existing_path(FLAGS, "frames"))
+        ]
     else:
         names = [path.name for path in folders.entries(truth) if path.suffix == ".txt"]
     if not names:
@@ -70,13 +72,13 @@ def _score_kitti(truth: Path, results: Path) -> dict[str, float]:
 
 
 def _score_ava(truth: Path, results: Path) -> dict[str, float]:
-    names = ava.read_label_map(cli.existing(FLAGS, "label_map")) if FLAGS.label_map else {}
+    names = ava.read_label_map(cli.existing_path(FLAGS, "label_map")) if FLAGS.label_map else {}
     true, found = ava.read_rows(truth), ava.read_rows(results, scored=True)
     if FLAGS.excluded:
-        excluded = ava.read_timestamps(cli.existing(FLAGS, "excluded"))
+        excluded = ava.read_timestamps(cli.existing_path(FLAGS, "excluded"))
         true, found = ([x for x in rows if x.key not in excluded] for rows in (true, found))
     if FLAGS.frames:
-        included = ava.read_timestamps(cli.existing(FLAGS, "frames"))
+        included = ava.read_timestamps(cli.existing_path(FLAGS, "frames"))
         true, found = ([x for x in rows if x.key in included] for rows in (true, found))
     if names and (others := [x for x in true if x.action and x.action not in names]):
         log.info(
