@@ -22,53 +22,59 @@ from tftrain.config.key import as_typed
 from tftrain.config.task_spec import keys_of
 from tftrain.errors import InputError, suggestion
 
-_MODULES = ("check", "train", "evaluate", "predict", "export", "score")
+_MODULE_COMMANDS = ("check", "train", "evaluate", "predict", "export", "score")
+_OTHER_COMMANDS = ("demo", "recipes", "keys")
 
 
 def main() -> None:
-    command, *rest = sys.argv[1:] or ["--help"]
+    """Runs the console script `tftrain`."""
+    command, *arguments = sys.argv[1:] or ["--help"]
     sys.path.insert(0, "")  # As under python -m, a task's module may be in the current folder.
     if command == "demo":
-        command, rest = "train", [f"--flagfile={recipes.recipes_folder() / 'demo.flags'}", *rest]
-    if command in _MODULES:
-        sys.argv[1:] = rest
-        runpy.run_module(f"tftrain.{command}", run_name="__main__")
+        command = "train"
+        arguments.insert(0, f"--flagfile={recipes.recipes_folder() / 'demo.flags'}")
+    if command in _MODULE_COMMANDS:
+        sys.argv[1:] = arguments
+        runpy.run_module(f"tftrain.{command}", run_name="__main__")  # It exits.
     try:
-        print(_answer(command, rest))
+        print(_text_of(command, arguments))
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
 
 
-def _answer(command: str, rest: list[str]) -> str:
-    if {command, *rest} & {"--help", "-h"} or command == "help":
+def _text_of(command: str, arguments: list[str]) -> str:
+    """Returns the output of a command that only prints."""
+    if {command, *arguments} & {"--help", "-h"} or command == "help":
         return __doc__
     if command == "--version":
         return tftrain.__version__
     if command == "recipes":
-        return _recipes()
-    if command != "keys":
-        known = (*_MODULES, "demo", "recipes", "keys")
-        raise InputError(f"Unknown command {command!r}.{suggestion(command, known)} See --help.")
-    if len(rest) != 1:
-        raise InputError("Name one recipe, as in: tftrain keys video/small")
-    return _keys(rest[0].removeprefix("--config="))
+        return _list_recipes()
+    if command == "keys":
+        if len(arguments) != 1:
+            raise InputError("Name one recipe, as in: tftrain keys video/small")
+        return _list_keys(arguments[0].removeprefix("--config="))
+    hint = suggestion(command, (*_MODULE_COMMANDS, *_OTHER_COMMANDS))
+    raise InputError(f"Unknown command {command!r}.{hint} See --help.")
 
 
-def _recipes() -> str:
+def _list_recipes() -> str:
     lines = []
     for name, path in recipes.shipped_recipes().items():
-        about = ast.get_docstring(ast.parse(path.read_text(encoding="utf-8"))) or ""
-        lines.append(f"{name:<34}{about.splitlines()[0]}")
+        docstring = ast.get_docstring(ast.parse(path.read_text(encoding="utf-8"))) or ""
+        lines.append(f"{name:<34}{docstring.splitlines()[0]}")
     return "\n".join(lines)
 
 
-def _keys(recipe: str) -> str:
-    values = loading.flatten(loading.resolve(recipes.load_recipe(recipe)))
-    keys, lines = keys_of(values["task"]), []
-    for name, value in sorted(values.items()):
+def _list_keys(recipe: str) -> str:
+    config = loading.resolve(recipes.load_recipe(recipe))
+    keys = keys_of(config.task)
+    lines = []
+    for name, value in sorted(loading.flatten(config).items()):
         meaning = keys[name].meaning if name in keys else "A key of the task's own."
-        lines += [f"{name}={as_typed(value)}", textwrap.indent(textwrap.fill(meaning, 96), "    ")]
+        lines.append(f"{name}={as_typed(value)}")
+        lines.append(textwrap.indent(textwrap.fill(meaning, 96), "    "))
     return "\n".join(lines)
 
 

@@ -32,10 +32,20 @@ def train(
     *,
     devices: str = "auto",
 ) -> dict[str, Any]:
-    """Trains or resumes. Returns the last evaluation's record, which is empty if there is none.
+    """Trains a run, or resumes the one in `workdir`.
 
-    `config` is a ConfigDict, a recipe's name or a file; `overrides` are as {"train.steps": 100}.
-    After an interrupt it saves, and then raises KeyboardInterrupt.
+    Args:
+        config: A ConfigDict, a shipped recipe's name, or a Python file with `get_config()`.
+        workdir: The run's folder.
+        overrides: Values by key, such as {"train.steps": 100}.
+        devices: "auto", "gpu:0,1" for those GPUs, or "cpu:4" for four logical CPUs.
+
+    Returns:
+        The record of the last evaluation, which is empty if there has been none.
+
+    Raises:
+        InputError: If the config or the data is wrong, or `workdir` holds another run.
+        KeyboardInterrupt: After an interrupt, once the run has been saved.
     """
     console.show_log()
     run = RunDir(workdir, "workdir")
@@ -45,10 +55,11 @@ def train(
         values = configs.flatten(config)
         recipe = NOT_SHIPPED
     resolved = configs.resolve(values, _as_typed(overrides))
-    _start(resolved.task)
+    tasks.import_tensorflow_for(resolved.task)
     from tftrain.engine.training import trainer
 
-    if trainer.train(tasks.make_task(resolved), run, devices, recipe=recipe):
+    stop_signal = trainer.train(tasks.make_task(resolved), run, devices, recipe=recipe)
+    if stop_signal:
         raise KeyboardInterrupt
     records = Records(run.eval).read()
     return records[max(records)] if records else {}
@@ -61,9 +72,25 @@ def evaluate(
     checkpoint: str | int = "latest",
     devices: str = "auto",
 ) -> dict[str, Any]:
-    """Scores "latest", "best" or a step, as the command does, and returns its record."""
-    run, typed = RunDir(workdir, "workdir"), _as_typed(overrides)
-    _start(configs.resolve(run.read().values, typed).task)
+    """Scores a checkpoint of a run, as the command `evaluate` does.
+
+    Args:
+        workdir: The run's folder.
+        overrides: Values by key, such as {"eval.crops": 10}. With any, the record is stored
+            apart from the run's own.
+        checkpoint: "latest", "best" or a step.
+        devices: "auto", "gpu:0,1" for those GPUs, or "cpu:4" for four logical CPUs.
+
+    Returns:
+        The evaluation's record. A checkpoint that has one already is not scored again.
+
+    Raises:
+        InputError: If there is no such run or checkpoint, or an override is wrong.
+    """
+    console.show_log()
+    run = RunDir(workdir, "workdir")
+    typed = _as_typed(overrides)
+    tasks.import_tensorflow_for(configs.resolve(run.read().values, typed).task)
     from tftrain.engine.inference.daemon import RunScorer
 
     folder = variants.folder_for(run, "", typed)
@@ -72,7 +99,18 @@ def evaluate(
 
 
 def load_model(path: str | Path, *, checkpoint: str | int = "best") -> keras.Model:
-    """Returns the Keras model of a run, with a checkpoint's weights, or of a .keras export."""
+    """Loads the Keras model of a run, or of a .keras export.
+
+    Args:
+        path: The run's folder, or the .keras file.
+        checkpoint: Of a run, "best" (or the latest, if none was evaluated), "latest" or a step.
+
+    Returns:
+        The model, with the weights that evaluation uses. The run's data is not needed.
+
+    Raises:
+        InputError: If there is no such run or checkpoint.
+    """
     if Path(path).suffix == ".keras" and Path(path).is_file():
         runtime.import_tensorflow()
         import keras
@@ -80,21 +118,19 @@ def load_model(path: str | Path, *, checkpoint: str | int = "best") -> keras.Mod
         for name in _LAYER_MODULES:  # Importing a layer registers it with Keras.
             importlib.import_module(f"tftrain.layers.{name}")
         return keras.saving.load_model(path)
+    console.show_log()
     run = RunDir(path, "path")
     resolved = configs.resolve(run.read().values)
-    _start(resolved.task)
+    tasks.import_tensorflow_for(resolved.task)
     from tftrain.engine.inference.restored import RestoredModel
 
     return RestoredModel(tasks.make_task(resolved), run, str(checkpoint)).model()
 
 
 def _as_typed(overrides: Mapping[str, Any] | None) -> dict[str, str]:
-    return {
-        name: ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-        for name, value in (overrides or {}).items()
-    }
-
-
-def _start(task: str) -> None:
-    console.show_log()
-    tasks.import_tensorflow_for(task)
+    """Returns the overrides as the text of --config.KEY flags, with every digit of a number."""
+    typed = {}
+    for name, value in (overrides or {}).items():
+        items = value if isinstance(value, list | tuple) else [value]
+        typed[name] = ",".join(str(item) for item in items)
+    return typed

@@ -23,25 +23,30 @@ cli.define_devices(FLAGS)
 
 
 def main(overrides: cli.Overrides) -> int:
-    if not FLAGS.config and not FLAGS.workdir:
+    """Checks the run, and returns the exit status."""
+    if FLAGS.config:
+        values = config.load_recipe(FLAGS.config)
+    elif FLAGS.workdir:
+        values = RunDir(FLAGS.workdir).read().values
+    else:
         raise InputError("--config is missing. Try --config=video/small.")
-    values = (
-        config.load_recipe(FLAGS.config) if FLAGS.config else RunDir(FLAGS.workdir).read().values
-    )
     # It is the files that are to be checked, and not their cached copies.
     resolved = config.without_cache(config.resolve(values, overrides))
     if not resolved.eval.every:
         # Faults that only the evaluator daemon would meet count too.
         resolved = config.with_values(resolved, {"eval.every": 1})
-    sheet, diagram = _picture_path("contact_sheet"), _picture_path("diagram")
+    contact_sheet = _picture_path("contact_sheet")
+    diagram = _picture_path("diagram")
     tasks.import_tensorflow_for(resolved.task)
     from tftrain.audit.checker import check
 
-    check(tasks.make_task(resolved), FLAGS.devices, FLAGS.read, sheet, diagram)
+    task = tasks.make_task(resolved)
+    check(task, FLAGS.devices, read=FLAGS.read, contact_sheet=contact_sheet, diagram=diagram)
     return 0
 
 
 def _picture_path(name: str) -> Path | None:
+    """Returns the file that a flag names for a picture, if the flag is set."""
     if not FLAGS[name].value:
         return None
     path = output_path(str(FLAGS[name].value), f"--{name}", is_folder=False)

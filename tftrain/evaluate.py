@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
-flags.DEFINE_string("checkpoint", "latest", "latest, best or a step.", FLAGS)
+flags.DEFINE_string(
+    "checkpoint", "latest", "The checkpoint to score: latest, best or a step.", FLAGS
+)
 cli.define_devices(FLAGS)
 flags.DEFINE_string(
     "name", "", "Write to eval-NAME/. With overrides, it defaults to a name made from them.", FLAGS
@@ -40,29 +42,34 @@ flags.DEFINE_bool(
 flags.DEFINE_bool(
     "newest_only",
     False,
-    "With --watch, pass over checkpoints that a newer one has overtaken.",
+    "With --watch, skip checkpoints that a newer one has overtaken.",
     FLAGS,
 )
 flags.DEFINE_float(
-    "poll_seconds", 5, "With --watch, the time between looks.", 0.01, flag_values=FLAGS
+    "poll_seconds",
+    5,
+    "With --watch, the seconds between looks for a new checkpoint.",
+    lower_bound=0.01,
+    flag_values=FLAGS,
 )
 flags.DEFINE_float(
     "timeout_seconds",
     0,
     "With --watch, exit after this long with nothing new; 0 is never.",
-    0,
+    lower_bound=0,
     flag_values=FLAGS,
 )
 
 
 def main(overrides: cli.Overrides) -> int:
+    """Evaluates, and returns the exit status."""
     _check_flags()
     if FLAGS.weights:
         _score_weights(overrides)
         return 0
     run = RunDir(FLAGS.workdir)
     if run.exists() or not FLAGS.watch:
-        config.resolve(run.read().values, overrides)
+        config.resolve(run.read().values, overrides)  # Refuses bad input before TensorFlow loads.
     run.check_writable()
     folder = variants.folder_for(run, FLAGS.name, overrides)
     if FLAGS.watch:
@@ -73,9 +80,9 @@ def main(overrides: cli.Overrides) -> int:
 
 
 def _check_flags() -> None:
-    if bool(FLAGS.config) != bool(FLAGS.weights) or (
-        FLAGS.weights and (FLAGS.workdir or FLAGS.watch)
-    ):
+    lacks_its_partner = bool(FLAGS.config) != bool(FLAGS.weights)
+    also_names_a_run = FLAGS.weights and (FLAGS.workdir or FLAGS.watch)
+    if lacks_its_partner or also_names_a_run:
         raise InputError(
             "Give either --workdir, or --config with --weights. A run has its own config."
         )
@@ -130,10 +137,13 @@ def _watch(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
             with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
                 from tftrain.engine.inference.daemon import Watcher
 
-                watcher = Watcher(scorer, FLAGS.newest_only)
+                watcher = Watcher(scorer, newest_only=FLAGS.newest_only)
                 finished = watcher.watch(FLAGS.poll_seconds, FLAGS.timeout_seconds)
-        gave_up = f"Nothing new for {FLAGS.timeout_seconds:g} seconds, and the run is not finished."
-        log.info("The run's final checkpoint has been scored." if finished else gave_up)
+        if finished:
+            log.info("The run's final checkpoint has been scored.")
+        else:
+            seconds = FLAGS.timeout_seconds
+            log.info(f"Nothing new for {seconds:g} seconds, and the run is not finished.")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,9 @@ cli.define_devices(FLAGS)
 
 
 def main(overrides: cli.Overrides) -> int:
-    run, source = RunDir(FLAGS.workdir), cli.existing_path(FLAGS, "input")
+    """Predicts, and returns the exit status."""
+    run = RunDir(FLAGS.workdir)
+    source = cli.existing_path(FLAGS, "input")
     # Each file is read once, and would only evict others from the cache.
     resolved = config.without_cache(config.resolve(run.read().values, overrides))
     is_folder = spec_of(resolved.task).predicts_to_folder
@@ -41,7 +43,8 @@ def main(overrides: cli.Overrides) -> int:
     from tftrain.engine.inference.restored import RestoredModel
 
     cluster = Cluster(claim_devices(FLAGS.devices))
-    RestoredModel(tasks.make_task(resolved), run, FLAGS.checkpoint).predict(source, output, cluster)
+    restored = RestoredModel(tasks.make_task(resolved), run, FLAGS.checkpoint)
+    restored.predict(source, output, cluster)
     return 0
 
 

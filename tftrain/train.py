@@ -12,9 +12,12 @@ from tftrain.rundir.run import RunDir, StoredRecipe
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
-    "config", "", "A shipped recipe, or a Python file with get_config(). An existing run or "
-    "--resume_from brings its own.", FLAGS,
-)  # fmt: skip
+    "config",
+    "",
+    "A shipped recipe, or a Python file with get_config(). An existing run or "
+    "--resume_from brings its own.",
+    FLAGS,
+)
 flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
 cli.define_devices(FLAGS)
 flags.DEFINE_string(
@@ -26,6 +29,7 @@ flags.DEFINE_bool(
 
 
 def main(overrides: cli.Overrides) -> int:
+    """Trains, and returns the exit status."""
     run = RunDir(FLAGS.workdir)
     fork = _parse_fork(FLAGS.resume_from, run) if FLAGS.resume_from else None
     values, recipe = _base_values(run, fork)
@@ -39,13 +43,15 @@ def main(overrides: cli.Overrides) -> int:
 
 
 def _parse_fork(text: str, run: RunDir) -> tuple[RunDir, str]:
-    path, _, which = text.rpartition(":")
-    if not which.isdecimal() and which not in ("latest", "best"):
-        path, which = text, "latest"
+    """Reads RUN:CHECKPOINT, or RUN alone for its latest checkpoint. RUN may hold colons."""
+    path, _, checkpoint = text.rpartition(":")
+    if not checkpoint.isdecimal() and checkpoint not in ("latest", "best"):
+        path = text
+        checkpoint = "latest"
     source = RunDir(path, "--resume_from")
     if source.path == run.path:
         raise InputError("--resume_from forks into a new folder. Choose another --workdir.")
-    return source, which
+    return source, checkpoint
 
 
 def _base_values(
@@ -54,11 +60,16 @@ def _base_values(
     """Returns the values that the overrides apply to, and the recipe for the run to store."""
     if FLAGS.config:
         return recipe_for(run, FLAGS.config)
-    if run.exists() or fork:
-        source = fork[0] if fork and not run.exists() else run
+    if run.exists():
+        manifest = run.read()
+    elif fork:
+        source, _ = fork
         manifest = source.read()
-        return manifest.values, manifest.recipe
-    raise InputError(f"--config is missing, and {run.path} holds no run. Try --config=video/small.")
+    else:
+        raise InputError(
+            f"--config is missing, and {run.path} holds no run. Try --config=video/small."
+        )
+    return manifest.values, manifest.recipe
 
 
 if __name__ == "__main__":

@@ -23,30 +23,54 @@ from tftrain.sampling import Stream, generator
 from tftrain.task import Split, Task
 
 _SHEET_EXAMPLES = 24
-_MOST_FAULTS = 200
+_WIDE_TILE_PIXELS = 250
+_MAX_FAULTS_SHOWN = 200
 
 
-def check(task: Task, devices: str, read: bool, sheet: Path | None, diagram: Path | None) -> None:
-    """Raises `InputError` at the end, with every fault that would stop training."""
-    train, parts = task.config.train, None
-    cluster = Cluster(claim_devices(devices, train.batch_size // train.tower_size))
-    with _counting_warnings() as warnings, faults.collecting() as errors:
+def check(
+    task: Task, devices: str, *, read: bool, contact_sheet: Path | None, diagram: Path | None
+) -> None:
+    """Reports on the data and the run, and draws the pictures that have a path.
+
+    Args:
+        task: The task, whose config must evaluate.
+        devices: The value of --devices.
+        read: Whether every example is read, and not only listed.
+        contact_sheet: The file for a picture of training examples.
+        diagram: The file for a picture of the model.
+
+    Raises:
+        InputError: At the end, with every fault that would stop training.
+    """
+    towers = task.config.train.batch_size // task.config.train.tower_size
+    cluster = Cluster(claim_devices(devices, towers))
+    with _distinct_warnings() as warnings, faults.collecting() as errors:
         splits = _open_splits(task)
         if read:
-            _read(task, splits)
-        if len(splits) == 2:
+            _read_examples(task, splits)
+        setup = None
+        if splits.keys() == {"train", "eval"}:
             with faults.skippable():
-                parts = _build(task, cluster, splits)
-        if sheet and "train" in splits:
-            _save(_contact_sheet(task, splits["train"]), sheet)
-        if diagram and parts:
-            _save(model_diagram(parts.network), diagram)
-    remark = f"{len(warnings):,} warning{'s' * (len(warnings) > 1)} above"
-    if found := list(dict.fromkeys(errors)):
-        lines = [*found[:_MOST_FAULTS], f"and {len(found) - _MOST_FAULTS:,} more"][: len(found)]
-        also = f"\nSee also the {remark}." if warnings else ""
-        raise InputError("Training would fail:\n  " + "\n  ".join(lines) + also)
-    log.info(f"Training can start, but see the {remark}." if warnings else "No faults found.")
+                setup = _build_run(task, cluster, splits)
+        if contact_sheet and "train" in splits:
+            _save_picture(_draw_contact_sheet(task, splits["train"]), contact_sheet)
+        if diagram and setup:
+            _save_picture(model_diagram(setup.network), diagram)
+    _conclude(list(dict.fromkeys(errors)), len(warnings))
+
+
+def _conclude(errors: list[str], warning_count: int) -> None:
+    warnings = "1 warning above" if warning_count == 1 else f"{warning_count:,} warnings above"
+    if errors:
+        lines = errors[:_MAX_FAULTS_SHOWN]
+        if len(errors) > _MAX_FAULTS_SHOWN:
+            lines.append(f"and {len(errors) - _MAX_FAULTS_SHOWN:,} more")
+        see_also = f"\nSee also the {warnings}." if warning_count else ""
+        raise InputError("Training would fail:\n  " + "\n  ".join(lines) + see_also)
+    if warning_count:
+        log.info(f"Training can start, but see the {warnings}.")
+    else:
+        log.info("No faults found.")
 
 
 def _open_splits(task: Task) -> dict[str, Split]:
@@ -63,40 +87,47 @@ def _open_splits(task: Task) -> dict[str, Split]:
     return splits
 
 
-def _read(task: Task, splits: dict[str, Split]) -> None:
+def _read_examples(task: Task, splits: dict[str, Split]) -> None:
     data = task.config.data
     for name, split in splits.items():
-        count = reading.read_all(name, split, data.threads)
-        if count == len(split) or (name == "train" and count > data.max_unreadable * len(split)):
-            limit = f", more than data.max_unreadable ({data.max_unreadable:g})" * (name == "train")
-            message = f"{count:,} of {len(split):,} {name} examples are unreadable{limit}."
-            faults.raise_or_collect(InputError(f"{message} Mend or remove the files named above."))
-    if len(splits) == 2:
+        unreadable = reading.read_all(name, split, data.threads)
+        is_over_limit = name == "train" and unreadable > data.max_unreadable * len(split)
+        if is_over_limit or unreadable == len(split):
+            message = f"{unreadable:,} of {len(split):,} {name} examples are unreadable"
+            if name == "train":
+                message += f", more than data.max_unreadable ({data.max_unreadable:g})"
+            faults.raise_or_collect(InputError(f"{message}. Fix or remove the files named above."))
+    if splits.keys() == {"train", "eval"}:
         reading.find_copies(splits["train"], splits["eval"], data.threads)
 
 
-def _build(task: Task, cluster: Cluster, splits: dict[str, Split]) -> TrainingSetup:
+def _build_run(task: Task, cluster: Cluster, splits: dict[str, Split]) -> TrainingSetup:
+    # The splits are open already. Listing them again would be slow, and repeat their faults.
     task.open_split = splits.__getitem__  # type: ignore[method-assign, assignment]
-    parts = TrainingSetup(task, cluster)
-    assert parts.evaluator
-    parts.evaluator.close()
-    log.info(describe_plan(parts))
+    setup = TrainingSetup(task, cluster)
+    assert setup.evaluator
+    setup.evaluator.close()
+    log.info(describe_plan(setup))
     with faults.skippable():
-        initial_weights(parts)
-    return parts
+        initial_weights(setup)
+    return setup
 
 
-def _contact_sheet(task: Task, split: Split) -> np.ndarray | None:
+def _draw_contact_sheet(task: Task, split: Split) -> np.ndarray | None:
     tiles = []
     for slot, index in enumerate(canvas.spread(len(split), _SHEET_EXAMPLES)):
         with contextlib.suppress(UnreadableError):
             example = split.load(index, generator(task.config.seed, Stream.AUGMENT, 0, slot))
-            tiles.append(task.draw_example(example))
-    drawn = [tile for tile in tiles if tile is not None]
-    return canvas.grid(drawn, 6 if drawn[0].shape[1] < 250 else 4) if drawn else None
+            tile = task.draw_example(example)
+            if tile is not None:
+                tiles.append(tile)
+    if not tiles:
+        return None
+    columns = 6 if tiles[0].shape[1] < _WIDE_TILE_PIXELS else 4
+    return canvas.grid(tiles, columns)
 
 
-def _save(picture: np.ndarray | None, path: Path) -> None:
+def _save_picture(picture: np.ndarray | None, path: Path) -> None:
     if picture is None:
         log.warning(f"{path} was not written: the task's draw_example gave no picture.")
         return
@@ -106,16 +137,18 @@ def _save(picture: np.ndarray | None, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _counting_warnings() -> Iterator[set[str]]:
-    """It also holds back a warning that has been shown already."""
+def _distinct_warnings() -> Iterator[set[str]]:
+    """Collects the warnings that are logged in the block, and shows each only once."""
     seen: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
         if record.levelno != logging.WARNING:
             return True
-        count = len(seen)
-        seen.add(record.getMessage())
-        return len(seen) > count
+        message = record.getMessage()
+        if message in seen:
+            return False
+        seen.add(message)
+        return True
 
     log.addFilter(is_new)
     try:
