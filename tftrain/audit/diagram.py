@@ -10,45 +10,78 @@ from tftrain import canvas
 from tftrain.engine.network import Network
 from tftrain.weights.names import named_layers
 
-_ROW, _INDENT, _WIDTH, _BAR = 26, 24, 900, 150
-_MOST_ROWS = 60
-_TRAINED, _FROZEN = (205, 225, 250), (225, 225, 225)
+# In pixels.
+_WIDTH = 900
+_ROW_HEIGHT = 26
+_MARGIN = 4
+_INDENT = 24
+_OUTPUT_COLUMN = 340
+_COUNT_COLUMN = 630
+_BAR_WIDTH = 150  # Of a layer that holds all the weights.
+
+_MAX_ROWS = 60
+_MAX_DEPTH = 4
+_MAX_OUTPUT_CHARACTERS = 44
+_TRAINED_COLOUR = (205, 225, 250)
+_FROZEN_COLOUR = (225, 225, 225)
+_BAR_COLOUR = (70, 120, 200)
+_LEGEND = "Part, its output without the batch (? is any size), and its trained parameters"
 
 
 def model_diagram(network: Network) -> np.ndarray:
-    """Parts with weights, top to bottom and as deep as fits. A bar shows each one's share."""
-    layers = {path: x for path, x in named_layers(network.model).items() if x.weights}
-    levels = ([path for path in layers if path.count("/") <= depth] for depth in (4, 3, 2, 1, 0))
-    paths = next(level for level in levels if len(level) <= _MOST_ROWS)
-    image, texts = canvas.blank(_ROW * len(paths) + 8, _WIDTH), []
-    total = _size(network.model.weights)
-    for row, path in enumerate(paths):
-        layer, top, left = layers[path], 4 + row * _ROW, 4 + path.count("/") * _INDENT
-        colour = _TRAINED if layer.trainable_weights else _FROZEN
-        cv2.rectangle(image, (left, top), (_WIDTH - 5, top + _ROW - 5), colour, -1)
-        bar = _WIDTH - 9 - round(_BAR * _size(layer.weights) / total)
-        cv2.rectangle(image, (bar, top + 6), (_WIDTH - 9, top + _ROW - 11), (70, 120, 200), -1)
-        name = path.rstrip("/").rpartition("/")[2] or network.model.name
-        kind = "" if isinstance(layer, keras.Model) else f" ({type(layer).__name__})"
-        count = _size(layer.trainable_weights)
+    """Draws a row for each layer with weights, with a bar for its share of them."""
+    model = network.model
+    layers = _layers_that_fit(model)
+    total = _count(model.weights)
+    image = canvas.blank(_ROW_HEIGHT * len(layers) + 2 * _MARGIN, _WIDTH)
+    texts = []
+    for row, (path, layer) in enumerate(layers.items()):
+        top = _MARGIN + row * _ROW_HEIGHT
+        left = _MARGIN + path.count("/") * _INDENT
+        _draw_row(image, left, top, layer, share=_count(layer.weights) / total)
+        trained = _count(layer.trainable_weights)
         cells = {
-            left + 6: name + kind,
-            340: _output(layer),
-            630: f"{count:,}" if count else "frozen",
+            left + 6: _title(path, layer),
+            _OUTPUT_COLUMN: _output_shapes(layer),
+            _COUNT_COLUMN: f"{trained:,}" if trained else "frozen",
         }
-        texts += [(place, top + 4, text, canvas.BLACK) for place, text in cells.items()]
-    legend = "Part, its output without the batch (? is any size), and its trained parameters"
-    return canvas.captioned(canvas.written(image, texts), (legend, canvas.BLACK))
+        texts += [(column, top + 4, text, canvas.BLACK) for column, text in cells.items()]
+    return canvas.captioned(canvas.written(image, texts), (_LEGEND, canvas.BLACK))
 
 
-def _size(weights: list[keras.Variable]) -> int:
+def _layers_that_fit(model: keras.Model) -> dict[str, keras.Layer]:
+    """Returns the layers with weights by path, down to the greatest depth that fits the page."""
+    layers = {path: layer for path, layer in named_layers(model).items() if layer.weights}
+    for depth in range(_MAX_DEPTH, -1, -1):
+        layers = {path: layer for path, layer in layers.items() if path.count("/") <= depth}
+        if len(layers) <= _MAX_ROWS:
+            break
+    return layers
+
+
+def _draw_row(image: np.ndarray, left: int, top: int, layer: keras.Layer, share: float) -> None:
+    right = _WIDTH - _MARGIN - 1
+    bottom = top + _ROW_HEIGHT - _MARGIN - 1
+    colour = _TRAINED_COLOUR if layer.trainable_weights else _FROZEN_COLOUR
+    cv2.rectangle(image, (left, top), (right, bottom), colour, cv2.FILLED)
+    bar_right = right - _MARGIN
+    bar_left = bar_right - round(_BAR_WIDTH * share)
+    cv2.rectangle(image, (bar_left, top + 6), (bar_right, bottom - 6), _BAR_COLOUR, cv2.FILLED)
+
+
+def _count(weights: list[keras.Variable]) -> int:
     return sum(math.prod(weight.shape) for weight in weights)
 
 
-def _output(layer: keras.Layer) -> str:
+def _title(path: str, layer: keras.Layer) -> str:
+    name = path.rstrip("/").rpartition("/")[2] or layer.name  # The model's path is empty.
+    return name if isinstance(layer, keras.Model) else f"{name} ({type(layer).__name__})"
+
+
+def _output_shapes(layer: keras.Layer) -> str:
     try:
-        shapes = [x.shape[1:] for x in keras.tree.flatten(layer.output)]
+        shapes = [output.shape[1:] for output in keras.tree.flatten(layer.output)]
     except (AttributeError, ValueError):  # A layer that is only called inside another's `call`.
         return ""
-    texts = (" x ".join(str(size or "?") for size in shape) for shape in shapes)
-    return ", ".join(dict.fromkeys(texts))[:44]
+    texts = [" x ".join(str(size or "?") for size in shape) for shape in shapes]
+    return ", ".join(dict.fromkeys(texts))[:_MAX_OUTPUT_CHARACTERS]

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -18,84 +18,113 @@ from tftrain.task import Split
 
 T = TypeVar("T")
 
-_CHUNK = 16
-_MOST_LINES = 50  # Of the table of classes.
+_CHUNK_SIZE = 16  # Items in one call to a thread, which keeps the pool's overhead small.
+_CHUNKS_PER_THREAD = 16  # How many are queued at a time, which bounds the memory.
+_MAX_CLASSES_SHOWN = 50
+
+
+class _Inspection(NamedTuple):
+    is_unreadable: bool
+    warnings: Sequence[str]
 
 
 def in_parallel(work: Callable[[int], T], count: int, threads: int, title: str) -> Iterator[T]:
-    """Yields in order, behind a progress bar. Only a few chunks wait at a time."""
+    """Yields `work(0)` to `work(count - 1)` in order, behind a progress bar."""
+
+    def work_on_chunk(first: int) -> list[T]:
+        return [work(index) for index in range(first, min(first + _CHUNK_SIZE, count))]
+
     threads = threads or os.cpu_count() or 1
+    chunk_starts = range(0, count, _CHUNK_SIZE)
+    queued = threads * _CHUNKS_PER_THREAD
     bar = tqdm(desc=title, total=count, file=sys.stdout, disable=None, leave=False)
     with bar, ThreadPoolExecutor(threads) as pool:
-        for start in range(0, count, stride := 16 * threads * _CHUNK):
-            firsts = range(start, min(start + stride, count), _CHUNK)
-            for chunk in pool.map(lambda n: [*map(work, range(n, min(n + _CHUNK, count)))], firsts):
-                bar.update(len(chunk))
-                yield from chunk
+        for start in range(0, len(chunk_starts), queued):
+            for results in pool.map(work_on_chunk, chunk_starts[start : start + queued]):
+                bar.update(len(results))
+                yield from results
 
 
 def read_all(name: str, split: Split, threads: int) -> int:
-    """Returns the number of unreadable examples."""
+    """Inspects every example, logs the warnings, and returns the number of unreadable ones."""
 
-    def inspect(index: int) -> tuple[bool, Sequence[str]]:
+    def inspect(index: int) -> _Inspection:
         try:
-            return False, split.inspect(index)
+            return _Inspection(is_unreadable=False, warnings=split.inspect(index))
         except UnreadableError as error:
-            return True, [f"unreadable: {error}"]
+            reason = str(error)
         except OSError as error:
-            return True, [f"unreadable: {split.name(index)}: {error}"]
+            reason = f"{split.name(index)}: {error}"
+        return _Inspection(is_unreadable=True, warnings=[f"unreadable: {reason}"])
 
     unreadable = 0
-    for failed, remarks in in_parallel(inspect, len(split), threads, f"Reading {name}"):
-        unreadable += failed
-        for remark in remarks:
-            log.warning("%s, %s", name, remark)
+    for inspection in in_parallel(inspect, len(split), threads, f"Reading {name}"):
+        unreadable += inspection.is_unreadable
+        for warning in inspection.warnings:
+            log.warning("%s, %s", name, warning)
     return unreadable
 
 
 def count_classes(splits: Mapping[str, Split], classes: Sequence[str]) -> None:
+    """Logs how often each class occurs in each split, and warns of those that are absent."""
     counts = {}
     for name, split in splits.items():
-        seen = collections.Counter(
-            n for index in range(len(split)) for n in split.classes_of(index)
-        )
-        if seen:
-            counts[name] = np.array([seen[number] for number in range(len(classes))])
+        occurrences: collections.Counter[int] = collections.Counter()
+        for index in range(len(split)):
+            occurrences.update(split.classes_of(index))
+        if occurrences:
+            counts[name] = [occurrences[number] for number in range(len(classes))]
     if not counts or not classes:
         return
-    # Of many classes, the rarest are the ones to look at.
-    shown = np.sort(np.argsort(next(iter(counts.values())), kind="stable")[:_MOST_LINES])
-    title = "class" if len(shown) == len(classes) else f"the rarest of {len(classes):,} classes"
-    lines = ["".join(f"{name:>10}" for name in counts) + f"  {title}"]
-    lines += ["".join(f"{x[n]:10,}" for x in counts.values()) + f"  {classes[n]}" for n in shown]
-    log.info("\n".join(lines))
-    for name, own in counts.items():
-        if absent := [classes[number] for number in np.flatnonzero(own == 0).tolist()]:
+    log.info(_class_table(counts, classes))
+    for name, per_class in counts.items():
+        absent = [label for label, count in zip(classes, per_class, strict=True) if not count]
+        if absent:
             log.warning(f"The {name} split has no example of {abbreviate(absent, 20)}.")
 
 
 def find_copies(train: Split, evaluation: Split, threads: int) -> None:
-    """Only files whose size occurs on both sides are hashed."""
-    sizes = [_sizes(split) for split in (train, evaluation)]
-    common = set(sizes[0].values()) & set(sizes[1].values()) - {0}
-    paths = sorted({path for own in sizes for path, size in own.items() if size in common})
-    found = in_parallel(lambda number: _digest(paths[number]), len(paths), threads, "Comparing")
-    digests = dict(zip(paths, found, strict=True))
-    trained_on = {digests[path]: path for path in sizes[0] if digests.get(path)}
-    for path in sizes[1]:
-        if twin := trained_on.get(digests.get(path, b"")):
-            what = "is" if twin == path else f"is byte-identical to {twin}, which is"
-            log.warning(f"{path} is evaluated on, but {what} trained on.")
+    """Warns of each evaluated file whose bytes are also trained on."""
+    train_sizes = _file_sizes(train)
+    eval_sizes = _file_sizes(evaluation)
+    # Only a file whose size occurs on both sides can have a copy, so the rest are not read.
+    shared_sizes = (set(train_sizes.values()) & set(eval_sizes.values())) - {0}
+    suspects = [path for path, size in (train_sizes | eval_sizes).items() if size in shared_sizes]
+    hashed = in_parallel(lambda row: _digest(suspects[row]), len(suspects), threads, "Comparing")
+    digests = dict(zip(suspects, hashed, strict=True))
+    trained_on = {digests[path]: path for path in train_sizes if digests.get(path)}
+    for path in eval_sizes:
+        copy = trained_on.get(digests.get(path))
+        if copy == path:
+            log.warning(f"{path} is evaluated on, but is trained on.")
+        elif copy:
+            log.warning(
+                f"{path} is evaluated on, but is byte-identical to {copy}, which is trained on."
+            )
 
 
-def _sizes(split: Split) -> dict[Path, int]:
-    paths = dict.fromkeys(filter(None, map(split.file_of, range(len(split)))))
-    return {path: path.stat().st_size for path in paths if os.path.isfile(path)}  # noqa: PTH113
+def _class_table(counts: Mapping[str, list[int]], classes: Sequence[str]) -> str:
+    """Returns a column of counts per split. Of many classes it shows the first split's rarest."""
+    first_split = next(iter(counts.values()))
+    rarest = np.argsort(first_split, kind="stable")[:_MAX_CLASSES_SHOWN]
+    title = "class" if len(rarest) == len(classes) else f"the rarest of {len(classes):,} classes"
+    lines = ["".join(f"{name:>10}" for name in counts) + f"  {title}"]
+    for number in sorted(rarest):
+        cells = "".join(f"{per_class[number]:10,}" for per_class in counts.values())
+        lines.append(f"{cells}  {classes[number]}")
+    return "\n".join(lines)
 
 
-def _digest(path: Path) -> bytes:
+def _file_sizes(split: Split) -> dict[Path, int]:
+    paths = dict.fromkeys(split.file_of(index) for index in range(len(split)))
+    # Unlike Path.is_file, this raises no error for a path that is too long or is forbidden.
+    files = [path for path in paths if path and os.path.isfile(path)]  # noqa: PTH113
+    return {path: path.stat().st_size for path in files}
+
+
+def _digest(path: Path) -> bytes | None:
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
     except OSError:
-        return b""  # Reading it as an example reports that.
+        return None  # Reading it as an example reports that.
