@@ -172,7 +172,7 @@ def test_an_own_task_from_python_with_all_that_tensorboard_shows(tmp_path, monke
     with pytest.raises(InputError, match="open_inputs"):
         command("predict", run, f"--input={TOY}", f"--output={tmp_path / 'out.json'}")
 
-    write = formats.saved_model
+    write = formats.write_saved_model
     monkeypatch.setitem(
         formats.FORMATS, "savedmodel", lambda *args: {k: x + 0.01 for k, x in write(*args).items()}
     )

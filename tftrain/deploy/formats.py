@@ -1,4 +1,4 @@
-"""Each format writes a file, reads it back, and returns the outputs of what it read."""
+"""The export formats. Each writes the model, reads it back, and returns that copy's outputs."""
 
 import json
 import warnings
@@ -10,24 +10,25 @@ import safetensors.numpy
 import tensorflow as tf
 
 from tftrain import internals, runtime
-from tftrain.deploy.serving import Serving
+from tftrain.deploy.serving import Serving, as_arrays, as_tensors
 from tftrain.errors import InputError
 from tftrain.task import Arrays
 
 
-def saved_model(serving: Serving, path: Path) -> Arrays:
+def write_saved_model(serving: Serving, path: Path) -> Arrays:
+    """Writes a SavedModel for any batch size, which TensorFlow alone can load."""
     module = tf.Module()
-    module.weights = {
-        k: tf.Variable(x, trainable=False) for k, x in serving.trained.weights.items()
-    }
+    weights = serving.restored.weights
+    module.weights = {name: tf.Variable(value, trainable=False) for name, value in weights.items()}
+    signature = serving.signature(module.weights, batch_size=None)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(path), serving.signature(module.weights, None), options)
+    tf.saved_model.save(module, str(path), signature, options)
     loaded = tf.saved_model.load(str(path))
-    inputs = {name: tf.constant(x) for name, x in serving.example.items()}
-    return {name: x.numpy() for name, x in loaded.signatures["serving_default"](**inputs).items()}
+    return as_arrays(loaded.signatures["serving_default"](**as_tensors(serving.example)))
 
 
-def keras_archive(serving: Serving, path: Path) -> Arrays:
+def write_keras(serving: Serving, path: Path) -> Arrays:
+    """Writes the Keras model alone, without what the task's `serve` adds to it."""
     try:
         serving.model.save(path)
         loaded = keras.saving.load_model(path, compile=False)
@@ -36,42 +37,44 @@ def keras_archive(serving: Serving, path: Path) -> Arrays:
             f"Keras cannot save and reload this model: {_first_line(error)} Give your layers "
             "get_config and keras.saving.register_keras_serializable, or use --format=savedmodel."
         ) from None
-    return serving.run(serving.traced_with(loaded))
+    return serving.outputs_of(loaded)
 
 
-def safe_tensors(serving: Serving, path: Path) -> Arrays:
-    task = serving.trained.task
-    about = {"classes": json.dumps(list(task.classes)), "step": str(serving.trained.step)}
-    weights = {name: np.array(x, order="C") for name, x in serving.trained.weights.items()}
-    safetensors.numpy.save_file(weights, path, about)
-    function = serving.signature(safetensors.numpy.load_file(path), None)
-    outputs = function(**{name: tf.constant(x) for name, x in serving.example.items()})
-    return {name: x.numpy() for name, x in outputs.items()}
+def write_safetensors(serving: Serving, path: Path) -> Arrays:
+    """Writes the weights under their names, with the classes and the step as metadata."""
+    restored = serving.restored
+    metadata = {"classes": json.dumps(list(restored.task.classes)), "step": str(restored.step)}
+    weights = {name: np.array(value, order="C") for name, value in restored.weights.items()}
+    safetensors.numpy.save_file(weights, path, metadata)
+    function = serving.signature(safetensors.numpy.load_file(path), batch_size=None)
+    return as_arrays(function(**as_tensors(serving.example)))
 
 
-def lite(serving: Serving, path: Path) -> Arrays:
-    """For one example at a time, with LiteRT's built-in operations only."""
-    function = serving.signature(serving.trained.weights, 1)
+def write_litert(serving: Serving, path: Path) -> Arrays:
+    """Writes a .tflite file for one example at a time, with LiteRT's built-in operations only."""
+    function = serving.signature(serving.restored.weights, batch_size=1)
     if internals.calls_xla(function):
-        raise _not_for_lite("it samples and groups points, for which LiteRT has no operations.")
+        raise _not_for_litert("a part of it must be compiled by XLA, which LiteRT cannot do.")
     try:
         with runtime.held_stderr(replay=False), warnings.catch_warnings(action="ignore"):
             converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
             path.write_bytes(converter.convert())
-            runner = tf.lite.Interpreter(str(path)).get_signature_runner()
-            count = len(next(iter(serving.example.values())))
-            rows = [
-                runner(**{name: x[row : row + 1] for name, x in serving.example.items()})
-                for row in range(count)
-            ]
+            return _run_litert(path, serving.example)
     except OSError:
         raise
     except Exception as error:  # The converter's own error class is not public.
-        raise _not_for_lite(_first_line(error)) from None
-    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+        raise _not_for_litert(_first_line(error)) from None
 
 
-def _not_for_lite(reason: str) -> InputError:
+def _run_litert(path: Path, batch: Arrays) -> Arrays:
+    runner = tf.lite.Interpreter(str(path)).get_signature_runner()
+    outputs = []
+    for row in range(len(next(iter(batch.values())))):
+        outputs.append(runner(**{name: array[row : row + 1] for name, array in batch.items()}))
+    return {name: np.concatenate([output[name] for output in outputs]) for name in outputs[0]}
+
+
+def _not_for_litert(reason: str) -> InputError:
     return InputError(f"This model does not convert to LiteRT: {reason} Use --format=savedmodel.")
 
 
@@ -80,8 +83,8 @@ def _first_line(error: Exception) -> str:
 
 
 FORMATS = {
-    "savedmodel": saved_model,
-    "keras": keras_archive,
-    "safetensors": safe_tensors,
-    "litert": lite,
+    "savedmodel": write_saved_model,
+    "keras": write_keras,
+    "safetensors": write_safetensors,
+    "litert": write_litert,
 }

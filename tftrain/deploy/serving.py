@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tftrain.engine.inference.restored import RestoredModel
@@ -10,46 +11,69 @@ from tftrain.task import Arrays, Tensors
 
 
 class Serving:
-    """It drops outputs that only repeat an input, such as labels, and then the unused inputs."""
+    """What an export must compute, and an example to test it on.
 
-    def __init__(self, trained: RestoredModel) -> None:
-        self.trained = trained
-        self._all_inputs = example = trained.task.serving_example()
-        self.model = trained.model()
-        traced = self.traced_with(self.model)
+    Outputs that only repeat an input, such as labels, are dropped, and then the unused inputs.
+
+    Attributes:
+        restored: The run's task, network and weights.
+        model: The Keras model, which holds those weights.
+        example: A batch of the inputs that the export takes.
+        expected: The live model's outputs for that batch.
+    """
+
+    def __init__(self, restored: RestoredModel) -> None:
+        self.restored = restored
+        self._all_inputs = restored.task.serving_example()
+        self.model = restored.model()
+        traced = self._trace(self.model)
         used = needed_inputs(traced)
-        self.example = {name: x for name, x in example.items() if name in used}
-        self.expected = self.run(traced)
+        self.example = {name: array for name, array in self._all_inputs.items() if name in used}
+        self.expected = as_arrays(traced(as_tensors(self._all_inputs)))
 
-    def traced_with(self, model: Any) -> Any:
-        """The function of this model, with the model's own variables."""
-        function = tf.function(lambda inputs: self._serve(model, inputs), autograph=False)
-        return function.get_concrete_function(specs_of(self._all_inputs))
+    def outputs_of(self, model: keras.Model) -> Arrays:
+        """Serves the example with another copy of the model, which holds its own weights."""
+        return as_arrays(self._trace(model)(as_tensors(self._all_inputs)))
 
-    def run(self, traced: Any) -> Arrays:
-        outputs = traced({name: tf.constant(x) for name, x in self._all_inputs.items()})
-        return {name: x.numpy() for name, x in outputs.items()}
-
-    def signature(self, weights: Tensors, batch: int | None) -> Any:
-        """The function of named inputs, with these weights."""
+    def signature(self, weights: Tensors, *, batch_size: int | None) -> Any:
+        """Returns the traced function of named inputs. A batch size of None allows any."""
 
         def serve(**inputs: tf.Tensor) -> Tensors:
-            rows = tf.shape(next(iter(inputs.values())))[:1]
-            blanks = {
-                name: tf.zeros(tf.concat([rows, tf.constant(x.shape[1:], tf.int32)], 0), x.dtype)
-                for name, x in self._all_inputs.items()
-                if name not in inputs
-            }
-            with self.trained.network.scope(
-                {k: tf.convert_to_tensor(x) for k, x in weights.items()}
-            ):
-                return self._serve(self.model, inputs | blanks)
+            tensors = {name: tf.convert_to_tensor(weight) for name, weight in weights.items()}
+            with self.restored.network.scope(tensors):
+                return self._serve(self.model, inputs | self._unused_inputs(inputs))
 
         specs = {
-            k: tf.TensorSpec((batch, *x.shape[1:]), x.dtype, k) for k, x in self.example.items()
+            name: tf.TensorSpec((batch_size, *array.shape[1:]), array.dtype, name)
+            for name, array in self.example.items()
         }
         return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
-    def _serve(self, model: Any, inputs: Tensors) -> Tensors:
-        outputs = self.trained.task.serve(model, dict(inputs))
-        return {k: x for k, x in outputs.items() if not any(x is own for own in inputs.values())}
+    def _unused_inputs(self, inputs: Tensors) -> Tensors:
+        """Returns zeros for the inputs that the task looks up, but that no output depends on."""
+        rows = tf.shape(next(iter(inputs.values())))[:1]
+        zeros = {}
+        for name, array in self._all_inputs.items():
+            if name not in inputs:
+                shape = tf.concat([rows, tf.constant(array.shape[1:], tf.int32)], 0)
+                zeros[name] = tf.zeros(shape, array.dtype)
+        return zeros
+
+    def _trace(self, model: keras.Model) -> Any:
+        function = tf.function(lambda inputs: self._serve(model, inputs), autograph=False)
+        return function.get_concrete_function(specs_of(self._all_inputs))
+
+    def _serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
+        outputs = self.restored.task.serve(model, dict(inputs))
+        input_ids = {id(tensor) for tensor in inputs.values()}
+        return {name: tensor for name, tensor in outputs.items() if id(tensor) not in input_ids}
+
+
+def as_tensors(arrays: Arrays) -> Tensors:
+    """Converts named arrays to tensors."""
+    return {name: tf.constant(array) for name, array in arrays.items()}
+
+
+def as_arrays(tensors: Tensors) -> Arrays:
+    """Converts named tensors to arrays."""
+    return {name: tensor.numpy() for name, tensor in tensors.items()}
