@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ml_collections import ConfigDict
 
 from tftrain import config as configs
-from tftrain import console, runtime, tasks
+from tftrain import console, layers, runtime, tasks
 from tftrain.rundir import variants
 from tftrain.rundir.origin import NOT_SHIPPED, recipe_for
 from tftrain.rundir.records import Records
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
     import keras
 
 __all__ = ["evaluate", "load_model", "train"]
-
-_LAYER_MODULES = ("convolution", "embedding_heads", "points", "pooling", "roi", "srtg")
 
 
 def train(
@@ -115,8 +112,7 @@ def load_model(path: str | Path, *, checkpoint: str | int = "best") -> keras.Mod
         runtime.import_tensorflow()
         import keras
 
-        for name in _LAYER_MODULES:  # Importing a layer registers it with Keras.
-            importlib.import_module(f"tftrain.layers.{name}")
+        layers.register_all()
         return keras.saving.load_model(path)
     console.show_log()
     run = RunDir(path, "path")
