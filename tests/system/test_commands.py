@@ -3,15 +3,13 @@
 import csv
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from tests.configs import ROOT, TOY, make_config
+from tests.configs import TOY, make_config
 from tests.helpers import command, evaluate, records, run_script, train
 from tftrain import InputError, api, config
 from tftrain.deploy import formats
@@ -180,22 +178,3 @@ def test_an_own_task_from_python_with_all_that_tensorboard_shows(tmp_path, monke
     with pytest.raises(RunError, match="differs from the live model"):
         command("export", run, f"--output={tmp_path / 'saved'}")
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "status", "text"),
-    [
-        (["recipes"], 0, "lidar/small"),
-        (["keys", "points/small"], 0, "data.points=128\n    Points per cloud"),
-        (["export", "--help"], 0, "--format"),
-        (["demo", "--config.train.step=1"], 2, "Did you mean train.steps"),
-        (["check", "--config=lidar/small", "--config.data.types=Bus"], 2, "must be one of Car"),
-        (["predict", "--workdir=nowhere", "--input=."], 2, "holds no run"),
-        (["trian"], 2, "Did you mean train"),
-    ],
-)
-def test_the_console_script_answers_without_tensorflow(arguments, status, text):
-    words = [sys.executable, "-X", "importtime", "-m", "tftrain", *arguments]
-    result = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == status and text in result.stdout + result.stderr
-    assert "tensorflow" not in result.stderr

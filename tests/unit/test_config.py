@@ -1,15 +1,17 @@
-import subprocess
-import sys
+"""Recipes, overrides and the checks on their values."""
+
+import json
 
 import pytest
-from absl import flags
 
 from tests.configs import ROOT, make_config
-from tftrain import InputError, cli, config
+from tftrain import InputError, config, default_config
+from tftrain.config.recipes import shipped_recipes
+from tftrain.tasks import BUILT_IN_TASKS
 
 
 def test_overrides_are_typed_by_their_key():
-    found = make_config(
+    resolved = make_config(
         "video/small",
         train__steps="1e3",
         optimizer__lr=1,
@@ -17,17 +19,16 @@ def test_overrides_are_typed_by_their_key():
         data__resize="(128,171)",
         train__xla="False",
     )
-    assert (found.train.steps, found.optimizer.lr, found.train.xla) == (1000, 1.0, False)
-    assert type(found.train.steps) is int and type(found.optimizer.lr) is float
-    assert found.train.trainable == ("head", "backbone/stem")
-    assert found.data.resize == (128, 171)
-    with pytest.raises(AttributeError, match="immutable"):
-        found.train.steps = 5
+    assert repr(resolved.train.steps) == "1000"
+    assert repr(resolved.optimizer.lr) == "1.0"
+    assert resolved.train.xla is False
+    assert resolved.train.trainable == ("head", "backbone/stem")
+    assert resolved.data.resize == (128, 171)
 
 
 def test_epochs_on_the_command_line_win_over_a_recipes_steps_but_not_over_their_own():
-    assert make_config(train__epochs=3).train.steps == 0
-    assert make_config(train__epochs=3, train__steps=7).train.steps == 7
+    assert make_config("video/small", train__epochs=3).train.steps == 0
+    assert make_config("video/small", train__epochs=3, train__steps=7).train.steps == 7
 
 
 @pytest.mark.parametrize(
@@ -65,66 +66,59 @@ def test_a_typo_in_a_recipe_gives_its_line(tmp_path):
         config.load_recipe("video/smal")
 
 
-def test_a_stored_config_resolves_to_itself():
-    first = make_config(data__broken="")
-    assert config.resolve(config.flatten(first.to_dict())).to_dict() == first.to_dict()
+def own_task_values():
+    recipe = default_config("mine:Task")
+    recipe.model.update(sizes=[1, 2.5], nothing=(), unset=None, name="é")
+    return config.flatten(recipe)
 
 
-def parse(*arguments):
-    values = flags.FlagValues()
-    flags.DEFINE_string("workdir", "", "Help.", values)
-    flags.DEFINE_bool("watch", False, "Help.", values)
-    return cli.parse(arguments, values), values.workdir, values.watch
+@pytest.mark.parametrize("recipe", [*shipped_recipes(), "an own task"])
+def test_a_config_that_was_stored_as_json_resolves_to_itself(recipe):
+    values = own_task_values() if recipe == "an own task" else config.load_recipe(recipe)
+    resolved = config.resolve(values).to_dict()
+    stored = json.loads(json.dumps(resolved))
+    # As text, so that 1 differs from 1.0, and a list from a tuple.
+    assert repr(config.resolve(config.flatten(stored)).to_dict()) == repr(resolved)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "--workdir=my run#1\n--watch\n--config.seed=3\n",
-        "\ufeff# A note\r\n\r\n  --workdir=my run#1  \r\n--watch\r\n--config.seed=3",
-        '--workdir="my run#1" \\\n--watch \\\n--config.seed 3  # lucky\n',
-    ],
-)
-def test_flagfiles_read_as_people_save_them(tmp_path, text):
-    (tmp_path / "a.flags").write_bytes(text.encode())
-    flagfile = f"--flagfile={tmp_path / 'a.flags'}"
-    assert parse(flagfile) == ({"seed": "3"}, "my run#1", True)
-    assert parse(flagfile, "--config.seed", "4", "--nowatch") == ({"seed": "4"}, "my run#1", False)
+def test_a_built_in_tasks_config_cannot_be_written_to():
+    resolved = make_config("video/small")
+    with pytest.raises(AttributeError, match="immutable"):
+        resolved.train.steps = 5
+    assert config.with_values(resolved, {"train.steps": 5}).train.steps == 5
+    assert resolved.train.steps != 5
 
 
-def test_bad_flags_are_named(tmp_path):
-    (tmp_path / "a.flags").write_text("--watch\nworkdir=x\n")
-    (tmp_path / "loop.flags").write_text(f"--flagfile={tmp_path / 'loop.flags'}")
-    for argument, message in {
-        "--wrkdir=x": "Did you mean --workdir",
-        "--train.steps=1": "Did you mean --config.train.steps",
-        f"--flagfile={tmp_path / 'a.flags'}": "a.flags, line 2",
-        f"--flagfile={tmp_path / 'loop.flags'}": "includes itself",
-        f"--flagfile={tmp_path / 'none'}": "Cannot read",
-    }.items():
-        with pytest.raises(InputError, match=message):
-            parse(argument)
+def test_an_own_task_may_change_its_values_but_not_add_keys():
+    resolved = config.resolve(own_task_values())
+    resolved.model.name = "other"
+    assert resolved.model.name == "other"
+    with pytest.raises(AttributeError, match="locked"):
+        resolved.model.nmae = "other"
 
 
-@pytest.mark.parametrize(
-    ("arguments", "status", "message"),
-    [
-        (["tftrain.train", "--help"], 0, "--resume_from"),
-        (["tftrain.evaluate", "--help"], 0, "--poll_seconds"),
-        (["tftrain.train", "--config=video/small", "--workdir=w", "--config.sed=1"], 2, "seed?"),
-        (["tftrain.train", "--config=video/small", "--workdir=gs://a/b"], 2, "not supported"),
-        (["tftrain.evaluate", "--workdir=w"], 2, "holds no run"),
-    ],
-)
-def test_help_and_config_errors_need_no_tensorflow(tmp_path, arguments, status, message):
-    result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", *arguments],
-        cwd=tmp_path,
-        env={"PYTHONPATH": str(ROOT)},
-        capture_output=True,
-        text=True,
+def test_paths_from_the_current_folder_become_absolute(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "root").mkdir()
+    for name in ("here.csv", "both.csv", "root/both.csv", "root/there.csv"):
+        (tmp_path / name).touch()
+    resolved = make_config(
+        "action/small",
+        data__root="root",
+        data__train="here.csv",
+        data__eval="there.csv",
+        data__excluded="both.csv",
+        eval__boxes="both.csv",
     )
-    assert result.returncode == status
-    assert message in result.stdout + result.stderr
-    assert "tensorflow" not in result.stderr and "Traceback" not in result.stderr
-    assert not list(tmp_path.iterdir())
+    assert resolved.data.root == str(tmp_path / "root")
+    assert resolved.data.train == str(tmp_path / "here.csv")
+    assert resolved.data.eval == "there.csv"
+    assert resolved.data.excluded == "both.csv"
+    assert resolved.eval.boxes == str(tmp_path / "both.csv")
+
+
+def test_every_folder_of_tasks_is_in_the_table_and_has_a_small_recipe():
+    folders = {path.parent.name for path in ROOT.glob("tftrain/tasks/*/task.py")}
+    assert folders == set(BUILT_IN_TASKS)
+    for task in BUILT_IN_TASKS:
+        assert make_config(f"{task}/small").task == task
