@@ -58,6 +58,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "scikit-learn",
+            "scipy",
             "shapely",
         ],
     },

@@ -25,13 +25,10 @@ def check(root, recipe, capsys, **keys):
 
 def test_a_dozen_faults_are_found_in_one_pass(tmp_path, capsys):
     write_moving_shapes(tmp_path, counts=(4, 2))
-    lists = {
-        split: [
-            f"{x.relative_to(tmp_path)},{x.parent.name}"
-            for x in sorted(tmp_path.glob(f"{split}/*/*"))
-        ]
-        for split in ("train", "val")
-    }
+    lists = {}
+    for split in ("train", "val"):
+        videos = sorted(tmp_path.glob(f"{split}/*/*"))
+        lists[split] = [f"{video.relative_to(tmp_path)},{video.parent.name}" for video in videos]
     (tmp_path / "train/falling/000.mp4").write_bytes(b"")
     cut = tmp_path / "train/falling/001.mp4"
     cut.write_bytes(cut.read_bytes()[:2000])
@@ -50,7 +47,7 @@ def test_a_dozen_faults_are_found_in_one_pass(tmp_path, capsys):
         (tmp_path / f"{split}.csv").write_text("\n".join(["path,label", *rows]))
     said, fails = check(tmp_path, "video/small", capsys, init__weights="absent.pth")
     assert fails
-    for part in (
+    for expected in (
         "falling/000.mp4: the file is empty",
         "falling/001.mp4: cut off",
         "rising/000.mp4: cut off, damaged or not a video",
@@ -67,7 +64,7 @@ def test_a_dozen_faults_are_found_in_one_pass(tmp_path, capsys):
         "absent.pth do not exist",
         "multiply-adds per example",
     ):
-        assert part in said
+        assert expected in said
 
 
 def test_a_query_with_no_match_is_a_warning_and_no_failure(tmp_path, capsys):
@@ -75,7 +72,8 @@ def test_a_query_with_no_match_is_a_warning_and_no_failure(tmp_path, capsys):
     for path in tmp_path.glob("image_test/0070_*"):
         path.unlink()
     said, fails = check(tmp_path, "reid/small", capsys, train__trainable="embedding")
-    assert not fails and "2 of 60 queries have no match, and are skipped: image_query/0070_" in said
+    assert not fails
+    assert "2 of 60 queries have no match, and are skipped: image_query/0070_" in said
     assert "Frozen: backbone/" in said
 
 
@@ -85,8 +83,9 @@ def test_each_bad_kitti_frame_is_named(tmp_path, capsys):
     (tmp_path / "training/velodyne/000003.bin").write_bytes(b"123")
     (tmp_path / "training/label_2/000001.txt").write_text("Car 1\nCar 2\n")
     said, fails = check(tmp_path, "lidar/small", capsys)
-    parts = ("calib/000000.txt", "000003.bin", "000001.txt, line 1", "000001.txt, line 2")
-    assert fails and all(part in said for part in parts)
+    assert fails
+    for expected in ("calib/000000.txt", "000003.bin", "000001.txt, line 1", "000001.txt, line 2"):
+        assert expected in said
 
 
 @pytest.mark.parametrize(
@@ -94,8 +93,11 @@ def test_each_bad_kitti_frame_is_named(tmp_path, capsys):
     [("kitti", "lidar/small"), ("fights", "video/small"), ("omniglot", "reid/small")],
 )
 def test_real_data_is_clean(real_data, tmp_path, capsys, name, recipe):
+    root = real_data / name
     if name == "omniglot":
         with tarfile.open(real_data / "omniglot.tar.gz") as archive:
-            archive.extractall(real_data := tmp_path, filter="data")
-    said, fails = check(real_data / name, recipe, capsys)
-    assert not fails and "No faults found" in said
+            archive.extractall(tmp_path, filter="data")
+        root = tmp_path / name
+    said, fails = check(root, recipe, capsys)
+    assert not fails
+    assert "No faults found" in said
