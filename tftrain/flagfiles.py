@@ -15,7 +15,7 @@ _LINE = re.compile(
     r"""
     (--?[\w.]+)                         # The name.
     (?:
-        (?: \s*=\s* | \s+(?![\#\\]) )   # An equals sign, or a space that no comment follows.
+        (?: \s*=\s* | \s++(?![\#\\]) )  # An equals sign, or spaces that no comment follows.
         (?: "([^"]*)" | '([^']*)' | (.*?) )  # The value, quoted or not.
     )?
     (?: \s+\#.* | \s+\\ )?              # A comment, or a shell's continuation mark.
