@@ -221,7 +221,7 @@ def listing(root: str) -> Result:
     from tftrain.audit.checker import check
 
     before = psutil.Process().memory_info().rss / 1e6
-    seconds = work.seconds(lambda: check(task, "cpu", False, None, None))
+    seconds = work.seconds(lambda: check(task, "cpu", read=False, contact_sheet=None, diagram=None))
     return {"seconds": [seconds], "megabytes_before": before}
 
 
