@@ -25,27 +25,29 @@ setup(
     },
     entry_points={"console_scripts": ["tftrain = tftrain.__main__:main"]},
     license="Apache-2.0",
+    # Keras and TensorFlow are held to the tested minor versions: see tftrain/internals.py.
     install_requires=[
         "absl-py>=2.1",
         "av>=18",
         "filelock>=3.16",
         "h5py>=3.11",
         "huggingface_hub>=1",
-        "keras>=3.16,<4",
+        "keras>=3.16,<3.17",
         "ml-collections>=1.1",
         "ml-dtypes>=0.5",
         "numpy>=2.2",
         "opencv-python-headless>=4.10",
         "pandas>=2.2",
         "pillow>=11",
-        "safetensors>=0.4",
+        "safetensors>=0.8",  # For bfloat16.
         "tensorboard>=2.22",
-        "tensorflow>=2.22,<3",
+        "tensorflow>=2.22,<2.23",
         "tqdm>=4.66",
         "trimesh>=4.4",
+        "typing-extensions>=4.4",
     ],
     extras_require={
-        "gpu": ["tensorflow[and-cuda]>=2.22,<3"],
+        "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
         "parquet": ["pyarrow>=17"],
         "dev": [
             "hypothesis",
