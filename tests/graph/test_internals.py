@@ -1,0 +1,196 @@
+"""What tftrain assumes of Keras and TensorFlow beyond their promises. An upgrade fails here."""
+
+import inspect
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from tensorflow.python.distribute.cross_device_utils import CollectiveKeys
+
+from tftrain import internals
+from tftrain.layers.normalization import BatchNorm
+
+ROWS = np.float32([[1], [3], [10], [30]])
+
+
+def test_child_layers_are_the_direct_ones():
+    inner = keras.Sequential([keras.layers.Dense(1)])
+    wrapper = keras.layers.TimeDistributed(inner)
+    assert internals.child_layers(wrapper) == [inner]
+
+
+def test_default_names_follow_keras_for_every_stock_class_and_for_odd_ones():
+    stock_names = [name for name, _ in inspect.getmembers(keras.layers, inspect.isclass)]
+    assert len(stock_names) > 100
+    for class_name in [*stock_names, "SRTGBlock", "_Private", "R2Plus1D", "ROIAlign3d", "a-b"]:
+        layer_class = type(class_name, (keras.Layer,), {})
+        for layer in (layer_class(), layer_class()):  # The second has a number.
+            stem = internals.default_layer_name(layer)
+            assert layer.name == stem or layer.name.rpartition("_")[0] == stem
+            assert internals.given_layer_name(layer) is None
+
+
+@pytest.mark.parametrize(
+    ("class_name", "stored_name"),
+    [("Conv2D", "conv2d"), ("LSTMCell", "lstm_cell"), ("ReLU", "re_lu")],
+)
+def test_default_names_are_those_in_stored_checkpoints(class_name, stored_name):
+    layer = type(class_name, (keras.Layer,), {})()
+    assert internals.default_layer_name(layer) == stored_name
+
+
+@pytest.mark.parametrize("name", ["head", "dense_out", "dense2", "forward_head"])
+def test_a_given_name_is_kept(name):
+    assert internals.given_layer_name(keras.layers.Dense(1, name=name)) == name
+
+
+def test_the_layers_of_a_bidirectional_keep_their_direction_and_lose_their_number():
+    for _ in range(2):
+        wrapper = keras.layers.Bidirectional(keras.layers.LSTM(1))
+        assert internals.given_layer_name(wrapper.forward_layer) == "forward_lstm"
+        assert internals.given_layer_name(wrapper.backward_layer) == "backward_lstm"
+
+
+def test_the_variables_that_are_not_weights_are_seeds_that_take_two_int32():
+    random_layers = [keras.layers.Dropout(0.5), keras.layers.GaussianNoise(1.0)]
+    others = [keras.layers.Dense(1), keras.layers.BatchNormalization()]
+    states = internals.seed_states(keras.Sequential([keras.Input((1,)), *random_layers, *others]))
+    assert [id(state) for state in states] == [
+        id(layer.seed_generator.state) for layer in random_layers
+    ]
+    for state in states:
+        scope = keras.StatelessScope([(state, tf.constant([1, 2**30], tf.int32))])
+        assert scope.get_current_value(state).numpy().tolist() == [1, 2**30]
+
+
+def test_only_an_assignment_shows_in_a_stateless_scope():
+    layer = keras.layers.BatchNormalization(momentum=0.0)
+    layer.build(ROWS.shape)
+    variables = {weight.name: weight for weight in layer.weights}
+    initial = {name: tf.ones(1) for name in variables}
+    with keras.StatelessScope([(variables[name], initial[name]) for name in variables]) as scope:
+        layer(ROWS, training=True)
+    assigned = internals.assigned_values(scope, variables, initial)
+    assert assigned.keys() == {"moving_mean", "moving_variance"}
+    assert_allclose(assigned["moving_mean"], ROWS.mean())
+
+
+@pytest.mark.parametrize("layer_class", [keras.layers.BatchNormalization, BatchNorm])
+def test_built_batch_norm_takes_a_tensor_as_its_momentum(layer_class):
+    layer = layer_class(momentum=0.99)
+    layer(ROWS)
+
+    @tf.function(autograph=False)
+    def train(momentum):
+        with internals.replaced_attribute([layer], "momentum", momentum):
+            layer(ROWS, training=True)
+
+    train(tf.constant(0.75))
+    assert_allclose(layer.moving_mean.numpy(), 0.25 * ROWS.mean())
+    assert layer.momentum == 0.99
+
+
+def test_built_batch_norm_takes_a_tensor_as_its_groups():
+    layer = BatchNorm()
+    layer(ROWS)
+    with internals.replaced_attribute([layer], "groups", tf.constant(2)):
+        assert_allclose(np.abs(layer(ROWS, training=True)), 1, atol=1e-3)
+    assert layer.groups is None
+
+
+def test_built_batch_norm_can_still_be_synchronized():
+    layer = keras.layers.BatchNormalization()
+    layer(ROWS)
+    layer.synchronized = True
+    variables = [(weight, weight.numpy()) for weight in layer.weights]
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    halves = strategy.experimental_distribute_values_from_function(
+        lambda context: tf.constant(np.split(ROWS, 2)[context.replica_id_in_sync_group])
+    )
+
+    def normalize(rows):
+        with keras.StatelessScope(variables):
+            return layer(rows, training=True)
+
+    outputs = np.concatenate(strategy.run(normalize, args=(halves,)).values)
+    assert_allclose(outputs, (ROWS - ROWS.mean()) / ROWS.std(), atol=1e-4)
+
+
+def test_a_model_runs_a_layers_replaced_call_and_then_its_own_again():
+    layer = keras.layers.Identity()
+    model = keras.Sequential([keras.Input((1,)), layer])
+    with internals.replaced_call(layer, lambda x: 2 * x):
+        with internals.replaced_call(layer, lambda x: 3 * x):
+            assert_allclose(model(ROWS), 3 * ROWS)
+        assert_allclose(model(ROWS), 2 * ROWS)
+    assert_allclose(model(ROWS), ROWS)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_a_trace_knows_whether_it_is_compiled_and_so_does_its_caller(xla):
+    answers = []
+
+    @tf.function(jit_compile=xla or None, autograph=False)
+    def inner(x):
+        answers.append(internals.under_xla())
+        return x + 1
+
+    outer = tf.function(lambda x: 2 * inner(x), autograph=False)
+    assert internals.calls_xla(outer.get_concrete_function(tf.TensorSpec(()))) == xla
+    assert answers == [xla]
+
+
+def test_a_traced_functions_inputs_are_matched_to_their_names():
+    sizes = {"b": 1, "a/z": 2, "c": 3, "B": 4, "a_b": 5}
+    specs = {name: tf.TensorSpec([size]) for name, size in sizes.items()}
+    function = tf.function(lambda first, second: first["a/z"], autograph=False)
+    inputs = internals.named_inputs(function.get_concrete_function(specs, {"a": specs["c"]}))
+    assert {name: tensor.shape[0] for name, tensor in inputs.items()} == sizes
+
+
+def test_a_tape_names_its_operations_apart():
+    @tf.function(autograph=False)
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.matmul(x, x)
+        return tape.gradient(y, x)
+
+    operations = gradient.get_concrete_function(tf.TensorSpec([2, 2])).graph.get_operations()
+    products = [op for op in operations if op.type == "MatMul"]
+    is_backward = [op.name.startswith(internals.GRADIENT_SCOPE) for op in products]
+    assert is_backward == [False, True, True]
+
+
+def test_tf_distribute_counts_its_collective_keys_from_far_below_ours():
+    strategy = tf.distribute.MultiWorkerMirroredStrategy
+    start = strategy._collective_key_base + 1
+    keys = CollectiveKeys(group_key_start=start)
+    device = "/job:worker/task:0/device:CPU:0"
+    group_key = keys.get_group_key([device])
+    instance_keys = [keys.get_instance_key(group_key, device) for _ in range(2)]
+    assert max(group_key, *instance_keys) < internals.FIRST_FREE_COLLECTIVE_KEY // 1000
+    assert instance_keys[1] == instance_keys[0] + 1
+
+
+def test_the_raw_all_gather_stacks_rows():
+    key = internals.FIRST_FREE_COLLECTIVE_KEY
+    assert internals.all_gather(np.int64([1, 2]), 1, key, timeout_seconds=60).tolist() == [[1, 2]]
+
+
+def test_a_raw_kernel_updates_only_its_own_replicas_copy():
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    with strategy.scope():
+        weight = tf.Variable(10.0)
+
+    def descend():
+        number = tf.distribute.get_replica_context().replica_id_in_sync_group
+        delta = tf.cast(number + 1, tf.float32)
+        kernel = tf.raw_ops.ResourceApplyGradientDescent
+        internals.apply_kernel(kernel, var=weight, alpha=1.0, delta=delta)
+
+    replica = tf.autograph.experimental.do_not_convert(descend)
+    tf.function(lambda: strategy.run(replica), autograph=False)()
+    assert [copy.numpy() for copy in strategy.experimental_local_results(weight)] == [9, 8]
