@@ -3,7 +3,7 @@
     python -m tftrain.train --config=action/small --config.data.root=DIR --workdir=runs/action
 
 Without data.root it trains on generated actors, with one label each, or with several if
-data.multi_label is true. docs/action.md has its scores.
+data.multi_label is true. docs/benchmarks.md has its scores.
 """
 
 from ml_collections import ConfigDict

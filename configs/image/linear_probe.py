@@ -4,7 +4,7 @@
 
 Set the size with data.crop. The ImageNet protocol of Goyal et al. (2019) also takes model.depth=50
 with its weights, data.resize=256, data.min_area=0.08, train.batch_size=256 and train.steps=140000.
-Their figures were not reproduced; docs/images.md has ours on Fashion-MNIST.
+Their figures were not reproduced; docs/benchmarks.md has ours on Fashion-MNIST.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     python -m tftrain.train --config=image/small --config.data.root=DIR --workdir=runs/small
 
-Without data.root it trains on generated shapes. docs/images.md has its score on Fashion-MNIST.
+Without data.root it trains on generated shapes. docs/benchmarks.md has its score on Fashion-MNIST.
 """
 
 from ml_collections import ConfigDict

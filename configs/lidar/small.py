@@ -2,8 +2,9 @@
 
     python -m tftrain.train --config=lidar/small --config.data.root=KITTI --workdir=runs/lidar
 
-Without data.root it trains on generated streets. docs/lidar.md has its scores. It augments only by
-pasting and mirroring, so that it fits quickly. For unseen frames, train longer and with more.
+Without data.root it trains on generated streets. docs/benchmarks.md has its scores. It augments
+only by pasting and mirroring, so that it fits quickly. For unseen frames, train longer and with
+more.
 """
 
 from ml_collections import ConfigDict

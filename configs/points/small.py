@@ -2,8 +2,8 @@
 
     python -m tftrain.train --config=points/small --config.data.root=DIR --workdir=runs/points
 
-Without data.root it trains on generated solids. docs/points.md has its score. It does not turn its
-clouds, so it suits data in a standard pose.
+Without data.root it trains on generated solids. docs/benchmarks.md has its score. It does not
+rotate its clouds, so it suits data in a standard pose.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     python -m tftrain.train --config=reid/small --config.data.root=DIR --workdir=runs/small
 
-Without data.root it trains on generated figures. docs/reid.md has its scores on Omniglot.
+Without data.root it trains on generated figures. docs/benchmarks.md has its scores on Omniglot.
 For photographs, raise data.crop, and set data.turns=1 and data.flip=true.
 """
 

@@ -2,7 +2,7 @@
 
     python -m tftrain.train --config=video/finetune --config.data.root=DIR --workdir=runs/finetune
 
-No figure is published for it. docs/video.md has its score on a small set of surveillance clips.
+No figure is published for it.
 """
 
 from ml_collections import ConfigDict
