@@ -36,20 +36,18 @@ def _title(tasks: list[str]) -> str:
 
 
 def _table(keys: Iterable[Key]) -> str:
-    lines = ["| Key | Default | Meaning | Free |", "|---|---|---|---|"]
+    lines = ["| Key | Default | Meaning | May change on resume |", "|---|---|---|---|"]
     for key in keys:
-        free = "yes" if key.free_on_resume else ""
-        lines.append(f"| `{key.name}` | {as_typed(key.default)} | {key.meaning} | {free} |")
+        may_change = "yes" if key.free_on_resume else ""
+        lines.append(f"| `{key.name}` | {as_typed(key.default)} | {key.meaning} | {may_change} |")
     return "\n".join(lines)
 
 
 def current_page() -> str:
-    head = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
-    return (
-        head
-        + MARK
-        + "".join(f"\n## {title}\n\n{_table(keys)}\n" for title, keys in sections().items())
-    )
+    """Returns the page's own introduction, followed by a table for each section."""
+    introduction = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
+    tables = [f"\n## {title}\n\n{_table(keys)}\n" for title, keys in sections().items()]
+    return introduction + MARK + "".join(tables)
 
 
 if __name__ == "__main__":
