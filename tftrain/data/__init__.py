@@ -1,1 +1,1 @@
-"""Samplers, the input pipeline, readers and augmentation."""
+"""What the tasks share of reading data: labels, images, videos, transforms and caches."""

@@ -17,7 +17,7 @@ def raise_or_collect(error: InputError) -> None:
 
 @contextlib.contextmanager
 def skippable() -> Iterator[None]:
-    """A block that reads one item, and that a collected fault merely ends."""
+    """Wraps the reading of one item. A collected fault ends the block, and so skips the item."""
     try:
         yield
     except InputError as error:
@@ -26,6 +26,7 @@ def skippable() -> Iterator[None]:
 
 @contextlib.contextmanager
 def collecting() -> Iterator[list[str]]:
+    """Yields a list that takes the message of each fault in the block, in place of raising it."""
     _collectors.append([])
     try:
         yield _collectors[-1]

@@ -1,4 +1,4 @@
-"""Walks a data set's folders, past what file managers leave in them."""
+"""Lists the files in a data set's folders, and skips what file managers leave in them."""
 
 import os
 import re
@@ -8,16 +8,23 @@ from pathlib import Path
 from tftrain.data.labels.listing import Item, Listing, normal_name
 from tftrain.errors import InputError, abbreviate
 
+_CLUTTER_FOLDERS = ("__MACOSX", "@eaDir")
+# A folder with more subfolders than this holds classes, and searching those would take long.
+_MAX_SEARCHED_SUBFOLDERS = 8
+
 
 def suffix_of(name: str) -> str:
+    """Returns what follows the last dot, in lower case, or "" if there is no dot."""
     return name.rpartition(".")[2].lower() if "." in name else ""
 
 
 def is_visible(name: str) -> bool:
-    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+    """Whether a file or folder is neither hidden nor a file manager's own."""
+    return not name.startswith(".") and name not in _CLUTTER_FOLDERS
 
 
 def entries(folder: Path) -> list[Path]:
+    """Returns the visible files and folders directly in a folder, sorted."""
     try:
         return sorted(path for path in folder.iterdir() if is_visible(path.name))
     except OSError as error:
@@ -25,48 +32,65 @@ def entries(folder: Path) -> list[Path]:
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """Returns the visible folders directly in a folder, sorted."""
     return [path for path in entries(folder) if path.is_dir()]
 
 
 def child(folder: Path, names: Iterable[str]) -> Path | None:
     """Returns the first of `names` that the folder holds, in any letter case."""
-    held = {path.name.lower(): path for path in entries(folder)}
-    return next((held[name.lower()] for name in names if name.lower() in held), None)
+    by_name = {path.name.lower(): path for path in entries(folder)}
+    for name in names:
+        if name.lower() in by_name:
+            return by_name[name.lower()]
+    return None
 
 
 def find_folder(root: Path, test: Callable[[Path], object], depth: int = 2) -> Path | None:
-    """Looks in `root` and a little below, since archives unpack into folders of their own."""
+    """Returns the first folder that passes the test.
+
+    It looks in `root` and a little below, since archives unpack into folders of their own.
+    """
     if test(root):
         return root
-    # A folder with many subfolders holds classes, and searching those would take long.
-    if depth and len(below := subfolders(root)) <= 8:
-        return next(filter(None, (find_folder(path, test, depth - 1) for path in below)), None)
+    if depth == 0:
+        return None
+    candidates = subfolders(root)
+    if len(candidates) > _MAX_SEARCHED_SUBFOLDERS:
+        return None
+    for candidate in candidates:
+        match = find_folder(candidate, test, depth - 1)
+        if match:
+            return match
     return None
 
 
 def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
     """Yields each folder's relative path, ending in a slash or empty, and its visible files."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folder_names, file_names in os.walk(folder, followlinks=True):
         here = Path(parent).resolve()
         # A link to a folder above would lead round in circles.
-        folders[:] = [
+        folder_names[:] = [
             name
-            for name in folders
+            for name in folder_names
             if is_visible(name) and not here.is_relative_to((here / name).resolve())
         ]
-        prefix = Path(parent).relative_to(folder).as_posix()
-        yield ("" if prefix == "." else f"{prefix}/"), [name for name in names if is_visible(name)]
+        relative = Path(parent).relative_to(folder).as_posix()
+        prefix = "" if relative == "." else f"{relative}/"
+        yield prefix, [name for name in file_names if is_visible(name)]
 
 
 def files_below(folder: Path, suffixes: Collection[str]) -> list[str]:
     """Returns relative paths, in an order that no file system or locale changes."""
-    found = (prefix + name for prefix, names in walk(folder) for name in names)
-    return sorted((path for path in found if suffix_of(path) in suffixes), key=normal_name)
+    paths = []
+    for prefix, names in walk(folder):
+        paths += [prefix + name for name in names if suffix_of(name) in suffixes]
+    return sorted(paths, key=normal_name)
 
 
 def natural_order(name: str) -> list[str | int]:
-    """Puts frame_9 before frame_10."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", name))]
+    """Returns a sort key that puts frame_9 before frame_10."""
+    pieces = re.split(r"(\d+)", name)  # Text and digits alternate, with text first.
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 
 def class_folders(folder: Path, paths: Iterable[str], suffixes: Collection[str]) -> Listing:
@@ -75,8 +99,7 @@ def class_folders(folder: Path, paths: Iterable[str], suffixes: Collection[str])
     if not items:
         raise InputError(
             f"{folder} is empty, or has no class folder with files of a known kind "
-            f"({abbreviate(sorted(suffixes), 20)}). Put each class's files in a folder named "
-            "after it."
+            f"({_kinds(suffixes)}). Put each class's files in a folder named after it."
         )
     return Listing(folder, folder, items)
 
@@ -84,12 +107,18 @@ def class_folders(folder: Path, paths: Iterable[str], suffixes: Collection[str])
 def unlabelled(
     path: Path, suffixes: Collection[str], paths: Sequence[str] | None = None
 ) -> Listing:
-    """One file, or those below a folder, all as the first class. `paths` overrides the search."""
+    """Lists one file, or those below a folder, all as the first class.
+
+    `paths`, if given, takes the place of the search below the folder.
+    """
     if path.is_file():
         return Listing(path, path.parent, [Item(path.name, "0")])
-    paths = files_below(path, suffixes) if paths is None else paths
+    if paths is None:
+        paths = files_below(path, suffixes)
     if not paths:
-        raise InputError(
-            f"{path} has no file of a known kind ({abbreviate(sorted(suffixes), 20)})."
-        )
-    return Listing(path, path, [Item(found, "0") for found in paths])
+        raise InputError(f"{path} has no file of a known kind ({_kinds(suffixes)}).")
+    return Listing(path, path, [Item(relative, "0") for relative in paths])
+
+
+def _kinds(suffixes: Collection[str]) -> str:
+    return abbreviate(sorted(suffixes), limit=20)

@@ -12,67 +12,119 @@ from tftrain.data.labels.listing import Item, Listing, normal_name
 from tftrain.data.labels.tables import Table
 from tftrain.errors import InputError, abbreviate
 
-_SAMPLE = 200
+# The search for the folder that a list's paths start from tries about this many of each.
+_SAMPLED_PATHS = 200
+_SAMPLED_SUBFOLDERS = 20
+_INTEGER_AS_FLOAT = re.compile(r"^(-?\d+)[.,]0+$")
+
+
+def labelled_files(
+    table: Table, root: Path, suffixes: Collection[str], *, camera: bool = False
+) -> Listing:
+    """Reads rows of a path and a label, and with `camera` an optional third column."""
+    roles = ["path", "label"]
+    if camera and _has_camera(table):
+        roles.append("camera")
+    rows = table.cells(*roles)
+    listed_paths = [(number, path) for number, (path, *_) in rows]
+    base, paths = locate(table.path, listed_paths, root, suffixes)
+    classes = clean_labels((label for _, (_, label, *_) in rows), table.path)
+    items = []
+    for path, (_, cells) in zip(paths, rows, strict=True):
+        _, label, *camera_if_any = cells
+        items.append(Item(path, classes[label], *camera_if_any))
+    return Listing(table.path, base, items)
 
 
 def clean_labels(labels: Iterable[str], source: Path) -> dict[str, str]:
     """Maps each label as typed to its class: 3.0 is 3, and "Cat" goes with a commoner "cat"."""
     counts = collections.Counter(labels)
-    spelling: dict[str, str] = {}
+    commonest_first = sorted(counts, key=lambda label: (-counts[label], label))
+    spellings: dict[str, str] = {}
     classes = {}
-    for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        name = normal_name(re.sub(r"^(-?\d+)[.,]0+$", r"\1", label))
+    for label in commonest_first:
+        name = normal_name(_INTEGER_AS_FLOAT.sub(r"\1", label))
         # Single letters stay apart: in a data set of characters, A is not a.
-        classes[label] = spelling.setdefault(name.casefold() if len(name) > 1 else name, name)
-        if classes[label] != name:
-            log.warning(f"{source} has {name!r} and {classes[label]!r}. They count as one class.")
+        folded = name.casefold() if len(name) > 1 else name
+        spelling = spellings.setdefault(folded, name)
+        if spelling != name:
+            log.warning(f"{source} has {name!r} and {spelling!r}. They count as one class.")
+        classes[label] = spelling
     return classes
 
 
 def locate(
     source: Path, rows: Sequence[tuple[int, str]], root: Path, suffixes: Collection[str]
 ) -> tuple[Path, list[str]]:
-    """Finds the folder that a list's paths start from, and each path as it is spelled on disk.
+    """Finds the files that a list names.
 
-    A file that is missing stays in the list, so that it is counted when its turn comes.
+    A file that is missing stays in the list, so that it is counted when it is due to be loaded.
+
+    Args:
+        source: The list's file.
+        rows: Each row's line number and path.
+        root: The data set's folder.
+        suffixes: Those that a listed file may have.
+
+    Returns:
+        The folder that the paths start from, and each path as it is spelled on disk.
     """
+    line_numbers = [number for number, _ in rows]
     paths = [path.replace("\\", "/").removeprefix("./") for _, path in rows]
-    sample = paths[:: max(len(paths) // _SAMPLE, 1)]
-    named = [path for path in folders.subfolders(root) if path.name.lower() in source.stem.lower()]
-    bases = list(dict.fromkeys([source.parent, root, *named, *folders.subfolders(root)[:20]]))
-    base = max(bases, key=lambda base: sum(_exists(base, path, suffixes) for path in sample))
-    absent = [place for place, path in enumerate(paths) if not os.path.exists(base / path)]  # noqa: PTH110
-    on_disk = _loose_index(base, suffixes) if absent else {}
-    missing = [place for place in absent if _loose(paths[place]) not in on_disk]
-    for place in absent:
-        paths[place] = on_disk.get(_loose(paths[place]), paths[place])
+    base = _base_folder(source, paths, root, suffixes)
+    inexact = [index for index, path in enumerate(paths) if not _exists(base / path)]
+    on_disk = _loose_index(base, suffixes) if inexact else {}
+    missing = []
+    for index in inexact:
+        loose_path = _loose(paths[index])
+        if loose_path in on_disk:
+            paths[index] = on_disk[loose_path]
+        else:
+            missing.append(f"line {line_numbers[index]} ({paths[index]})")
     if len(missing) == len(paths):
         raise InputError(
-            f"{source}, line {rows[0][0]}: {paths[0]!r} does not exist, nor does any other file "
-            f"that it lists. Paths should start from the list's folder or from data.root ({root})."
+            f"{source}, line {line_numbers[0]}: {paths[0]!r} does not exist, nor does any other "
+            "file that it lists. Paths should start from the list's folder or from data.root "
+            f"({root})."
         )
     if missing:
-        places = abbreviate(f"line {rows[place][0]} ({paths[place]})" for place in missing)
-        log.warning(f"{source} lists {len(missing):,} files that do not exist: {places}.")
+        log.warning(
+            f"{source} lists {len(missing):,} files that do not exist: {abbreviate(missing)}."
+        )
     return base, paths
 
 
-def labelled_files(
-    table: Table, root: Path, suffixes: Collection[str], camera: bool = False
-) -> Listing:
-    """Reads rows of a path and a label, and with `camera` an optional third column."""
-    has_camera = "camera" in table.columns if table.header else len(table.rows[0][1]) > 2
-    rows = table.cells("path", "label", *(["camera"] if camera and has_camera else []))
-    base, paths = locate(table.path, [(n, cells[0]) for n, cells in rows], root, suffixes)
-    classes = clean_labels((cells[1] for _, cells in rows), table.path)
-    pairs = zip(paths, rows, strict=True)
-    return Listing(table.path, base, [Item(p, classes[c[1]], *c[2:]) for p, (_, c) in pairs])
+def _has_camera(table: Table) -> bool:
+    if table.header:
+        return "camera" in table.columns
+    return len(table.first_cells) > 2
 
 
-def _exists(base: Path, path: str, suffixes: Collection[str]) -> bool:
-    endings = [""] if folders.suffix_of(path) in suffixes else ["", *(f".{x}" for x in suffixes)]
+def _base_folder(source: Path, paths: list[str], root: Path, suffixes: Collection[str]) -> Path:
+    """Returns the folder from which most of the paths lead to a file. The first wins a tie."""
+    sample = paths[:: max(len(paths) // _SAMPLED_PATHS, 1)]
+    subfolders = folders.subfolders(root)
+    namesakes = [folder for folder in subfolders if folder.name.lower() in source.stem.lower()]
+    candidates = dict.fromkeys([source.parent, root, *namesakes, *subfolders[:_SAMPLED_SUBFOLDERS]])
+
+    def count_hits(base: Path) -> int:
+        return sum(_leads_to_file(base, path, suffixes) for path in sample)
+
+    return max(candidates, key=count_hits)
+
+
+def _leads_to_file(base: Path, path: str, suffixes: Collection[str]) -> bool:
+    """Whether the path exists as it is, or with a suffix that the list leaves off."""
+    if _exists(base / path):
+        return True
+    if folders.suffix_of(path) in suffixes:
+        return False
+    return any(_exists(f"{base / path}.{suffix}") for suffix in suffixes)
+
+
+def _exists(path: Path | str) -> bool:
     # Unlike Path.exists, this takes any text: a name that is too long simply does not exist.
-    return any(os.path.exists(f"{base / path}{ending}") for ending in endings)  # noqa: PTH110
+    return os.path.exists(path)  # noqa: PTH110
 
 
 def _loose(path: str) -> str:
@@ -80,6 +132,11 @@ def _loose(path: str) -> str:
 
 
 def _loose_index(base: Path, suffixes: Collection[str]) -> dict[str, str]:
-    """Lists from Windows or macOS differ from the disk in case, and many leave off the suffix."""
+    """Maps loose spellings to the files below `base`.
+
+    Lists from Windows or macOS differ from the disk in case, and many leave off the suffix.
+    """
     paths = folders.files_below(base, suffixes)
-    return {_loose(path.rpartition(".")[0]): path for path in paths} | {_loose(p): p for p in paths}
+    without_suffix = {_loose(path.rpartition(".")[0]): path for path in paths}
+    with_suffix = {_loose(path): path for path in paths}
+    return without_suffix | with_suffix

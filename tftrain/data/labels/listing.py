@@ -1,33 +1,25 @@
 """The labelled files of one split, and their classes."""
 
 import dataclasses
+import importlib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tftrain.data.faults import raise_or_collect
 from tftrain.errors import InputError, abbreviate, suggestion
-from tftrain.task import Split
 
-
-def normal_name(name: str) -> str:
-    """macOS stores an accent apart from its letter; other systems do not."""
-    return unicodedata.normalize("NFC", name)
-
-
-def in_order(names: Iterable[str]) -> list[str]:
-    """Distinct names, sorted: as numbers if all are numbers, so that class "10" has index 10."""
-    distinct = sorted(set(names))
-    return (
-        sorted(distinct, key=int) if all(re.fullmatch(r"-?\d+", x) for x in distinct) else distinct
-    )
+_UNKNOWN_CLASS = -1
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Item:
+    """One labelled file."""
+
     path: str  # From its listing's folder, with forward slashes.
     label: str
     camera: str = ""
@@ -35,73 +27,82 @@ class Item:
 
 @dataclasses.dataclass(frozen=True)
 class Listing:
+    """The labelled files of one split."""
+
     source: Path  # The folder or file that it came from, for messages.
-    folder: Path
+    folder: Path  # Where the items' paths start.
     items: list[Item]
     named_classes: Sequence[str] = ()  # If the data set fixes its classes and their order.
 
     def classes(self) -> list[str]:
+        """Returns the classes that the data set names, or else the items' labels in order."""
         return list(self.named_classes) or in_order(item.label for item in self.items)
 
     def only(self, indices: Iterable[int]) -> "Listing":
+        """Returns a listing of these items, in this order."""
         return dataclasses.replace(self, items=[self.items[index] for index in indices])
 
     def labels(self, classes: Sequence[str]) -> np.ndarray:
+        """Returns each item's index in `classes`."""
         numbers = class_numbers({item.label for item in self.items}, classes, self.source)
         return np.array([numbers[item.label] for item in self.items], np.int64)
-
-
-def class_numbers(labels: Iterable[str], classes: Sequence[str], source: Path) -> dict[str, int]:
-    """A label is a class's name, in any letter case, or else its index among named classes."""
-    exact = {name: number for number, name in enumerate(classes)}
-    loose = {name.casefold(): number for name, number in exact.items()}
-    if not any(name.isdecimal() for name in classes):
-        loose |= {str(number): number for number in range(len(classes))}
-    found = {label: exact.get(label, loose.get(label.casefold(), -1)) for label in labels}
-    if unknown := sorted(label for label, number in found.items() if number < 0):
-        raise_or_collect(
-            InputError(
-                f"{source} has classes that the training split lacks: {abbreviate(unknown)}."
-                f"{suggestion(unknown[0], classes)} Rename or remove them, or set data.classes."
-            )
-        )
-    return found
 
 
 @dataclasses.dataclass(frozen=True)
 class PixelListing(Listing):
     """Images that are already in memory. An item's path ends in "#" and its row."""
 
-    pixels: np.ndarray = dataclasses.field(kw_only=True)
+    pixels: np.ndarray = dataclasses.field(kw_only=True)  # uint8 [images, height, width].
+
+
+def normal_name(name: str) -> str:
+    """Returns the name with its accents composed. macOS stores them apart from their letters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorts the distinct names, as numbers if all are numbers, so that class "10" has index 10."""
+    distinct = sorted(set(names))
+    if all(re.fullmatch(r"-?\d+", name) for name in distinct):
+        return sorted(distinct, key=int)
+    return distinct
+
+
+def class_numbers(labels: Iterable[str], classes: Sequence[str], source: Path) -> dict[str, int]:
+    """Maps each label to its index in `classes`.
+
+    A label is a class's name, in any letter case, or else its index among named classes. Any
+    other is a fault of `source`, and maps to -1 while faults are being collected.
+    """
+    exact = {name: number for number, name in enumerate(classes)}
+    loose = {name.casefold(): number for name, number in exact.items()}
+    if not any(name.isdecimal() for name in classes):
+        loose |= {str(number): number for number in range(len(classes))}
+    numbers = {}
+    for label in labels:
+        if label in exact:
+            numbers[label] = exact[label]
+        else:
+            numbers[label] = loose.get(label.casefold(), _UNKNOWN_CLASS)
+    unknown = sorted(label for label, number in numbers.items() if number == _UNKNOWN_CLASS)
+    if unknown:
+        raise_or_collect(
+            InputError(
+                f"{source} has classes that the training split lacks: {abbreviate(unknown)}."
+                f"{suggestion(unknown[0], classes)} Rename or remove them, or set data.classes."
+            )
+        )
+    return numbers
 
 
 def classes_in(label: np.ndarray) -> list[int]:
-    """Of a class number, or of a row with 1 for each class present."""
-    return np.flatnonzero(label == 1).tolist() if label.ndim else [int(label)]
+    """Returns the classes that a label names. It is a class's index, or a multi-hot row."""
+    if label.ndim == 0:
+        return [int(label)]
+    return np.flatnonzero(label == 1).tolist()
 
 
-class LabelledSplit(Split):
-    def __init__(self, listing: Listing, labels: np.ndarray) -> None:
-        self.listing = listing
-        self.labels = labels
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def name(self, index: int) -> str:
-        return self.listing.items[index].path
-
-    def identity(self, index: int) -> str:
-        return f"{normal_name(self.name(index))} {self.labels[index].tolist()}"
-
-    def describe(self) -> str:
-        return f"{'folders in' if self.listing.source.is_dir() else 'list'} {self.listing.source}"
-
-    def file_of(self, index: int) -> Path:
-        return self.path(index)
-
-    def classes_of(self, index: int) -> Sequence[int]:
-        return classes_in(self.labels[index])
-
-    def path(self, index: int) -> Path:
-        return self.listing.folder / self.name(index)
+def __getattr__(name: str) -> Any:
+    if name == "LabelledSplit":
+        return importlib.import_module("tftrain.data.labels.splits").LabelledSplit
+    raise AttributeError(name)
