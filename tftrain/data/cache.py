@@ -11,20 +11,23 @@ import filelock
 from tftrain.console import log
 from tftrain.errors import InputError
 
-_DATABASE = "frames.db"
-
 
 def cache_root() -> Path:
-    if own := os.environ.get("TFTRAIN_CACHE"):
-        return Path(own)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tftrain"
+    """Returns $TFTRAIN_CACHE, or else tftrain's folder in the user's cache."""
+    chosen = os.environ.get("TFTRAIN_CACHE")
+    if chosen:
+        return Path(chosen)
+    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(user_cache) / "tftrain"
 
 
 def digest(value: object) -> str:
+    """Returns a short hash of the value's `repr`. Stored runs and cache names depend on it."""
     return hashlib.sha256(os.fsencode(repr(value))).hexdigest()[:16]
 
 
 def synthetic_data(name: str, write: Callable[[Path], None]) -> Path:
+    """Returns the folder of a generated data set, and tells the user that the run takes it."""
     log.info(f"No data.root was given, so this run uses synthetic data, in {cache_root() / name}")
     return made_once(name, write)
 
@@ -45,8 +48,3 @@ def made_once(name: str, write: Callable[[Path], None]) -> Path:
             f"Cannot write {folder}: {error}. Set TFTRAIN_CACHE to a folder that you can write."
         ) from None
     return folder
-
-
-def modified(path: Path) -> int:
-    """When the clip's file, or its folder's list of files, last changed."""
-    return (path / _DATABASE if (path / _DATABASE).exists() else path).stat().st_mtime_ns

@@ -1,1 +1,1 @@
-"""Decodes videos and folders of frames."""
+"""Finds, decodes, caches and augments clips, which are video files or folders of frames."""
