@@ -15,11 +15,16 @@ IMAGE_SUFFIXES = frozenset(
 MAX_PIXELS = 80_000_000
 # Pillow goes by content. Its other plugins include some that start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_FROM_16_BITS = 255 / 65535
 
 
 @reads_files
 def read_image(source: Path | bytes, name: str = "") -> np.ndarray:
-    """Returns uint8 [height, width, 3]. `name` is for messages about bytes."""
+    """Decodes a file, or its bytes, to uint8 [height, width, 3]. Messages call bytes `name`.
+
+    Raises:
+        UnreadableError: The image is missing, damaged or too large.
+    """
     name = name or str(source)
     too_large = f"{name}: it has more than {MAX_PIXELS:,} pixels, which is the limit"
     try:
@@ -41,8 +46,9 @@ def read_image(source: Path | bytes, name: str = "") -> np.ndarray:
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion would clip these to 255, not scale them.
-        grey = np.asarray(image) * (255 if image.mode == "F" else 1 / 257)
+        # Pillow's own conversion would clip integers and floats to 255, not scale them.
+        scale = 255 if image.mode == "F" else _FROM_16_BITS
+        grey = np.asarray(image) * scale
         image = Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
     elif image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")

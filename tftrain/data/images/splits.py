@@ -1,41 +1,47 @@
 """Listed images as a split."""
 
-import types
-
 import cv2
 import numpy as np
 from ml_collections import ConfigDict
+from typing_extensions import override
 
 from tftrain.data import transforms
-from tftrain.data.images import augment as image_augment
+from tftrain.data.images import augment
 from tftrain.data.images.decode import read_image
-from tftrain.data.labels.listing import LabelledSplit, Listing, PixelListing
+from tftrain.data.labels.listing import Listing, PixelListing
+from tftrain.data.labels.splits import LabelledSplit
+from tftrain.data.settings import plain_settings
 from tftrain.task import Example
 
-_KEPT_BYTES = 2**28  # Resized images stay in memory if the whole split fits in about this.
+_MEMORY_BYTES = 2**28  # Resized images stay in memory if the whole split fits in about this.
+_BYTES_PER_PIXEL = 4  # Three channels, and a third more for an image that is not square.
 
 
 class ImageSplit(LabelledSplit):
+    """Reads and resizes the images of a listing, and keeps those of a small split in memory."""
+
     def __init__(self, listing: Listing, labels: np.ndarray, data: ConfigDict) -> None:
         super().__init__(listing, labels)
-        # With tiny images, a ConfigDict's look-ups would cost as much as the pixels do.
-        self.data = types.SimpleNamespace(**data.to_dict())
+        self.data = plain_settings(data)
         self._size = data.resize or data.crop
-        self._kept: dict[int, np.ndarray] = {}
-        self._keeps = len(self) * 4 * self._size[0] * self._size[-1] <= _KEPT_BYTES
+        height, width = transforms.sides(self._size)
+        self._fits_in_memory = len(self) * height * width * _BYTES_PER_PIXEL <= _MEMORY_BYTES
+        self._in_memory: dict[int, np.ndarray] = {}
 
     def original(self, index: int) -> np.ndarray:
+        """Returns an image at its own size, as uint8 [height, width, 3]."""
         if isinstance(self.listing, PixelListing):
             row = int(self.name(index).rpartition("#")[2])
             return cv2.cvtColor(self.listing.pixels[row], cv2.COLOR_GRAY2RGB)
         return read_image(self.path(index))
 
     def resized(self, index: int) -> np.ndarray:
-        image = self._kept.get(index)
+        """Returns an image at `data.resize`. The array may be shared, so do not write to it."""
+        image = self._in_memory.get(index)
         if image is None:
             image = transforms.resize_to(self.original(index), self._size)
-            if self._keeps:
-                self._kept[index] = image
+            if self._fits_in_memory:
+                self._in_memory[index] = image
         return image
 
 
@@ -48,21 +54,21 @@ class TrainingImages(ImageSplit):
         super().__init__(listing, labels, data)
         self._mixup = mixup
 
+    @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        data, window = self.data, transforms.random_window(rng, self.data.flip)
+        data = self.data
+        window = transforms.random_window(rng, may_flip=data.flip)
         if data.min_area < 1:
-            image = image_augment.random_resized_crop(
-                self.original(index), data.crop, data.min_area, rng
-            )
+            image = augment.random_resized_crop(self.original(index), data.crop, data.min_area, rng)
         else:
             image = self.resized(index)
         image = window.cut(image, data.crop)
         if data.rotate or data.shear or data.zoom or data.shift:
-            image = image_augment.distort(image, data, rng)
+            image = augment.distort(image, data, rng)
         if data.color_jitter:
             image = transforms.jitter_colour(image, data.color_jitter, rng)
         if data.erase and rng.random() < data.erase:
-            image = image_augment.erase(image, rng)
+            image = augment.erase(image, rng)
         example = {"image": image, "label": self.labels[index]}
         if self._mixup:
             example["mix"] = np.float32(rng.beta(self._mixup, self._mixup))
@@ -78,6 +84,7 @@ class EvaluationImages(ImageSplit):
         super().__init__(listing, labels, data)
         self._crops = crops
 
+    @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
         image = self.resized(index)
         windows = transforms.evaluation_windows(self._crops, image.shape)
