@@ -24,8 +24,8 @@ def test_the_standard_plan_is_the_published_table():
     plan = standard()
     last_epochs = [73, 110, 142, 158, 205, 228, 248, 259, 291, 308, 322, 329, 343, 358]
     assert [segment.last_epoch for segment in plan.segments] == last_epochs
-    assert [plan.epoch(end) for end in plan.ends] == pytest.approx(last_epochs, abs=0.005)
-    table = [[(g.frames, g.factor, g.crop[0]) for g in grids] for grids in plan.phases]
+    assert [plan.epoch(end) for end in plan.end_steps] == pytest.approx(last_epochs, abs=0.005)
+    table = [[(g.frames, g.batch_factor, g.crop[0]) for g in grids] for grids in plan.phases]
     assert table == [
         [(2, 16, 112), (2, 8, 158), (2, 8, 158)],
         [(4, 8, 112), (4, 4, 158), (4, 4, 158)],
@@ -33,7 +33,7 @@ def test_the_standard_plan_is_the_published_table():
         [(8, 4, 112), (8, 2, 158), (8, 1, 224)],
     ]
     rates = [base * factor for base in (0.1, 0.01, 0.001) for factor in (8, 4, 2, 1)] + [1e-3, 1e-4]
-    for steps in ([0, *plan.ends[:-1]], np.array(plan.ends) - 1):
+    for steps in ([0, *plan.end_steps[:-1]], np.array(plan.end_steps) - 1):
         assert plan.learning_rate(steps) == pytest.approx(rates)
     assert plan.base_steps / plan.steps == pytest.approx(3.42, abs=0.01)
 
@@ -52,9 +52,11 @@ def test_each_cycle_has_its_own_switch():
 
 def test_the_per_epoch_variant_gives_each_phase_a_quarter_of_every_epochs_steps():
     plan = standard(multigrid__per_epoch=True, train__epochs=5, schedule__boundaries=3)
-    assert [plan.epoch(end) for end in plan.ends[3::4]] == pytest.approx([1, 2, 3, 4, 5], abs=0.002)
-    assert np.diff([0, *plan.ends]) == pytest.approx(EXAMPLES / 64 / 23, abs=4)
-    assert plan.learning_rate(np.array(plan.ends[10:14]) - 1) == pytest.approx(
+    assert [plan.epoch(end) for end in plan.end_steps[3::4]] == pytest.approx(
+        [1, 2, 3, 4, 5], abs=0.002
+    )
+    assert np.diff([0, *plan.end_steps]) == pytest.approx(EXAMPLES / 64 / 23, abs=4)
+    assert plan.learning_rate(np.array(plan.end_steps[10:14]) - 1) == pytest.approx(
         [0.2, 0.1, 0.08, 0.04]
     )
 
@@ -80,7 +82,7 @@ def test_steps_take_the_examples_in_turn_and_groups_grow_with_the_short_cycle_on
     for step in range(plan.steps):
         towers, grid = [loader(step, tower) for tower in range(2)], plan.grid(step)
         taken += [index for tower in towers for index in tower.indices]
-        assert towers[0].arrays["clip"].shape == (2 * grid.factor, grid.frames, *grid.crop, 3)
+        assert towers[0].arrays["clip"].shape == (2 * grid.batch_factor, grid.frames, *grid.crop, 3)
         assert len(towers[0].arrays[BN_GROUPS]) == grid.long_factor
     assert len(set(taken)) == len(taken) == plan.consumed(plan.steps)
 
@@ -120,7 +122,7 @@ def test_a_fresh_loader_gives_the_same_towers_before_at_and_after_each_boundary(
 
     running, plan = fresh(), make_schedule(config, 400)
     in_turn = [running(step, 1).arrays for step in range(plan.steps)]
-    for step in {end + shift for end in plan.ends[:-1] for shift in (-1, 0, 1)} & set(
+    for step in {end + shift for end in plan.end_steps[:-1] for shift in (-1, 0, 1)} & set(
         range(plan.steps)
     ):
         assert_same_state(fresh()(step, 1).arrays, in_turn[step])
