@@ -157,14 +157,16 @@ def test_the_published_lists_parse_to_their_counts(real_data, tmp_path):
         archive.extractall(tmp_path, filter="data")
     for fold, counts in enumerate([(9537, 3783), (9586, 3734), (9624, 3696)], 1):
         for split, ucf, hmdb in zip(("train", "eval"), counts, (3570, 1530), strict=True):
-            items, classes = video_layouts.ucf101_items(
+            items, classes = video_layouts.read_ucf101(
                 tmp_path / "lists/ucf101/ucfTrainTestlist", split, fold
             )
             assert (len(items), len(classes)) == (ucf, 101)
-            items, classes = video_layouts.hmdb51_items(tmp_path / "lists/hmdb51", split, fold)
+            items, classes = video_layouts.read_hmdb51(tmp_path / "lists/hmdb51", split, fold)
             assert (len(items), len(classes)) == (hmdb, 51)
     items = list(
-        video_layouts.kinetics_items(read_table(tmp_path / "lists/kinetics/kinetics-400_val.csv"))
+        video_layouts.read_kinetics(
+            read_table(tmp_path / "lists/kinetics/kinetics-400_val.csv")
+        ).items
     )
     assert (len(items), len({item.label for item in items})) == (19906, 400)
     assert items[0].path == "abseiling/0wR5jVB-WPk_000417_000427.mp4"

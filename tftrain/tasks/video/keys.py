@@ -16,11 +16,16 @@ from tftrain.config.task_spec import TaskSpec
 from tftrain.errors import InputError
 
 _KEYS = (
-    Key("data.fold", 1, "Which of UCF101's or HMDB51's splits to use.", choices=(1, 2, 3)),
+    Key(
+        "data.fold",
+        default=1,
+        help="Which of the three official splits of UCF101 or HMDB51 to use.",
+        choices=(1, 2, 3),
+    ),
     Key(
         "eval.clips",
-        1,
-        "Clips per video, evenly spaced.",
+        default=1,
+        help="How many evenly spaced clips of each video are evaluated.",
         minimum=1,
         maximum=1000,
         free_on_resume=True,
@@ -28,46 +33,65 @@ _KEYS = (
     CROPS_KEY,
     Key(
         "eval.stride",
-        (),
-        "Their strides, taken in turn; empty is the first of `data.stride`.",
+        default=(),
+        help="The distance between an evaluation clip's frames. A video's clips cycle through a "
+        "list. If it is empty, they take the first of `data.stride`.",
         kind=int,
         minimum=1,
         free_on_resume=True,
     ),
-    Key("multigrid.long_cycle", False, "Go through four clip shapes in each learning-rate stage."),
-    Key("multigrid.short_cycle", False, "Go through three crop sizes, one per step."),
-    Key("multigrid.per_epoch", False, "Run a whole long cycle in every epoch instead."),
+    Key(
+        "multigrid.long_cycle",
+        default=False,
+        help="Go through four clip shapes, from small to full size, in each stage of the "
+        "learning-rate schedule. Smaller clips come in larger batches.",
+    ),
+    Key(
+        "multigrid.short_cycle",
+        default=False,
+        help="Go through three crop sizes, one per step. Smaller crops come in larger batches.",
+    ),
+    Key(
+        "multigrid.per_epoch",
+        default=False,
+        help="Run a whole long cycle in every epoch, and not in each stage of the learning-rate "
+        "schedule. This needs `multigrid.long_cycle`.",
+    ),
     Key(
         "multigrid.stretch",
-        1.5,
-        "How many times the base epochs a long-cycle run takes.",
+        default=1.5,
+        help="A run with the long cycle takes this many times the epochs of its base schedule, "
+        "unless `multigrid.per_epoch` is set.",
         minimum=0.01,
     ),
     Key(
         "multigrid.bn_group",
-        8,
-        "Clips per batch-norm group, before the short cycle's factor.",
+        default=8,
+        help="Multigrid computes batch-norm statistics over groups of this many clips. The short "
+        "cycle makes the groups larger along with the batch.",
         minimum=1,
     ),
 )
 
 
 def _check_multigrid(config: ConfigDict) -> None:
-    multigrid, tower_size = config.multigrid, config.train.tower_size
+    multigrid = config.multigrid
     if multigrid.per_epoch and not multigrid.long_cycle:
         raise InputError(
             "multigrid.per_epoch is a form of the long cycle. Set multigrid.long_cycle."
         )
-    if multigrid.long_cycle or multigrid.short_cycle:
-        if config.train.steps_per_call > 1:
-            raise InputError("Multigrid changes shape at every step. Set train.steps_per_call=1.")
-        if config.bn.sync:
-            raise InputError("Multigrid has batch-norm groups of its own. Turn off bn.sync.")
-        if tower_size > multigrid.bn_group and tower_size % multigrid.bn_group:
-            raise InputError(
-                f"multigrid.bn_group ({multigrid.bn_group}) must divide train.tower_size "
-                f"({tower_size}). Change either."
-            )
+    if not multigrid.long_cycle and not multigrid.short_cycle:
+        return
+    if config.train.steps_per_call > 1:
+        raise InputError("Multigrid changes shape at every step. Set train.steps_per_call=1.")
+    if config.bn.sync:
+        raise InputError("Multigrid has batch-norm groups of its own. Turn off bn.sync.")
+    tower_size = config.train.tower_size
+    if tower_size > multigrid.bn_group and tower_size % multigrid.bn_group:
+        raise InputError(
+            f"multigrid.bn_group ({multigrid.bn_group}) must divide train.tower_size "
+            f"({tower_size}). Change either."
+        )
 
 
 SPEC = TaskSpec(

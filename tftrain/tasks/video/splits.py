@@ -1,83 +1,112 @@
 """Labelled videos as a split of clips."""
 
 import copy
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
+from typing_extensions import override
 
 from tftrain.data import transforms
-from tftrain.data.labels.listing import LabelledSplit, Listing
+from tftrain.data.labels.listing import Listing
+from tftrain.data.labels.splits import LabelledSplit
 from tftrain.data.videos.augment import augment_clip, largest_size
 from tftrain.data.videos.frame_cache import FrameCache
 from tftrain.task import Example
 
 
-def frame_numbers(total: int, frames: int, stride: int, place: float) -> list[int]:
-    """The frames of a clip at `place`, from 0 to 1, in a video. One that is too short loops."""
-    start = transforms.offset(place, max(total - (frames - 1) * stride - 1, 0))
+def frame_numbers(total: int, frames: int, stride: int, position: float) -> list[int]:
+    """Returns the frames of a clip at `position`, from 0 to 1, in a video of `total` frames.
+
+    A video that is too short for the clip loops.
+    """
+    room = max(total - _span(frames, stride), 0)
+    start = transforms.offset(position, room)
     return [(start + number * stride) % total for number in range(frames)]
 
 
-class _Clips(LabelledSplit):
-    _data: ConfigDict
-    _videos: FrameCache
+def _span(frames: int, stride: int) -> int:
+    """Returns how many frames of a video lie from a clip's first frame to its last."""
+    return (frames - 1) * stride + 1
 
+
+class _Clips(LabelledSplit):
+    """Reads the videos of a listing at one size: a short side, or a height and a width."""
+
+    def __init__(
+        self, listing: Listing, classes: Sequence[str], data: ConfigDict, size: Sequence[int]
+    ) -> None:
+        super().__init__(listing, listing.labels(classes))
+        self._data = data
+        self._videos = FrameCache(listing.folder, size, data.cache_gb)
+
+    @override
     def inspect(self, index: int) -> Sequence[str]:
         super().inspect(index)
-        path, span = self.path(index), (self._data.frames - 1) * min(self._data.stride) + 1
+        path = self.path(index)
         total = self._videos.count(path)
         self._videos.read(path, [total - 1])  # A file that is cut off shows it at its end.
-        remark = f"too short: {path} has {total} frames and a clip spans {span}, so it loops"
-        return [remark] if total < span else []
+        span = _span(self._data.frames, min(self._data.stride))
+        if total < span:
+            return [f"too short: {path} has {total} frames and a clip spans {span}, so it loops"]
+        return []
 
 
 class TrainingClips(_Clips):
     """Gives "clip", uint8 [frames, height, width, 3], and "label"."""
 
     def __init__(self, listing: Listing, classes: Sequence[str], data: ConfigDict) -> None:
-        super().__init__(listing, listing.labels(classes))
-        self._data = data
-        self._frames, self._crop = data.frames, transforms.sides(data.crop)
-        self._videos = FrameCache(listing.folder, largest_size(data), data.cache_gb)
+        super().__init__(listing, classes, data, largest_size(data))
+        self._frames = data.frames
+        self._crop = transforms.sides(data.crop)
 
     def reshaped(self, frames: int, crop: tuple[int, int]) -> "TrainingClips":
-        """The same clips with fewer frames or pixels, for multigrid."""
+        """Returns the same clips with fewer frames or pixels, for multigrid."""
         other = copy.copy(self)
-        other._frames, other._crop = frames, crop
+        other._frames = frames
+        other._crop = crop
         return other
 
+    @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        data, path = self._data, self.path(index)
-        stride = data.stride[rng.integers(len(data.stride))]
-        # With fewer frames, a longer stride can still span what the full clip does.
-        stride = int(rng.integers(stride, stride * data.frames // self._frames, endpoint=True))
+        path = self.path(index)
+        stride = self._random_stride(rng)
         numbers = frame_numbers(self._videos.count(path), self._frames, stride, rng.random())
-        clip = augment_clip(self._videos.read(path, numbers), self._crop, data, rng).pixels
-        return {"clip": clip, "label": self.labels[index]}
+        frames = self._videos.read(path, numbers)
+        clip = augment_clip(frames, self._crop, self._data, rng)
+        return {"clip": clip.pixels, "label": self.labels[index]}
+
+    def _random_stride(self, rng: np.random.Generator) -> int:
+        strides = self._data.stride
+        shortest = strides[rng.integers(len(strides))]
+        # With fewer frames, a longer stride can still span what the full clip does.
+        longest = shortest * self._data.frames // self._frames
+        return int(rng.integers(shortest, longest, endpoint=True))
 
 
 class EvaluationClips(_Clips):
-    """Gives "views", uint8 [clips * crops, frames, height, width, 3], and "label"."""
+    """Gives "views", uint8 [crops * clips, frames, height, width, 3], and "label"."""
 
     def __init__(self, listing: Listing, classes: Sequence[str], config: ConfigDict) -> None:
-        super().__init__(listing, listing.labels(classes))
-        self._data, self._eval = config.data, config.eval
-        self._videos = FrameCache(
-            listing.folder, self._data.resize or self._data.crop, self._data.cache_gb
-        )
+        data = config.data
+        super().__init__(listing, classes, data, data.resize or data.crop)
+        self._strides = config.eval.stride or data.stride[:1]
+        self._crops = config.eval.crops
+        clips = config.eval.clips
+        self._positions = np.linspace(0, 1, clips).tolist() if clips > 1 else [0.5]
 
+    @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        data, path, count = self._data, self.path(index), self._eval.clips
-        strides = self._eval.stride or data.stride[:1]
+        data = self._data
+        path = self.path(index)
         total = self._videos.count(path)
         numbers = []
-        for clip, place in enumerate(np.linspace(0, 1, count) if count > 1 else [0.5]):
-            numbers += frame_numbers(total, data.frames, strides[clip % len(strides)], place)
+        for position, stride in zip(self._positions, itertools.cycle(self._strides)):
+            numbers += frame_numbers(total, data.frames, stride, position)
         frames = self._videos.read(path, numbers)  # One pass over the file for all views.
-        windows = transforms.evaluation_windows(self._eval.crops, frames[0].shape)
-        views = np.array([[window.cut(frame, data.crop) for frame in frames] for window in windows])
-        return {
-            "views": views.reshape(-1, data.frames, *views.shape[2:]),
-            "label": self.labels[index],
-        }
+        crops = []
+        for window in transforms.evaluation_windows(self._crops, frames[0].shape):
+            crops += [window.cut(frame, data.crop) for frame in frames]
+        views = np.array(crops).reshape(-1, data.frames, *crops[0].shape)
+        return {"views": views, "label": self.labels[index]}

@@ -1,15 +1,16 @@
-"""Video classification."""
+"""The video task, which gives each clip one class."""
 
 from pathlib import Path
 
 import keras
 import numpy as np
 from ml_collections import ConfigDict
+from typing_extensions import override
 
 from tftrain.canvas import film_strip
 from tftrain.data.labels.layout import Layout, data_root
 from tftrain.data.transforms import sides
-from tftrain.data.videos.frames import unlabelled_clips
+from tftrain.data.videos.listing import unlabelled_clips
 from tftrain.metrics.classification import multi_view_metrics, softmax
 from tftrain.models.video_resnet import VideoResNet
 from tftrain.schedules import Schedule
@@ -25,55 +26,75 @@ from tftrain.tasks.video.synthetic import write_moving_shapes
 
 
 class VideoTask(Classifier):
+    """Classifies videos with a 3D ResNet, by the mean softmax over each video's views."""
+
     unit = "clips"
 
+    @override
     def find_layout(self) -> Layout:
         data = self.config.data
-        return VideoLayout(data_root(data, "moving-shapes-1", write_moving_shapes), data)
+        root = data_root(data, "moving-shapes-1", write_moving_shapes)
+        return VideoLayout(root, data)
 
+    @override
     def open_split(self, name: str) -> Split:
+        listing = self.layout.listing(name)
         if name == "train":
-            return TrainingClips(self.layout.listing(name), self.classes, self.config.data)
-        return EvaluationClips(self.layout.listing(name), self.classes, self.config)
+            return TrainingClips(listing, self.classes, self.config.data)
+        return EvaluationClips(listing, self.classes, self.config)
 
+    @override
     def open_inputs(self, path: Path) -> Split:
         return EvaluationClips(unlabelled_clips(path), ["0"], self.config)
 
+    @override
     def build_model(self) -> keras.Model:
         return from_keys(VideoResNet, self.config.model).build(len(self.classes))
 
+    @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
         logits = model(batch["clip"], training=True)
         loss = softmax_loss(logits, batch["label"], self.config.train.label_smoothing)
         return {"class": loss}, {"accuracy": accuracy(logits, batch["label"])}
 
+    @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
         logits = each_view(lambda clips: model(clips, training=False), batch["views"])
         return {"logits": logits, "label": batch["label"]}
 
+    @override
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
         return multi_view_metrics(predictions["logits"], predictions["label"])
 
+    @override
     def probabilities(self, predictions: Arrays) -> np.ndarray:
-        return softmax(predictions["logits"]).mean(1)
+        return softmax(predictions["logits"]).mean(axis=1)
 
+    @override
     def picture(self, example: Example) -> np.ndarray:
-        return film_strip(example["clip"] if "clip" in example else example["views"][0])
+        clip = example["clip"] if "clip" in example else example["views"][0]
+        return film_strip(clip)
 
+    @override
     def serving_example(self) -> Arrays:
-        return {"clips": random_pixels(self.config.data.frames, *sides(self.config.data.crop))}
+        height, width = sides(self.config.data.crop)
+        return {"clips": random_pixels(self.config.data.frames, height, width)}
 
+    @override
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         return with_scores(model(inputs["clips"], training=False))
 
+    @override
     def _schedule_for(self, config: ConfigDict, examples: int) -> Schedule:
         return make_schedule(config, examples)
 
+    @override
     def _varying_tower_loader(self, split: Split, schedule: Schedule) -> MultigridLoader | None:
         if isinstance(schedule, MultigridSchedule):
             return MultigridLoader(split, schedule, self.config)
         return None
 
+    @override
     def _precise_bn_by_default(self) -> bool:
         # Moving statistics that were gathered on small clips do not fit the full-size ones.
         return is_multigrid(self.config)
