@@ -86,7 +86,7 @@ def read_frames(
     converter = VideoReformatter()  # It keeps its tables from frame to frame.
 
     def convert(frame: av.VideoFrame) -> np.ndarray:
-        pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        pixels: np.ndarray = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         quarter_rotations = round(frame.rotation / 90) % 4
         if quarter_rotations:
             pixels = np.ascontiguousarray(np.rot90(pixels, quarter_rotations))

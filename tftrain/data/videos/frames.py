@@ -21,7 +21,7 @@ def count_frames(path: Path) -> int:
     return decode.count_frames(path)
 
 
-def duration(path: Path, folder_rate: float, exact: bool) -> float:  # noqa: FBT001
+def duration(path: Path, folder_rate: float, exact: bool) -> float:
     """Returns the length in seconds.
 
     Args:

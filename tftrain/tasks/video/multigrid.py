@@ -177,7 +177,7 @@ class MultigridSchedule(Schedule):
         stages = [BaseSpan(*pair) for pair in itertools.pairwise([0.0, *drops])]
         last_stage = BaseSpan(drops[-1], self.base_steps)
 
-        phases = []
+        phases: list[int] = []
         spans = []
         for stage in stages:
             phases += range(_PHASES)
