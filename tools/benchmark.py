@@ -9,9 +9,8 @@ import os
 import re
 from pathlib import Path
 
-import races
-import studies
-from workloads import Result
+from benchmarks import races, studies
+from benchmarks.workloads import Result
 
 _RACES = (races.step, races.r3d, races.image, races.small, races.clips, races.scaling)
 _STUDIES = (

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import launch_workers
 import numpy as np
-import runs
+
+from support import runs
 
 TOLERANCE = 1e-6
 

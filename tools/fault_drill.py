@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import runs
+from support import runs
 
 STEPS_PER_KILL, SAVE_EVERY, MILESTONE_EVERY, INLINE_EVERY = 10, 5, 20, 30
 WATCH = ["-m", "tftrain.evaluate", "--watch", "--poll_seconds=0.1"]

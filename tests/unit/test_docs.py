@@ -2,13 +2,14 @@
 
 import re
 
+import api_docs
+import config_docs
 import pytest
 
 from tests.configs import ROOT
 from tftrain.config.recipes import shipped_recipes
 from tftrain.config.task_spec import keys_of
 from tftrain.tasks import BUILT_IN_TASKS
-from tools import api_docs, config_docs
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 KEYS = {name for task in BUILT_IN_TASKS for name in keys_of(task)}

@@ -12,12 +12,12 @@ import time
 from pathlib import Path
 
 import psutil
-import runs
 from PIL import Image
-from races import first_device, videos_of
-from turns import Entry, race
-from workloads import Result
 
+from benchmarks.races import first_device, videos_of
+from benchmarks.runner import Entry, race
+from benchmarks.workloads import Result
+from support import runs
 from tftrain.tasks.lidar.synthetic import write_streets
 from tftrain.tasks.video.synthetic import write_moving_shapes
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import workloads as work
-from workloads import Result
 
+from benchmarks import workloads as work
+from benchmarks.workloads import Result
 from tftrain import Split, Task, api, config, runtime, tasks
 from tftrain.console import log
 from tftrain.data.videos import decode as video_file

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import workloads as work
 from torch import nn
-from workloads import Result
+
+from benchmarks import workloads as work
+from benchmarks.workloads import Result
 
 
 class _Block(nn.Module):

@@ -11,8 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workloads import Result
-
+from benchmarks.workloads import Result
 from tftrain.data.cache import cache_root
 
 _TORCH = ("torch==2.13.0", "numpy", "opencv-python-headless")
@@ -30,11 +29,21 @@ class Entry:
 
     def command(self) -> list[str]:
         python = _torch_python() if self.side == "torch_" else sys.executable
-        script = Path(__file__).with_name(f"{self.side}contenders.py")
-        return [python, str(script), self.function, json.dumps(self.arguments, default=str)]
+        module = {"": "ours", "keras_": "stock_keras", "torch_": "pytorch"}[self.side]
+        return [
+            python,
+            "-m",
+            f"benchmarks.contenders.{module}",
+            self.function,
+            json.dumps(self.arguments, default=str),
+        ]
 
     def run(self, timeout: float | None = None) -> Result:
-        environment = {**os.environ, **self.environment}
+        environment = {
+            **os.environ,
+            **self.environment,
+            "PYTHONPATH": str(Path(__file__).parents[1]),
+        }
         process = subprocess.run(
             self.command(), capture_output=True, text=True, env=environment, timeout=timeout
         )

@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 import numpy as np
-import workloads as work
-from workloads import Result
 
+from benchmarks import workloads as work
+from benchmarks.workloads import Result
 from tftrain.tasks.image.idx import read_idx
 
 

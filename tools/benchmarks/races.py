@@ -6,10 +6,9 @@ import itertools
 import tempfile
 from pathlib import Path
 
-import workloads as work
-from turns import Entry, race
-from workloads import Result
-
+from benchmarks import workloads as work
+from benchmarks.runner import Entry, race
+from benchmarks.workloads import Result
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
 

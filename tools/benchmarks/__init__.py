@@ -1,0 +1,1 @@
+"""What tools/benchmark.py measures. Start at `races`, which sets tftrain against its peers."""
