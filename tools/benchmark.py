@@ -14,16 +14,25 @@ from benchmarks.workloads import Result
 
 _RACES = (races.step, races.r3d, races.image, races.small, races.clips, races.scaling)
 _STUDIES = (
-    *(studies.towers, studies.recompute, studies.deterministic, studies.lock, studies.lidar),
-    *(studies.seeking, studies.listing, studies.checkpoint, studies.memory, studies.retrieval),
+    studies.towers,
+    studies.recompute,
+    studies.deterministic,
+    studies.lock,
+    studies.lidar,
+    studies.seeking,
+    studies.listing,
+    studies.checkpoint,
+    studies.memory,
+    studies.retrieval,
     studies.multigrid,
 )
-BENCHMARKS = {each.__name__: each for each in (*_RACES, *_STUDIES)}
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*_RACES, *_STUDIES)}
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    usual, known = ",".join(each.__name__ for each in _RACES), ", ".join(BENCHMARKS)
+    usual = ",".join(race.__name__ for race in _RACES)
+    known = ", ".join(BENCHMARKS)
     data = os.environ.get("TFTRAIN_TEST_DATA", Path(__file__).resolve().parents[2] / "shared/data")
     parser.add_argument("--only", default=usual, help=f"any of {known}; the default is {usual}")
     parser.add_argument("--rounds", type=int, default=2, help="turns that each side takes")
@@ -43,16 +52,17 @@ def _options() -> argparse.Namespace:
 
 def _table(name: str, result: Result) -> str:
     lines = [name]
-    for side, x in result.items():
-        if isinstance(x, dict) and "median" in x:
-            spread = f"{x['least']:.3g} to {x['most']:.3g}"
-            lines.append(f"  {side:<16}{x['median']:8.3g} s ({spread}), {x['megabytes']:,.0f} MB")
+    for side, figures in result.items():
+        if isinstance(figures, dict) and "median" in figures:
+            time = f"{figures['median']:8.3g} s ({figures['least']:.3g} to {figures['most']:.3g})"
+            lines.append(f"  {side:<16}{time}, {figures['megabytes']:,.0f} MB")
         else:
-            lines.append(f"  {side:<15} {json.dumps(x)}")
+            lines.append(f"  {side:<15} {json.dumps(figures)}")
     return "\n".join(lines)
 
 
 def main() -> None:
+    """Runs the chosen benchmarks, and prints each one's figures and then all ratios."""
     options = _options()
     report: Result = {"ratios": {}, "devices": options.devices}
     for name in options.only.split(","):

@@ -6,130 +6,157 @@ import itertools
 import tempfile
 from pathlib import Path
 
-from benchmarks import workloads as work
+from benchmarks import workloads
 from benchmarks.runner import Entry, race
 from benchmarks.workloads import Result
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
 
-def first_device(devices: str) -> str:
-    return (
-        "cpu"
-        if devices.startswith("cpu")
-        else devices.partition(",")[0]
-        if ":" in devices
-        else "gpu:0"
-    )
-
-
-def _visible(device: str) -> dict[str, str]:
-    """The peers take the first GPU that they see."""
-    return {"CUDA_VISIBLE_DEVICES": device.partition(":")[2] or "-1"}
-
-
-@functools.cache
-def _rate(device: str) -> float:
-    return Entry("", "matrix_product", {"devices": device}).run()["flops_per_second"]
-
-
-def _keras(function: str, device: str, **arguments: object) -> list[Entry]:
-    return [
-        Entry(
-            "keras_",
-            function,
-            arguments | {"xla": xla},
-            _visible(device) | {"TF_ENABLE_ONEDNN_OPTS": dnn},
-        )
-        for xla, dnn in itertools.product((False, True), "10" if device == "cpu" else "0")
-    ]
-
-
-def _steps(model: str, options: argparse.Namespace, with_keras: bool = False) -> Result:
-    device = first_device(options.devices)
-    common = {"model": model, "devices": device}
-    layouts = (common | {"channels_last": last} for last in (True, False))
-    sides = {
-        "tftrain": [Entry("", "step", common | {"keys": {}})],
-        "torch": [Entry("torch_", "step", arguments, _visible(device)) for arguments in layouts],
-    }
-    result: Result = race(
-        sides | ({"keras": _keras("step", device)} if with_keras else {}), options.rounds
-    )
-    return result | {"limit_seconds": result["tftrain"]["flops"] / _rate(device)}
-
-
-def _speedup(result: Result, peer: str, ours: str = "tftrain") -> float:
-    return result[peer]["median"] / result[ours]["median"]
-
-
 def step(options: argparse.Namespace) -> Result:
-    result = _steps("r2plus1d", options, with_keras=True)
-    ratios = {f"video_step_vs_{peer}": _speedup(result, peer) for peer in ("keras", "torch")}
-    memory = result["torch"]["megabytes"] / result["tftrain"]["megabytes"]
-    return result | {"ratios": ratios | {"video_memory_vs_torch": memory}}
+    """Races a step of R(2+1)D-18 against Keras and PyTorch, in time and in memory."""
+    result = _race_steps("r2plus1d", options, with_keras=True)
+    ratios = {
+        "video_step_vs_keras": _speedup(result, "keras"),
+        "video_step_vs_torch": _speedup(result, "torch"),
+        "video_memory_vs_torch": result["torch"]["megabytes"] / result["tftrain"]["megabytes"],
+    }
+    return result | {"ratios": ratios}
 
 
 def r3d(options: argparse.Namespace) -> Result:
-    result = _steps("r3d", options)
+    """Races a step of R3D-18 against PyTorch."""
+    result = _race_steps("r3d", options)
     return result | {"ratios": {"r3d_step_vs_torch": _speedup(result, "torch")}}
 
 
 def image(options: argparse.Namespace) -> Result:
-    result = _steps("resnet", options)
+    """Races a step of ResNet-18 against PyTorch."""
+    result = _race_steps("resnet", options)
     return result | {"ratios": {"image_step_vs_torch": _speedup(result, "torch")}}
 
 
 def small(options: argparse.Namespace) -> Result:
-    root, device = options.fashion, first_device(options.devices)
+    """Races an epoch of a small CNN, input included, against Keras's `fit`."""
+    root = options.fashion
     if not (root / "train-images-idx3-ubyte.gz").is_file():
         return {"skipped": f"{root} lacks Fashion-MNIST's IDX files. Set --fashion.", "ratios": {}}
-    ours = [Entry("", "epoch", {"root": str(root), "devices": device})]
-    result: Result = race(
-        {"tftrain": ours, "keras": _keras("epoch", device, root=str(root))}, options.rounds
-    )
-    # Pixels times inputs times outputs of each convolution, in squares of the width.
-    products = 9 * work.SMALL_WIDTH * (784 * 3 + work.SMALL_WIDTH * (196 * (2 + 4) + 49 * (8 + 16)))
-    result["limit_seconds"] = 6 * products * work.SMALL_BATCH * work.EPOCH_STEPS / _rate(device)
+    device = first_device(options.devices)
+    sides = {
+        "tftrain": [Entry("ours", "epoch", {"root": str(root), "devices": device})],
+        "keras": _keras_settings("epoch", device, root=str(root)),
+    }
+    result: Result = race(sides, options.rounds)
+    images = workloads.SMALL_BATCH * workloads.EPOCH_STEPS
+    result["limit_seconds"] = _small_cnn_flops() * images / _flops_per_second(device)
     return result | {"ratios": {"small_model_vs_keras_fit": _speedup(result, "keras")}}
 
 
-def videos_of(options: argparse.Namespace, scratch: str) -> str:
-    """The real clips, or else generated ones, whose figures are not comparable."""
-    if (options.data / "fights").is_dir():
-        return str(options.data / "fights")
-    write_moving_shapes(Path(scratch) / "videos", counts=(56, 1))
-    return f"{scratch}/videos"
-
-
 def clips(options: argparse.Namespace) -> Result:
+    """Races the loading of augmented clips against a DataLoader, with and without our cache."""
     with tempfile.TemporaryDirectory() as scratch:
-        root, cache = videos_of(options, scratch), {"TFTRAIN_CACHE": scratch}
+        root = videos_of(options, scratch)
+        own_cache = {"TFTRAIN_CACHE": scratch}
         sides = {
-            "tftrain": [Entry("", "clips", {"root": root, "cache_gb": 0})],
-            "tftrain_cached": [Entry("", "clips", {"root": root, "cache_gb": 4}, cache)],
-            "torch": [Entry("torch_", "clips", {"root": root, "seeks": x}) for x in (True, False)],
+            "tftrain": [Entry("ours", "clips", {"root": root, "cache_gb": 0})],
+            "tftrain_cached": [Entry("ours", "clips", {"root": root, "cache_gb": 4}, own_cache)],
+            "torch": [
+                Entry("pytorch", "clips", {"root": root, "seeks": seeks}) for seeks in (True, False)
+            ],
         }
         result: Result = race(sides, options.rounds)
     for side in result.values():
-        side["clips_per_second"] = work.CLIP_BATCH * work.CLIP_BATCHES / side["median"]
-    ratios = {"video_input_vs_dataloader": _speedup(result, "torch")}
-    ratios["video_cached_vs_dataloader"] = _speedup(result, "torch", "tftrain_cached")
+        side["clips_per_second"] = workloads.CLIP_BATCH * workloads.CLIP_BATCHES / side["median"]
+    ratios = {
+        "video_input_vs_dataloader": _speedup(result, "torch"),
+        "video_cached_vs_dataloader": _speedup(result, "torch", ours="tftrain_cached"),
+    }
     return result | {"ratios": ratios}
 
 
 def scaling(options: argparse.Namespace) -> Result:
-    """One tower of R(2+1)D-18 per device, so that perfect scaling keeps a step's time."""
+    """Times one tower of R(2+1)D-18 per device, so that perfect scaling keeps a step's time."""
     kind, _, ids = options.devices.partition(":")
-    total = int(ids or 1) if kind == "cpu" else ids.count(",") + 1
+    gpu_ids = ids.split(",")
+    total = int(ids or 1) if kind == "cpu" else len(gpu_ids)
     if total == 1:
         return {"skipped": "It needs several --devices, such as gpu:0,1.", "ratios": {}}
+    powers_of_two = [2**power for power in range(total.bit_length())]
+    counts = sorted({*powers_of_two, total})
+    tower_size = workloads.STEPS["r2plus1d"].batch_shape[0]
     sides = {}
-    for count in sorted({total, *(2**n for n in range(total.bit_length()))}):
-        devices = f"cpu:{count}" if kind == "cpu" else f"gpu:{','.join(ids.split(',')[:count])}"
-        keys = {"train.batch_size": count * work.STEPS["r2plus1d"][0][0]}
-        sides[str(count)] = [
-            Entry("", "step", {"model": "r2plus1d", "devices": devices, "keys": keys})
-        ]
+    for count in counts:
+        devices = f"cpu:{count}" if kind == "cpu" else f"gpu:{','.join(gpu_ids[:count])}"
+        keys = {"train.batch_size": count * tower_size}
+        arguments = {"model": "r2plus1d", "devices": devices, "keys": keys}
+        sides[str(count)] = [Entry("ours", "step", arguments)]
     result: Result = race(sides, options.rounds)
-    ratios = {f"scaling_{n}_vs_1": int(n) * _speedup(result, "1", n) for n in sides if n != "1"}
+    ratios = {
+        f"scaling_{count}_vs_1": count * _speedup(result, "1", ours=str(count))
+        for count in counts[1:]
+    }
     return result | {"ratios": ratios}
+
+
+def first_device(devices: str) -> str:
+    """Returns the first device of a --devices, in the same form."""
+    if devices.startswith("cpu"):
+        return "cpu"
+    return devices.partition(",")[0] if ":" in devices else "gpu:0"
+
+
+def videos_of(options: argparse.Namespace, scratch: str) -> str:
+    """Returns the folder of real clips, or else generates some. Their figures are not the same."""
+    if (options.data / "fights").is_dir():
+        return str(options.data / "fights")
+    generated = Path(scratch) / "videos"
+    write_moving_shapes(generated, counts=(56, 1))
+    return str(generated)
+
+
+def _race_steps(model: str, options: argparse.Namespace, *, with_keras: bool = False) -> Result:
+    device = first_device(options.devices)
+    common = {"model": model, "devices": device}
+    sides = {"tftrain": [Entry("ours", "step", common | {"keys": {}})]}
+    sides["torch"] = [
+        Entry("pytorch", "step", common | {"channels_last": last}, _seeing_only(device))
+        for last in (True, False)
+    ]
+    if with_keras:
+        sides["keras"] = _keras_settings("step", device)
+    result: Result = race(sides, options.rounds)
+    return result | {"limit_seconds": result["tftrain"]["flops"] / _flops_per_second(device)}
+
+
+def _keras_settings(function: str, device: str, **arguments: object) -> list[Entry]:
+    """Returns Keras with and without XLA, and on the CPU with and without oneDNN."""
+    one_dnn_settings = ("1", "0") if device == "cpu" else ("0",)
+    entries = []
+    for xla, one_dnn in itertools.product((False, True), one_dnn_settings):
+        environment = _seeing_only(device) | {"TF_ENABLE_ONEDNN_OPTS": one_dnn}
+        entries.append(Entry("stock_keras", function, arguments | {"xla": xla}, environment))
+    return entries
+
+
+def _seeing_only(device: str) -> dict[str, str]:
+    """Returns the environment for a peer, which takes the first GPU that it sees."""
+    return {"CUDA_VISIBLE_DEVICES": device.partition(":")[2] or "-1"}
+
+
+@functools.cache
+def _flops_per_second(device: str) -> float:
+    return Entry("ours", "matrix_product", {"devices": device}).run()["flops_per_second"]
+
+
+def _small_cnn_flops() -> int:
+    """Returns the arithmetic of the small CNN's convolutions for one image, in training."""
+    width = workloads.SMALL_WIDTH
+    sides = (28, 14, 14, 7, 7)
+    channels = (3, width, 2 * width, 2 * width, 4 * width, 4 * width)
+    multiply_adds = 0
+    for side, (inputs, outputs) in zip(sides, itertools.pairwise(channels), strict=True):
+        multiply_adds += side**2 * 9 * inputs * outputs
+    return workloads.FLOPS_PER_MULTIPLY_ADD * multiply_adds
+
+
+def _speedup(result: Result, peer: str, ours: str = "tftrain") -> float:
+    return result[peer]["median"] / result[ours]["median"]

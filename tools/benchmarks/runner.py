@@ -9,78 +9,91 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from benchmarks.workloads import Result
 from tftrain.data.cache import cache_root
 
+_TOOLS = Path(__file__).parents[1]
 _TORCH = ("torch==2.13.0", "numpy", "opencv-python-headless")
 _PATIENCE = 1.5  # A peer's setting is given up when it takes this much longer than its best.
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """A function of one of the contenders' files, with its arguments."""
+    """A function of one of the modules in contenders/, with its arguments and environment."""
 
-    side: str  # "", "keras_" or "torch_".
+    side: Literal["ours", "stock_keras", "pytorch"]
     function: str
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def command(self) -> list[str]:
-        python = _torch_python() if self.side == "torch_" else sys.executable
-        module = {"": "ours", "keras_": "stock_keras", "torch_": "pytorch"}[self.side]
-        return [
-            python,
-            "-m",
-            f"benchmarks.contenders.{module}",
-            self.function,
-            json.dumps(self.arguments, default=str),
-        ]
+        """Returns the command that runs it, and installs PyTorch if that is needed."""
+        python = _torch_python() if self.side == "pytorch" else sys.executable
+        arguments = json.dumps(self.arguments, default=str)
+        return [python, "-m", f"benchmarks.contenders.{self.side}", self.function, arguments]
+
+    def whole_environment(self) -> dict[str, str]:
+        """Returns the environment for that command."""
+        search_path = filter(None, [str(_TOOLS), os.environ.get("PYTHONPATH")])
+        return {**os.environ, **self.environment, "PYTHONPATH": os.pathsep.join(search_path)}
 
     def run(self, timeout: float | None = None) -> Result:
-        environment = {
-            **os.environ,
-            **self.environment,
-            "PYTHONPATH": str(Path(__file__).parents[1]),
-        }
+        """Runs it in a new process, and returns the function's result."""
         process = subprocess.run(
-            self.command(), capture_output=True, text=True, env=environment, timeout=timeout
+            self.command(),
+            capture_output=True,
+            text=True,
+            env=self.whole_environment(),
+            timeout=timeout,
         )
         if process.returncode:
             sys.exit(f"{self} failed:\n{process.stderr}")
-        print(self, process.stdout.splitlines()[-1], file=sys.stderr)
-        return json.loads(process.stdout.splitlines()[-1])
+        last_line = process.stdout.splitlines()[-1]
+        print(self, last_line, file=sys.stderr)
+        return json.loads(last_line)
+
+
+class _Trial(NamedTuple):
+    """A side's first round, in which each of its settings was tried."""
+
+    fastest: Entry
+    result: Result
+    tried: list[Result]
 
 
 def race(sides: Mapping[str, Sequence[Entry]], rounds: int) -> dict[str, Result]:
-    """The first round tries each side's settings, and the later ones use its fastest."""
-    chosen = {name: _fastest(entries) for name, entries in sides.items()}
-    results = {name: [first] for name, (_, first, _) in chosen.items()}
+    """Times the sides in turn. The first round tries each side's settings for the fastest."""
+    trials = {name: _try_settings(entries) for name, entries in sides.items()}
+    results = {name: [trial.result] for name, trial in trials.items()}
     for _ in range(rounds - 1):
-        for name, (entry, _, _) in chosen.items():
-            results[name].append(entry.run())
-    return {name: _summary(results[name]) | {"tried": chosen[name][2]} for name in sides}
+        for name, trial in trials.items():
+            results[name].append(trial.fastest.run())
+    return {name: _summary(results[name]) | {"tried": trials[name].tried} for name in sides}
 
 
-def _fastest(entries: Sequence[Entry]) -> tuple[Entry, Result, list[Result]]:
+def _try_settings(entries: Sequence[Entry]) -> _Trial:
     entries[0].command()  # Any installing happens before the clock starts.
-    finished, tried, timeout = [], [], None
+    tried: list[Result] = []
+    finished: list[_Trial] = []
+    timeout = None
     for entry in entries:
-        started, settings = time.monotonic(), {**entry.arguments, **entry.environment}
+        settings = {**entry.arguments, **entry.environment}
+        started = time.monotonic()
         try:
             result = entry.run(timeout)
         except subprocess.TimeoutExpired:
             tried.append(settings | {"given_up_after_seconds": timeout})
             continue
         timeout = min(_PATIENCE * (time.monotonic() - started), timeout or float("inf"))
-        finished.append((entry, result))
         tried.append(settings | {"median": statistics.median(result["seconds"])})
-    return *min(finished, key=lambda pair: statistics.median(pair[1]["seconds"])), tried
+        finished.append(_Trial(entry, result, tried))
+    return min(finished, key=lambda trial: statistics.median(trial.result["seconds"]))
 
 
 def _summary(results: Sequence[Result]) -> Result:
-    seconds = [x for result in results for x in result["seconds"]]
+    seconds = [each for result in results for each in result["seconds"]]
     megabytes = statistics.median(result["megabytes"] for result in results)
     spread = {"median": statistics.median(seconds), "least": min(seconds), "most": max(seconds)}
     return results[0] | {"seconds": seconds, "megabytes": megabytes} | spread

@@ -1,8 +1,8 @@
 """The benchmarks of tftrain against itself. Under "ratios", higher is better."""
 
 import argparse
+import itertools
 import math
-import os
 import re
 import statistics
 import subprocess
@@ -26,169 +26,194 @@ _CLOSE_MOTIONS = {
     f"{degrees:03d}": (math.sin(math.radians(degrees)), math.cos(math.radians(degrees)))
     for degrees in range(2, 180, 16)
 }
-
-
-def _variants(model: str, options: argparse.Namespace, count: int, **keys: Result) -> Result:
-    common = {"model": model, "devices": first_device(options.devices), "count": count}
-    return race(
-        {k: [Entry("", "step", common | {"keys": x})] for k, x in keys.items()}, options.rounds
-    )
+_MULTIGRID_KEYS = {
+    "model.name": "r3d",
+    "model.motion_gain": 0,
+    "train.batch_size": 8,
+    "train.steps": 1500,
+    "optimizer.name": "sgd",
+    "optimizer.lr": 0.02,
+    "optimizer.weight_decay": 1e-4,
+    "bn.precise_batches": 40,
+    "eval.every": 10**6,  # Only at the end.
+    "checkpoint.every": 0,
+}
 
 
 def towers(options: argparse.Namespace) -> Result:
-    result = _variants(
-        "resnet", options, 1, two={"train.batch_size": 64}, eight={"train.batch_size": 256}
-    )
+    """Compares the memory of two towers and of eight, on one device."""
+    variants = {"two": {"train.batch_size": 64}, "eight": {"train.batch_size": 256}}
+    result = _race_variants("resnet", variants, options, timed_steps=1)
     ratio = result["two"]["megabytes"] / result["eight"]["megabytes"]
     return result | {"ratios": {"memory_2_vs_8_towers": ratio}}
 
 
 def recompute(options: argparse.Namespace) -> Result:
-    result = _variants("r2plus1d", options, 2, plain={}, recomputed={"train.recompute": "block*"})
-    plain, lean = result["plain"], result["recomputed"]
-    ratios = {"recompute_memory_gain": plain["megabytes"] / lean["megabytes"]}
-    return result | {"ratios": ratios | {"recompute_speed": plain["median"] / lean["median"]}}
+    """Measures what `train.recompute` saves in memory and costs in time."""
+    variants: Result = {"plain": {}, "recomputed": {"train.recompute": "block*"}}
+    result = _race_variants("r2plus1d", variants, options, timed_steps=2)
+    ratios = {
+        "recompute_memory_gain": result["plain"]["megabytes"] / result["recomputed"]["megabytes"],
+        "recompute_speed": result["plain"]["median"] / result["recomputed"]["median"],
+    }
+    return result | {"ratios": ratios}
 
 
 def deterministic(options: argparse.Namespace) -> Result:
+    """Measures what `train.deterministic` costs."""
     common = {"recipe": "video/small", "devices": first_device(options.devices), "count": 15}
     sides = {
-        name: [Entry("", "recipe_step", common | {"keys": {"train.deterministic": name == "on"}})]
-        for name in ("off", "on")
+        "off": [Entry("ours", "recipe_step", common | {"keys": {"train.deterministic": False}})],
+        "on": [Entry("ours", "recipe_step", common | {"keys": {"train.deterministic": True}})],
     }
     result: Result = race(sides, options.rounds)
-    return result | {
-        "ratios": {"deterministic_speed": result["off"]["median"] / result["on"]["median"]}
-    }
+    ratio = result["off"]["median"] / result["on"]["median"]
+    return result | {"ratios": {"deterministic_speed": ratio}}
 
 
 def lidar(options: argparse.Namespace) -> Result:
+    """Measures the share of 3DSSD's step that goes to sampling and grouping."""
     with tempfile.TemporaryDirectory() as scratch:
-        if not (root := options.data / "kitti").is_dir():
-            write_streets(root := Path(scratch) / "streets", (8, 1))
-        result = Entry("", "lidar_step", {"root": root}).run()
-    step, search = (statistics.median(result[x]) for x in ("seconds", "sampling_and_grouping"))
+        root = options.data / "kitti"
+        if not root.is_dir():
+            root = Path(scratch) / "streets"
+            write_streets(root, counts=(8, 1))
+        result = Entry("ours", "lidar_step", {"root": root}).run()
+    step = statistics.median(result["seconds"])
+    search = statistics.median(result["sampling_and_grouping"])
     return result | {"ratios": {"lidar_step_vs_sampling_and_grouping": step / search}}
 
 
 def seeking(_options: argparse.Namespace) -> Result:
-    result = Entry("", "seeking").run()
+    """Compares reading a clip from the start of a long video and from near its end."""
+    result = Entry("ours", "seeking").run()
     return result | {"ratios": {"minute_1_vs_14": result["minute_1"] / result["minute_14"]}}
 
 
 def listing(_options: argparse.Namespace) -> Result:
-    """Each row has a name of its own. Links make that many files cheap."""
+    """Measures how the time and memory of listing grow from 100,000 rows to ten times as many."""
     result = {}
     with tempfile.TemporaryDirectory() as scratch:
-        (first := Path(scratch) / "files" / "0").mkdir(parents=True)
-        for number in range(1000):
-            Image.new("L", (8, 8), number % 256).save(first / f"{number}.png")
-        for folder in range(1, 1000):
-            first.with_name(str(folder)).symlink_to(first)
+        _write_a_million_images(Path(scratch) / "files")
         for count in (100_000, 1_000_000):
             rows = (f"files/{n // 1000}/{n % 1000}.png,class{n % 100}\n" for n in range(count))
             (Path(scratch) / "labels.csv").write_text("path,label\n" + "".join(rows))
-            found = Entry("", "listing", {"root": scratch}).run()
+            measured = Entry("ours", "listing", {"root": scratch}).run()
             result[str(count)] = {
-                "seconds": found["seconds"][0],
-                "megabytes": found["megabytes"] - found["megabytes_before"],
+                "seconds": measured["seconds"][0],
+                "megabytes": measured["megabytes"] - measured["megabytes_before"],
             }
     few, many = result.values()
-    return result | {"ratios": {f"listing_{x}_per_row": 10 * few[x] / many[x] for x in few}}
+    ratios = {f"listing_{cost}_per_row": 10 * few[cost] / many[cost] for cost in few}
+    return result | {"ratios": ratios}
 
 
 def lock(options: argparse.Namespace) -> Result:
-    """The share of one loader's time that holds Python's lock, as py-spy samples it."""
-    shares = {}
+    """Measures the share of one loader's time that holds Python's lock, as py-spy samples it."""
     with tempfile.TemporaryDirectory() as scratch:
         videos = videos_of(options, scratch)
-        loaders = {"video": (videos, 0, ""), "video_cached": (videos, 4, "")}
-        loaders |= {name: ("", 0, f"{name}/small") for name in ("image", "lidar")}
-        for name, (root, cache_gb, recipe) in loaders.items():
-            entry = Entry(
-                "", "load_forever", {"root": root, "cache_gb": cache_gb, "recipe": recipe}
-            )
-            environment = os.environ | {"TFTRAIN_CACHE": scratch}
-            with subprocess.Popen(
-                entry.command(), stdout=subprocess.PIPE, env=environment
-            ) as child:
-                try:
-                    assert child.stdout and b"warm\n" in child.stdout
-                    held, running = (_samples(child.pid, scratch, x) for x in ("--gil", "--idle"))
-                finally:
-                    child.kill()
-            shares[name] = held / running
+        loaders: dict[str, Result] = {
+            "video": {"root": videos},
+            "video_cached": {"root": videos, "cache_gb": 4},
+            "image": {"recipe": "image/small"},
+            "lidar": {"recipe": "lidar/small"},
+        }
+        shares = {name: _lock_share(arguments, scratch) for name, arguments in loaders.items()}
     return {"share_holding_the_lock": shares, "ratios": {}}
 
 
-def _samples(pid: int, scratch: str, mode: str) -> int:
-    spy, output = Path(sys.executable).with_name("py-spy"), Path(scratch) / "samples.txt"
-    flags = ["--duration=4", "--rate=200", "--format=raw", f"--output={output}", f"--pid={pid}"]
-    subprocess.run([spy, "record", mode, *flags], check=True, capture_output=True)
-    return sum(map(int, re.findall(r"load_forever.* (\d+)$", output.read_text(), re.MULTILINE)))
-
-
 def checkpoint(_options: argparse.Namespace) -> Result:
-    seconds = Entry("", "checkpoint_stall").run()
+    """Compares a blocking save with the time for which a background save stalls training."""
+    seconds = Entry("ours", "checkpoint_stall").run()
     stall = seconds["background_call"] + max(seconds["next_step_delay"], 0)
-    return {
-        "seconds": seconds,
-        "ratios": {"blocking_save_vs_stall": seconds["blocking_save"] / stall},
-    }
+    ratio = seconds["blocking_save"] / stall
+    return {"seconds": seconds, "ratios": {"blocking_save_vs_stall": ratio}}
 
 
 def memory(_options: argparse.Namespace) -> Result:
-    """Each epoch decodes 64 clips anew, saves and evaluates."""
-    resident = {}
+    """Looks for a leak in a run whose every epoch decodes 64 clips anew, saves and evaluates."""
+    megabytes = {}
     with tempfile.TemporaryDirectory() as scratch:
-        data, run = Path(scratch) / "data", Path(scratch) / "run"
+        data = Path(scratch) / "data"
+        run = Path(scratch) / "run"
         write_moving_shapes(data, counts=(16, 4))
         keys = {"data.root": data, "data.cache_gb": 0, "train.epochs": 52, "eval.every": 2}
-        trainer = runs.train(
-            run, "--config=video/small", *(f"--config.{k}={v}" for k, v in keys.items())
-        )
+        trainer = runs.train(run, "--config=video/small", *runs.as_flags(keys))
         for epoch in (5, 50):
             runs.wait_for_records(trainer, run, epoch, "eval")
-            resident[epoch] = psutil.Process(trainer.pid).memory_info().rss / 1e6
+            megabytes[epoch] = psutil.Process(trainer.pid).memory_info().rss / 1e6
         runs.finish(trainer)
-    return {
-        "megabytes_by_epoch": resident,
-        "ratios": {"memory_5th_vs_50th_epoch": resident[5] / resident[50]},
-    }
+    ratio = megabytes[5] / megabytes[50]
+    return {"megabytes_by_epoch": megabytes, "ratios": {"memory_5th_vs_50th_epoch": ratio}}
 
 
 def retrieval(_options: argparse.Namespace) -> Result:
-    return {**Entry("", "retrieval_memory").run(), "ratios": {}}
+    """Measures the memory of scoring a large gallery."""
+    return {**Entry("ours", "retrieval_memory").run(), "ratios": {}}
 
 
 def multigrid(_options: argparse.Namespace) -> Result:
-    """Three seeds each. Wall time is the whole command's, start-up and evaluation included."""
+    """Trains three seeds with and without multigrid. The time is the whole command's."""
     results: Result = {name: {"seconds": [], "top1": []} for name in ("plain", "multigrid")}
     with tempfile.TemporaryDirectory() as scratch:
-        write_moving_shapes(data := Path(scratch) / "data", _CLOSE_MOTIONS, counts=(40, 30))
-        keys = {
-            "data.root": data,
-            "train.batch_size": 8,
-            "train.steps": 1500,
-            "bn.precise_batches": 40,
-        }
-        keys |= {
-            "model.name": "r3d",
-            "model.motion_gain": 0,
-            "eval.every": 10**6,
-            "checkpoint.every": 0,
-        }
-        keys |= {"optimizer.name": "sgd", "optimizer.lr": 0.02, "optimizer.weight_decay": 1e-4}
-        for seed in range(3):
-            for name, result in results.items():
-                cycles = dict.fromkeys(
-                    ("multigrid.long_cycle", "multigrid.short_cycle"), name != "plain"
-                )
-                flags = [f"--config.{k}={v}" for k, v in (keys | cycles | {"seed": seed}).items()]
-                run, started = Path(scratch) / f"{name}{seed}", time.perf_counter()
-                runs.finish(runs.train(run, "--config=video/small", *flags))
-                result["seconds"].append(time.perf_counter() - started)
-                result["top1"].append(runs.records(run, "eval")[-1]["top1"])
-                print(name, result, file=sys.stderr)
-    plain, cycled = (statistics.median(result["seconds"]) for result in results.values())
-    return results | {"ratios": {"multigrid_vs_plain": plain / cycled}}
+        data = Path(scratch) / "data"
+        write_moving_shapes(data, _CLOSE_MOTIONS, counts=(40, 30))
+        for seed, name in itertools.product(range(3), results):
+            keys = _MULTIGRID_KEYS | {
+                "seed": seed,
+                "data.root": data,
+                "multigrid.long_cycle": name == "multigrid",
+                "multigrid.short_cycle": name == "multigrid",
+            }
+            run = Path(scratch) / f"{name}{seed}"
+            started = time.perf_counter()
+            runs.finish(runs.train(run, "--config=video/small", *runs.as_flags(keys)))
+            results[name]["seconds"].append(time.perf_counter() - started)
+            results[name]["top1"].append(runs.records(run, "eval")[-1]["top1"])
+            print(name, results[name], file=sys.stderr)
+    medians = {name: statistics.median(result["seconds"]) for name, result in results.items()}
+    return results | {"ratios": {"multigrid_vs_plain": medians["plain"] / medians["multigrid"]}}
+
+
+def _race_variants(
+    model: str, variants: Result, options: argparse.Namespace, timed_steps: int
+) -> Result:
+    """Races one model's step under several sets of keys."""
+    common = {"model": model, "devices": first_device(options.devices), "count": timed_steps}
+    sides = {
+        name: [Entry("ours", "step", common | {"keys": keys})] for name, keys in variants.items()
+    }
+    return race(sides, options.rounds)
+
+
+def _write_a_million_images(folder: Path) -> None:
+    """Writes FOLDER/N/M.png for all N and M below 1,000. Links make that many names cheap."""
+    first = folder / "0"
+    first.mkdir(parents=True)
+    for number in range(1000):
+        Image.new("L", (8, 8), number % 256).save(first / f"{number}.png")
+    for number in range(1, 1000):
+        (folder / str(number)).symlink_to(first)
+
+
+def _lock_share(arguments: Result, scratch: str) -> float:
+    entry = Entry("ours", "load_forever", arguments, {"TFTRAIN_CACHE": scratch})
+    environment = entry.whole_environment()
+    with subprocess.Popen(entry.command(), stdout=subprocess.PIPE, env=environment) as child:
+        try:
+            assert child.stdout
+            if b"warm\n" not in child.stdout:  # This reads lines until that one comes.
+                sys.exit(f"{entry} ended before it was warm.")
+            holding = _count_samples(child.pid, scratch, "--gil")
+            return holding / _count_samples(child.pid, scratch, "--idle")
+        finally:
+            child.kill()
+
+
+def _count_samples(pid: int, scratch: str, mode: str) -> int:
+    py_spy = Path(sys.executable).with_name("py-spy")
+    output = Path(scratch) / "samples.txt"
+    flags = ["--duration=4", "--rate=200", "--format=raw", f"--output={output}", f"--pid={pid}"]
+    subprocess.run([py_spy, "record", mode, *flags], check=True, capture_output=True)
+    counts = re.findall(r"load_forever.* (\d+)$", output.read_text(), re.MULTILINE)
+    return sum(int(count) for count in counts)

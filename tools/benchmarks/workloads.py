@@ -5,36 +5,70 @@ import resource
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 Result = dict[str, Any]
 
-# The shape of a batch, the classes, and the trained parameters that each side must have.
+
+class StepWorkload(NamedTuple):
+    """One training step. Each side checks its count of parameters, so all race one network."""
+
+    batch_shape: tuple[int, ...]
+    classes: int
+    parameters: int
+
+
 STEPS = {
-    "r2plus1d": ((4, 8, 112, 112, 3), 400, 31_505_325),
-    "r3d": ((4, 8, 112, 112, 3), 400, 33_371_472),
-    "resnet": ((32, 112, 112, 3), 1000, 11_689_512),
+    "r2plus1d": StepWorkload((4, 8, 112, 112, 3), classes=400, parameters=31_505_325),
+    "r3d": StepWorkload((4, 8, 112, 112, 3), classes=400, parameters=33_371_472),
+    "resnet": StepWorkload((32, 112, 112, 3), classes=1000, parameters=11_689_512),
 }
 TIMED_STEPS = 3
-# The small CNN's width, its batch, and the steps of warm-up and of an epoch of Fashion-MNIST.
-SMALL_WIDTH, SMALL_BATCH, WARM_STEPS, EPOCH_STEPS = 8, 128, 67, 469
-# Clips for the input race, and how many batches are timed after as many of warm-up.
-FRAMES, STRIDE, RESIZE, CROP, CLIP_BATCH, CLIP_BATCHES = 8, 2, (128, 171), 112, 8, 28
+BLOCK_WIDTHS = (64, 64, 128, 128, 256, 256, 512, 512)  # Of a residual network of depth 18.
+STEM_MIDDLE_WIDTH = 45  # Between the two halves of R(2+1)D's stem.
+LEARNING_RATE = 0.001
+MOMENTUM = 0.9
+# In training: two for the forward pass, and two such products in the backward pass.
+FLOPS_PER_MULTIPLY_ADD = 6
+
+# An epoch of the small CNN on Fashion-MNIST.
+SMALL_WIDTH = 8
+SMALL_BATCH = 128
+WARM_STEPS = 67
+EPOCH_STEPS = 469
+STEPS_PER_CALL = 7
+
+# The clips of the input race. As many batches of warm-up come before the timed ones.
+FRAMES = 8
+STRIDE = 2
+RESIZE = (128, 171)
+CROP = 112
+CLIP_BATCH = 8
+CLIP_BATCHES = 28
+
+
+def middle_width(inputs: int, outputs: int) -> int:
+    """Returns the width at which a 1x3x3 and a 3x1x1 convolution have a 3x3x3 one's parameters."""
+    return 27 * inputs * outputs // (9 * inputs + 3 * outputs)
 
 
 def seconds(work: Callable[[], object]) -> float:
+    """Returns the wall time of one call."""
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
-def warm_seconds(step: Callable[[], object], count: int = TIMED_STEPS) -> list[float]:
-    step()
-    return [seconds(step) for _ in range(count)]
+def warm_seconds(work: Callable[[], object], count: int = TIMED_STEPS) -> list[float]:
+    """Times several calls, after one that is not timed."""
+    work()
+    return [seconds(work) for _ in range(count)]
 
 
 def serve(*contenders: Callable[..., Result]) -> None:
-    """Runs the one that the command line names, with JSON arguments, and prints its result."""
-    result = {x.__name__: x for x in contenders}[sys.argv[1]](**json.loads(sys.argv[2]))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    print(json.dumps({"megabytes": peak} | result))
+    """Runs the function that the command line names, with JSON arguments, and prints its result."""
+    name, arguments = sys.argv[1:]
+    by_name = {contender.__name__: contender for contender in contenders}
+    result = by_name[name](**json.loads(arguments))
+    peak_kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(json.dumps({"megabytes": peak_kibibytes * 1024 / 1e6} | result))

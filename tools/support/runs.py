@@ -4,14 +4,17 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tftrain import runtime
 from tftrain.rundir.run import RunDir
+
+
+def as_flags(keys: Mapping[str, object]) -> list[str]:
+    """Returns a --config.KEY=VALUE flag for each key."""
+    return [f"--config.{name}={value}" for name, value in keys.items()]
 
 
 def start(arguments: Sequence[str], workdir: Path) -> subprocess.Popen[bytes]:
@@ -23,10 +26,12 @@ def start(arguments: Sequence[str], workdir: Path) -> subprocess.Popen[bytes]:
 
 
 def train(workdir: Path, *flags: str) -> subprocess.Popen[bytes]:
+    """Starts the trainer."""
     return start(["-m", "tftrain.train", *flags], workdir)
 
 
 def finish(process: subprocess.Popen[bytes]) -> None:
+    """Waits for a process, and exits if it failed."""
     if process.wait():
         sys.exit(f"Exit status {process.returncode} from {process.args!r}")
 
@@ -45,20 +50,25 @@ def wait_for(
 def wait_for_records(
     process: subprocess.Popen[bytes], workdir: Path, count: int, folder: str = "train"
 ) -> None:
+    """Waits until the run has this many records, and exits if the process ends before that."""
     if not wait_for(process, lambda: len(records(workdir, folder)) >= count):
         sys.exit(f"It ended too early, with status {process.returncode}: {process.args!r}")
 
 
 def records(workdir: Path, folder: str = "train") -> list[dict[str, Any]]:
-    """Every whole line, so that a step that was written twice shows."""
+    """Returns every whole line of metrics.jsonl, so that a step that was written twice shows."""
     path = workdir / folder / "metrics.jsonl"
     lines = path.read_text().splitlines(keepends=True) if path.exists() else []
     return [json.loads(line) for line in lines if line.endswith("\n")]
 
 
 def same_final_state(first: Path, second: Path) -> bool:
+    """Whether the latest checkpoints of two runs are bit-identical."""
     runtime.import_tensorflow()
     from tftrain.rundir.store import CheckpointStore
 
-    ours, theirs = (CheckpointStore(RunDir(path)).read().values for path in (first, second))
-    return ours.keys() == theirs.keys() and all(np.array_equal(ours[k], theirs[k]) for k in ours)
+    ours = CheckpointStore(RunDir(first)).read().values
+    theirs = CheckpointStore(RunDir(second)).read().values
+    if ours.keys() != theirs.keys():
+        return False
+    return all(ours[name].tobytes() == theirs[name].tobytes() for name in ours)

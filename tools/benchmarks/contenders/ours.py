@@ -1,5 +1,10 @@
-"""tftrain's side of the benchmark: the measurements that each need a process of their own."""
+"""tftrain's side of the benchmark: the measurements that each need a process of their own.
 
+The engine is imported inside the functions, after TensorFlow has been given our settings.
+"""
+
+import contextlib
+import itertools
 import logging
 import statistics
 import tempfile
@@ -8,245 +13,297 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
+import psutil
 
-from benchmarks import workloads as work
+from benchmarks import workloads
 from benchmarks.workloads import Result
 from tftrain import Split, Task, api, config, runtime, tasks
 from tftrain.console import log
-from tftrain.data.videos import decode as video_file
+from tftrain.data.videos import decode
 from tftrain.data.videos.decode import write_video
-from tftrain.loading.batches import TowerLoader
+from tftrain.loading.batches import SeededTowers, TowerLoader
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.rundir.run import RunDir
 
 
 class _RandomPixels(Split):
+    """One batch of noise, as clips or as images, so that loading takes no time."""
+
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        self._name = "clip" if len(shape) == 5 else "image"
 
     def __len__(self) -> int:
         return len(self._pixels)
 
     def load(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
-        return {"clip" if self._pixels.ndim == 5 else "image": self._pixels[index], "label": index}
+        return {self._name: self._pixels[index], "label": index}
 
 
-def _task(values: config.Flat) -> Task:
-    runtime.import_tensorflow()
-    return tasks.make_task(config.resolve(values | {"eval.every": 0}))
+class _Stepper:
+    """Takes one training step at each call, input included, with no run directory."""
+
+    def __init__(self, task: Task, devices: str = "cpu") -> None:
+        from tftrain.engine.distribute.cluster import Cluster
+        from tftrain.engine.distribute.devices import claim_devices
+        from tftrain.engine.step.state import State
+        from tftrain.engine.training.feed import Feed
+        from tftrain.engine.training.resume import fresh_start
+        from tftrain.engine.training.setup import TrainingSetup
+
+        cluster = Cluster(claim_devices(devices))
+        self.setup = TrainingSetup(task, cluster)
+        self.state = State(cluster.strategy, fresh_start(self.setup).values)
+        self._feed = Feed(cluster, self.setup.towers, self.setup.template, first_step=0, threads=0)
+        self._step = self.setup.make_step(self.state, self._feed.spec)
+
+    def __call__(self) -> None:
+        inputs = (workloads.LEARNING_RATE, 0.9, False)
+        wait = self._step.launch([self._feed.take().towers], [inputs])
+        wait()
 
 
-def _random_task(model: str, shape: tuple[int, ...], keys: config.Flat) -> Task:
-    values = {"task": "image" if model == "resnet" else "video", "model.name": model}
-    task = _task(values | {"train.batch_size": shape[0], "train.tower_size": shape[0]} | keys)
-    task.classes = [str(number) for number in range(work.STEPS[model][1])]
-    task.open_split = lambda name: _RandomPixels(shape)  # type: ignore[method-assign]
-    return task
-
-
-def _stepper(task: Task, devices: str = "cpu") -> tuple[Callable[[], object], Any, Any]:
-    """Returns a function that takes one training step, input included; its parts; its state."""
-    from tftrain.engine.distribute import cluster
-    from tftrain.engine.distribute.devices import claim_devices
-    from tftrain.engine.step import state
-    from tftrain.engine.training import feed, resume, setup
-
-    built = setup.TrainingSetup(task, cluster.Cluster(claim_devices(devices)))
-    variables = state.State(built.cluster.strategy, resume.fresh_start(built).values)
-    batches = feed.Feed(built.cluster, built.towers, built.template, 0, 0)
-    train = built.make_step(variables, batches.spec)
-    return lambda: train.launch([batches.take().towers], [(0.001, 0.9, False)])(), built, variables
-
-
-def step(model: str, devices: str, keys: config.Flat, count: int = work.TIMED_STEPS) -> Result:
-    shape = work.STEPS[model][0]
-    one, setup, _ = _stepper(_random_task(model, shape, keys), devices)
+def step(model: str, devices: str, keys: config.Flat, count: int = workloads.TIMED_STEPS) -> Result:
+    """Times a step of one of the shared workloads."""
+    task = _task_on_noise(model, workloads.STEPS[model].batch_shape, keys)
+    stepper = _Stepper(task, devices)
     import tensorflow as tf
 
     from tftrain.engine.training.plan import multiply_adds
 
-    result: Result = {"seconds": work.warm_seconds(one, count)}
-    # The backward pass has two products for each of the forward's.
-    result["flops"] = 6 * multiply_adds(setup.traced_tower.graph)
+    result: Result = {"seconds": workloads.warm_seconds(stepper, count)}
+    forward = multiply_adds(stepper.setup.traced_tower.graph)
+    result["flops"] = workloads.FLOPS_PER_MULTIPLY_ADD * forward
     if "gpu" in devices:
         result["megabytes"] = tf.config.experimental.get_memory_info("GPU:0")["peak"] / 1e6
     return result
 
 
 def recipe_step(recipe: str, devices: str, keys: config.Flat, count: int) -> Result:
-    one = _stepper(_task(config.load_recipe(recipe) | keys), devices)[0]
-    return {"seconds": work.warm_seconds(one, count)}
+    """Times a step of a recipe, on its generated data."""
+    stepper = _Stepper(_task(config.load_recipe(recipe) | keys), devices)
+    return {"seconds": workloads.warm_seconds(stepper, count)}
 
 
 def matrix_product(devices: str) -> Result:
+    """Measures the device's rate of arithmetic, which sets the limit for a step."""
     runtime.import_tensorflow()
     import tensorflow as tf
 
     from tftrain.engine.distribute.devices import claim_devices
 
     side = 16384 if claim_devices(devices).kind == "GPU" else 3072
-    x = tf.random.normal((side, side))
-    best = min(work.warm_seconds(lambda: (x @ x)[0, 0].numpy(), 5))
+    matrix = tf.random.normal((side, side))
+    best = min(workloads.warm_seconds(lambda: (matrix @ matrix)[0, 0].numpy(), 5))
     return {"flops_per_second": 2 * side**3 / best}
 
 
 def epoch(root: str, devices: str) -> Result:
-    """The whole trainer, timed by its log."""
-    keys = {"model.name": "small_cnn", "model.width": work.SMALL_WIDTH, "optimizer.lr": 0.001}
-    keys |= {"data.root": root, "data.crop": 28, "data.flip": False, "eval.every": 0}
-    keys |= {"train.batch_size": work.SMALL_BATCH, "train.tower_size": work.SMALL_BATCH}
-    keys |= {"train.steps": work.WARM_STEPS + work.EPOCH_STEPS, "log.every": work.WARM_STEPS}
+    """Times an epoch of the small CNN in the whole trainer, by the lines of its log."""
+    keys = {
+        "model.name": "small_cnn",
+        "model.width": workloads.SMALL_WIDTH,
+        "data.root": root,
+        "data.crop": 28,
+        "data.flip": False,
+        "train.batch_size": workloads.SMALL_BATCH,
+        "train.tower_size": workloads.SMALL_BATCH,
+        "train.steps": workloads.WARM_STEPS + workloads.EPOCH_STEPS,
+        "train.steps_per_call": workloads.STEPS_PER_CALL,
+        "optimizer.lr": workloads.LEARNING_RATE,
+        "eval.every": 0,
+        "log.every": workloads.WARM_STEPS,  # So the first line ends the warm-up.
+    }
     times = []
 
-    def note(record: logging.LogRecord) -> bool:
+    def note_time(record: logging.LogRecord) -> bool:
         if record.getMessage().startswith("step "):
             times.append(time.perf_counter())
         return True
 
-    log.addFilter(note)
+    log.addFilter(note_time)
     with tempfile.TemporaryDirectory() as scratch:
-        keys["train.steps_per_call"] = 7
         api.train(config.default_config("image"), scratch, keys, devices=devices)
     return {"seconds": [times[-1] - times[0]]}
 
 
-def _clip_loader(root: str, cache_gb: float) -> TowerLoader:
-    keys = {"data.frames": work.FRAMES, "data.stride": work.STRIDE, "data.crop": work.CROP}
-    keys_of_input = {"data.root": root, "data.resize": work.RESIZE, "data.cache_gb": cache_gb}
-    split = _task({"task": "video"} | keys | keys_of_input).open_split("train")
-    return TowerLoader(split, 0, work.CLIP_BATCH, work.CLIP_BATCH)
-
-
 def clips(root: str, cache_gb: float) -> Result:
-    loader = _clip_loader(root, cache_gb)
-    from tftrain.engine.distribute import cluster
+    """Times the loading of augmented clips, on two threads."""
+    towers = SeededTowers(_clip_loader(root, cache_gb), seed=0, random_layers=0)
+    from tftrain.engine.distribute.cluster import Cluster
     from tftrain.engine.distribute.devices import claim_devices
-    from tftrain.engine.training import feed
+    from tftrain.engine.training.feed import Feed
 
-    towers = feed.SeededTowers(loader, 0, 0)
-    batches = feed.Feed(cluster.Cluster(claim_devices("cpu")), towers, towers(0, 0).arrays, 0, 2)
-    seconds = work.warm_seconds(lambda: [batches.take() for _ in range(work.CLIP_BATCHES)], 2)
-    batches.close()
+    cluster = Cluster(claim_devices("cpu"))
+    feed = Feed(cluster, towers, towers(0, 0).arrays, first_step=0, threads=2)
+
+    def take_batches() -> None:
+        for _ in range(workloads.CLIP_BATCHES):
+            feed.take()
+
+    seconds = workloads.warm_seconds(take_batches, 2)
+    feed.close()
     return {"seconds": seconds}
 
 
-def load_forever(root: str, cache_gb: float, recipe: str) -> Result:
-    """For a sampling profiler to watch. It prints a line once it is warm."""
+def load_forever(root: str = "", cache_gb: float = 0, recipe: str = "") -> Result:
+    """Loads a recipe's towers, or else clips, for a profiler to watch. It says when it is warm."""
     if recipe:
-        split = _task(config.load_recipe(recipe) | {"data.root": root}).open_split("train")
-    loader = TowerLoader(split, 0, 8, 8) if recipe else _clip_loader(root, cache_gb)
-    for number in range(10**9):
+        split = _task(config.load_recipe(recipe)).open_split("train")
+        loader = TowerLoader(split, seed=0, batch_size=8, tower_size=8)
+    else:
+        loader = _clip_loader(root, cache_gb)
+    for number in itertools.count():
         loader(number, 0)
-        if number == work.CLIP_BATCHES:
+        if number == workloads.CLIP_BATCHES:
             print("warm", flush=True)
     return {}
 
 
 def lidar_step(root: str) -> Result:
-    """Sampling and grouping are timed alone, in turn with the step, on the step's own inputs."""
+    """Times 3DSSD's step, in turn with its sampling and grouping alone on the step's inputs."""
     keys = {"data.root": root, "train.batch_size": 4}
-    one, setup, _ = _stepper(_task(config.load_recipe("lidar/3dssd_kitti_car") | keys))
+    stepper = _Stepper(_task(config.load_recipe("lidar/3dssd_kitti_car") | keys))
+    search = _point_search(stepper.setup.network.model, stepper.setup.template["points"])
+    stepper()
+    search()
+    result: Result = {"seconds": [], "sampling_and_grouping": []}
+    for _ in range(3):
+        result["seconds"].append(workloads.seconds(stepper))
+        result["sampling_and_grouping"].append(workloads.seconds(search))
+    return result
+
+
+def checkpoint_stall() -> Result:
+    """Times saves of R(2+1)D-18. The clips are tiny, so that a step's delay shows above noise."""
+    stepper = _Stepper(_task_on_noise("r2plus1d", (2, 2, 16, 16, 3), {}))
+    from tftrain.rundir.checkpoint import Checkpoint
+    from tftrain.rundir.store import BackgroundSaver, CheckpointStore
+
+    stepper()
+    rounds = []
+    steps = itertools.count(1)
+    with tempfile.TemporaryDirectory(dir=".") as scratch:  # /tmp may be in memory.
+        saver = BackgroundSaver(CheckpointStore(RunDir(scratch)), keep=1)
+
+        def save() -> None:
+            saver.save(Checkpoint(next(steps), stepper.state.snapshot()))
+
+        for _ in range(9):
+            times = {"step": workloads.seconds(stepper)}
+            times["blocking_save"] = workloads.seconds(save) + workloads.seconds(saver.wait)
+            times["background_call"] = workloads.seconds(save)
+            times["next_step_delay"] = workloads.seconds(stepper) - times["step"]
+            saver.wait()
+            rounds.append(times)
+    return {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
+
+
+def retrieval_memory() -> Result:
+    """Measures the memory of scoring 10,000 queries against 200,000 embeddings of 128."""
+    rng = np.random.default_rng(0)
+    count = 210_000
+    embeddings = rng.standard_normal((count, 128), np.float32)
+    identities = rng.integers(10_000, size=count)
+    cameras = rng.integers(20, size=count)
+    is_query = np.arange(count) < 10_000
+    tracemalloc.start()
+    retrieval_metrics(embeddings, identities, cameras, is_query, ~is_query)
+    _, peak = tracemalloc.get_traced_memory()
+    return {"gigabytes_beyond_embeddings": peak / 1e9}
+
+
+def listing(root: str) -> Result:
+    """Times `check --noread`, and notes the memory that TensorFlow had taken before it."""
+    task = _task(config.load_recipe("image/small") | {"data.root": root}, eval_every=1)
+    from tftrain.audit.checker import check
+
+    before = psutil.Process().memory_info().rss / 1e6
+    seconds = workloads.seconds(
+        lambda: check(task, "cpu", read=False, contact_sheet=None, diagram=None)
+    )
+    return {"seconds": [seconds], "megabytes_before": before}
+
+
+def seeking() -> Result:
+    """Times clips of 16 frames from the 1st and the 14th minute of a video of 15, in turn."""
+    blocks = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
+    pattern = blocks.repeat(4, axis=0).repeat(4, axis=1)
+    times: dict[int, list[float]] = {1: [], 14: []}
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "long.mp4"
+        write_video(path, (np.roll(pattern, shift, axis=1) for shift in range(15 * 60 * 25)))
+
+        def time_clip_at(second: int) -> float:
+            first = decode.frame_at(path, second)
+            return workloads.seconds(lambda: decode.read_frames(path, range(first, first + 16)))
+
+        for second, minute in itertools.product(range(60), times):
+            times[minute].append(time_clip_at(60 * (minute - 1) + second))
+    return {f"minute_{minute}": statistics.median(seconds) for minute, seconds in times.items()}
+
+
+def _task(values: config.Flat, eval_every: int = 0) -> Task:
+    runtime.import_tensorflow()
+    return tasks.make_task(config.resolve(values | {"eval.every": eval_every}))
+
+
+def _task_on_noise(model: str, batch_shape: tuple[int, ...], keys: config.Flat) -> Task:
+    values = {
+        "task": "image" if model == "resnet" else "video",
+        "model.name": model,
+        "train.batch_size": batch_shape[0],
+        "train.tower_size": batch_shape[0],
+    }
+    task = _task(values | keys)
+    task.classes = [str(number) for number in range(workloads.STEPS[model].classes)]
+    task.open_split = lambda name: _RandomPixels(batch_shape)  # type: ignore[method-assign]
+    return task
+
+
+def _clip_loader(root: str, cache_gb: float) -> TowerLoader:
+    values = {
+        "task": "video",
+        "data.root": root,
+        "data.frames": workloads.FRAMES,
+        "data.stride": workloads.STRIDE,
+        "data.resize": workloads.RESIZE,
+        "data.crop": workloads.CROP,
+        "data.cache_gb": cache_gb,
+    }
+    split = _task(values).open_split("train")
+    size = workloads.CLIP_BATCH
+    return TowerLoader(split, seed=0, batch_size=size, tower_size=size)
+
+
+def _point_search(model: Any, points: np.ndarray) -> Callable[[], None]:
+    """Returns a function that repeats the sampling and grouping that the model does on points."""
     import tensorflow as tf
 
     from tftrain.layers.points import GroupPoints, SampleCentres
     from tftrain.weights.names import named_layers
 
-    calls, model = [], setup.network.model
-    layers: list[Any] = [
-        x for x in named_layers(model).values() if isinstance(x, GroupPoints | SampleCentres)
-    ]
-
-    def recording(call: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args: calls.append((call, args)) or call(*args)  # type: ignore[func-returns-value]
-
-    for layer in layers:
-        layer.call = recording(layer.call)
-    model(setup.template["points"])
-    for layer in layers:
-        del layer.call
-    functions = [(tf.function(call, autograph=False), args) for call, args in calls]
+    spies = []
+    with contextlib.ExitStack() as patches:
+        for layer in named_layers(model).values():
+            if isinstance(layer, GroupPoints | SampleCentres):
+                function = tf.function(layer.call, autograph=False)
+                spy = patches.enter_context(mock.patch.object(layer, "call", wraps=layer.call))
+                spies.append((function, spy))
+        model(points)
 
     def search() -> None:
-        for function, args in functions:
-            function(*args)
+        for function, spy in spies:
+            for call in spy.call_args_list:
+                function(*call.args)
 
-    one()
-    search()
-    rounds = [(work.seconds(one), work.seconds(search)) for _ in range(3)]
-    return {"seconds": [x for x, _ in rounds], "sampling_and_grouping": [x for _, x in rounds]}
-
-
-def checkpoint_stall() -> Result:
-    """With tiny clips, so that a delay of the next step shows above the noise."""
-    step, _, state = _stepper(_random_task("r2plus1d", (2, 2, 16, 16, 3), {}))
-    from tftrain.rundir.checkpoint import Checkpoint
-    from tftrain.rundir.store import BackgroundSaver, CheckpointStore
-
-    step()
-    rounds, numbers = [], iter(range(1, 99))
-    with tempfile.TemporaryDirectory(dir=".") as scratch:
-        saver = BackgroundSaver(CheckpointStore(RunDir(scratch)), keep=1)
-
-        def save() -> None:
-            saver.save(Checkpoint(next(numbers), state.snapshot()))
-
-        for _ in range(9):
-            plain = work.seconds(step)
-            times = {"blocking_save": work.seconds(save) + work.seconds(saver.wait)}
-            times["background_call"] = work.seconds(save)
-            times["next_step_delay"] = work.seconds(step) - plain
-            saver.wait()
-            rounds.append(times | {"step": plain})
-    return {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
-
-
-def retrieval_memory() -> Result:
-    """10,000 queries against 200,000 images, with embeddings of 128."""
-    rng, count = np.random.default_rng(0), 210_000
-    embeddings = rng.standard_normal((count, 128), np.float32)
-    known = (embeddings, rng.integers(10_000, size=count), rng.integers(20, size=count))
-    queries = np.arange(count) < 10_000
-    tracemalloc.start()
-    retrieval_metrics(*known, queries, ~queries)
-    return {"gigabytes_beyond_embeddings": tracemalloc.get_traced_memory()[1] / 1e9}
-
-
-def listing(root: str) -> Result:
-    """All of `check --noread` that grows with the data, and its memory beyond TensorFlow's."""
-    task = _task(config.load_recipe("image/small") | {"data.root": root})
-    import psutil
-
-    from tftrain.audit.checker import check
-
-    before = psutil.Process().memory_info().rss / 1e6
-    seconds = work.seconds(lambda: check(task, "cpu", read=False, contact_sheet=None, diagram=None))
-    return {"seconds": [seconds], "megabytes_before": before}
-
-
-def seeking() -> Result:
-    """Clips of 16 frames from the 1st and the 14th minute of a video of 15, in turn."""
-    pattern = (
-        np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8).repeat(4, 0).repeat(4, 1)
-    )
-    times: dict[int, list[float]] = {1: [], 14: []}
-    with tempfile.TemporaryDirectory() as scratch:
-        write_video(
-            path := Path(scratch) / "long.mp4", (np.roll(pattern, n, 1) for n in range(22_500))
-        )
-
-        def read(second: int) -> float:
-            first = video_file.frame_at(path, second)
-            return work.seconds(lambda: video_file.read_frames(path, range(first, first + 16)))
-
-        for second in range(60):
-            for minute, own in times.items():
-                own.append(read(60 * minute + second - 60))
-    return {f"minute_{minute}": statistics.median(own) for minute, own in times.items()}
+    return search
 
 
 if __name__ == "__main__":
     races = (step, recipe_step, matrix_product, epoch, clips)
     studies = (load_forever, lidar_step, checkpoint_stall, retrieval_memory, listing, seeking)
-    work.serve(*races, *studies)
+    workloads.serve(*races, *studies)
