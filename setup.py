@@ -52,6 +52,7 @@ setup(
         "dev": [
             "hypothesis",
             "import-linter>=2.18",
+            "matplotlib",
             "mypy",
             "psutil",
             "py-spy",

@@ -1,6 +1,6 @@
 """Trains one config in several ways, and compares every step's loss and the final state.
 
-Usage: python tools/equivalence.py [--steps=200] [flags of tftrain.train]
+Usage: python tools/equivalence.py [--steps=200] [--picture=FILE.png] [flags of tftrain.train]
 """
 
 import argparse
@@ -14,42 +14,59 @@ import numpy as np
 from support import runs
 
 TOLERANCE = 1e-6
+REFERENCE = "1 device"  # Its name sorts first.
 
 
-def killed_and_moved(workdir: Path, flags: list[str], steps: int) -> None:
-    for quarter, devices in enumerate((2, 2, 4), 1):
-        process = runs.train(workdir, *flags, f"--devices=cpu:{devices}")
-        runs.wait_for_records(process, workdir, quarter * steps // 4 + 3)
+def train_in_every_way(folder: Path, flags: list[str], steps: int) -> list[int]:
+    """Trains each way into a folder of its name. Returns the steps at which the kills came."""
+    for name, count in ((REFERENCE, 1), ("2 devices", 2), ("4 devices", 4)):
+        runs.finish(runs.train(folder / name, *flags, f"--devices=cpu:{count}"))
+    launcher = [launch_workers.__file__, "--workers=2", *flags]
+    runs.finish(runs.start(launcher, folder / "2 workers"))
+
+    killed = folder / "killed on 2, 2 and 4 devices, finished on 1"
+    kills = []
+    for quarter, count in enumerate((2, 2, 4), 1):
+        process = runs.train(killed, *flags, f"--devices=cpu:{count}")
+        # A few steps past a checkpoint, so that there is work to lose.
+        runs.wait_for_records(process, killed, quarter * steps // 4 + 3)
         process.kill()
         process.wait()
-    runs.finish(runs.train(workdir, *flags, "--devices=cpu:1"))
+        kills.append(len(runs.records(killed)))
+    runs.finish(runs.train(killed, *flags, "--devices=cpu:1"))
+    return kills
+
+
+def report_difference(run: Path, reference: Path) -> float:
+    """Prints how two runs differ, and returns the largest relative difference in a loss."""
+    error = np.abs(np.divide(runs.losses(run), runs.losses(reference)) - 1).max()
+    state = "bit-identical" if runs.same_final_state(reference, run) else "not bit-identical"
+    print(f"{run.name}: losses differ by at most {error:.1e}; the final state is {state}")
+    return float(error)
 
 
 def main() -> int:
+    """Prints how each way differs from one device, and returns 1 if a loss differs too much."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--steps", type=int, default=200)
-    options, more = parser.parse_known_args()
-    keys = {"train.steps": options.steps, "log.every": 1, "eval.every": 0, "checkpoint.every": 10}
-    flags = ["--config=video/small", *(f"--config.{k}={v}" for k, v in keys.items()), *more]
+    parser.add_argument("--picture", type=Path, help="a .png file for the curves and predictions")
+    options, train_flags = parser.parse_known_args()
+    keys = {
+        "train.steps": options.steps,
+        "log.every": 1,
+        "checkpoint.every": 10,
+        "eval.every": options.steps if options.picture else 0,
+    }
+    flags = ["--config=video/small", *runs.as_flags(keys), *train_flags]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        for count in (1, 2, 4):
-            runs.finish(runs.train(folder / f"{count} devices", *flags, f"--devices=cpu:{count}"))
-        runs.finish(
-            runs.start([launch_workers.__file__, "--workers=2", *flags], folder / "2 workers")
-        )
-        killed_and_moved(
-            folder / "killed on 2, 2 and 4 devices, finished on 1", flags, options.steps
-        )
-        reference = folder / "1 devices"
-        expected = np.array([record["loss"] for record in runs.records(reference)])
-        worst = 0.0
-        for run in sorted(path for path in folder.glob("*/") if path != reference):
-            error = np.abs([record["loss"] for record in runs.records(run)] / expected - 1).max()
-            same = "bit-identical" if runs.same_final_state(reference, run) else "not bit-identical"
-            print(f"{run.name}: losses differ by at most {error:.1e}; the final state is {same}")
-            worst = max(worst, error)
-    return int(worst > TOLERANCE)
+        kills = train_in_every_way(Path(scratch), flags, options.steps)
+        reference, *others = sorted(Path(scratch).glob("*/"))
+        errors = [report_difference(run, reference) for run in others]
+        if options.picture:
+            from support.picture import draw_runs  # Only this needs matplotlib.
+
+            draw_runs([reference, *others], kills, options.picture)
+    return 0 if all(error <= TOLERANCE for error in errors) else 1
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from tftrain.tasks.image.idx import read_idx
 
 
 def main() -> None:
+    """Writes OUTPUT/SPLIT/CLASS/NUMBER.npy for every image."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
     parser.add_argument("output", type=Path)
@@ -23,7 +24,8 @@ def main() -> None:
         for number, (image, label) in enumerate(zip(images, labels, strict=True)):
             rows, columns = np.nonzero(image)
             cloud = np.column_stack([columns / 27, 1 - rows / 27, image[rows, columns] / 255])
-            (folder := options.output / split / str(label)).mkdir(parents=True, exist_ok=True)
+            folder = options.output / split / str(label)
+            folder.mkdir(parents=True, exist_ok=True)
             np.save(folder / f"{number:05d}.npy", cloud.astype(np.float32))
 
 

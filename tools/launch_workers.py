@@ -25,6 +25,7 @@ def tf_configs(count: int) -> list[str]:
 
 
 def main() -> int:
+    """Runs the workers, and returns the status of the first that failed, as a shell would."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--workers", type=int, default=2, choices=range(1, 65), metavar="N")
     parser.add_argument("--gpus", action="store_true", help="give worker i GPU i, not the CPU")
@@ -35,15 +36,15 @@ def main() -> int:
         command = [sys.executable, "-m", "tftrain.train", *train_flags, devices]
         workers.append(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": tf_config}))
 
-    def pass_on(number: int, _frame: object) -> None:
+    def forward_signal(number: int, _frame: object) -> None:
         for worker in workers:
             worker.send_signal(number)
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, pass_on)
+        signal.signal(number, forward_signal)
     statuses = [worker.wait() for worker in workers]
-    first = next((status for status in statuses if status), 0)
-    return 128 - first if first < 0 else first
+    failure = next((status for status in statuses if status), 0)
+    return 128 + abs(failure) if failure < 0 else failure  # A negative status is a signal.
 
 
 if __name__ == "__main__":

@@ -62,6 +62,11 @@ def records(workdir: Path, folder: str = "train") -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines if line.endswith("\n")]
 
 
+def losses(workdir: Path) -> list[float]:
+    """Returns the loss of each training record."""
+    return [record["loss"] for record in records(workdir)]
+
+
 def same_final_state(first: Path, second: Path) -> bool:
     """Whether the latest checkpoints of two runs are bit-identical."""
     runtime.import_tensorflow()

@@ -1,0 +1,57 @@
+"""Draws the README's picture: one config's loss under several conditions, and its predictions."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+from support import runs
+
+_MARKERS = "osD^x"
+_MARKER_EVERY = 20  # Steps. Each run's markers start at another step, so that none hides another.
+
+
+def draw_runs(workdirs: Sequence[Path], kills: Sequence[int], output: Path) -> None:
+    """Draws every run's losses, and beside them what TensorBoard shows of the last run."""
+    figure = Figure(figsize=(12, 4), layout="constrained")
+    curves, predictions = figure.subplots(1, 2, width_ratios=(1.15, 1))
+    _draw_losses(curves, workdirs, kills)
+    predictions.imshow(_examples_picture(workdirs[-1]))
+    predictions.set_title("Its predictions on unseen clips, as TensorBoard shows them")
+    predictions.axis("off")
+    figure.savefig(output, dpi=130)
+
+
+def _draw_losses(axes: Axes, workdirs: Sequence[Path], kills: Sequence[int]) -> None:
+    for number, workdir in enumerate(workdirs):
+        losses = runs.losses(workdir)
+        steps = np.arange(1, len(losses) + 1)
+        first_marker = number * _MARKER_EVERY // len(workdirs)
+        axes.plot(
+            steps,
+            losses,
+            label=workdir.name,
+            linewidth=0.8,
+            marker=_MARKERS[number],
+            markevery=(first_marker, _MARKER_EVERY),
+        )
+    for step in kills:
+        axes.axvline(step, color="grey", linestyle=":", ymax=0.55)
+        axes.text(step, 0.56, "SIGKILL", transform=axes.get_xaxis_transform(), ha="center")
+    axes.set(title=f"{len(workdirs)} runs of one config and seed", xlabel="step", ylabel="loss")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+
+
+def _examples_picture(workdir: Path) -> np.ndarray:
+    """Returns the picture of classified examples that the run's evaluation drew."""
+    events = EventAccumulator(str(workdir / "eval"), size_guidance={"tensors": 0}).Reload()
+    # An image's event holds its width, its height and a PNG. The scalar of that tag holds none.
+    images = [event.tensor_proto.string_val for event in events.Tensors("examples")]
+    png = [fields[2] for fields in images if fields][-1]
+    return np.asarray(Image.open(io.BytesIO(png)))
