@@ -1,5 +1,6 @@
 """Reads a point cloud, or samples one from a mesh."""
 
+import codecs
 import io
 import re
 from pathlib import Path
@@ -17,15 +18,21 @@ _MAX_BYTES = 2**29
 
 @reads_files
 def read_cloud(path: Path, mesh_points: int) -> np.ndarray:
-    """Returns float32 [n, 3]. Further columns, such as normals, are dropped."""
-    suffix = path.suffix.lower()[1:]
+    """Returns a file's points as `centred_xyz` does. A mesh is sampled to `mesh_points` of them.
+
+    Raises:
+        UnreadableError: The file is missing, too large or damaged.
+    """
+    suffix = path.suffix.lower().removeprefix(".")
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise UnreadableError(f"{path}: it is larger than 512 MiB, the limit for a cloud")
         if suffix == "npy":
             points = np.load(path).astype(np.float64, casting="same_kind")
+        elif suffix == "txt":
+            points = _read_text(path)
         else:
-            points = _read_text(path) if suffix == "txt" else _read_mesh(path, suffix, mesh_points)
+            points = _read_mesh(path, suffix, mesh_points)
     except FileNotFoundError:
         raise UnreadableError(f"{path}: the file is missing") from None
     except InputError as error:
@@ -34,48 +41,81 @@ def read_cloud(path: Path, mesh_points: int) -> np.ndarray:
         raise UnreadableError(
             f"{path}: cut off, damaged or not a .{suffix} file ({error})"
         ) from None
-    return checked(points, str(path))
+    return centred_xyz(points, str(path))
 
 
-def checked(points: np.ndarray, name: str) -> np.ndarray:
+def centred_xyz(points: np.ndarray, name: str) -> np.ndarray:
+    """Returns float32 [n, 3] about the points' mean. Further columns, such as normals, are dropped.
+
+    Raises:
+        UnreadableError: The points are not rows of finite x, y and z. It names the cloud by `name`.
+    """
     if points.ndim != 2 or points.shape[1] < 3 or not len(points):
         raise UnreadableError(f"{name}: its shape is {points.shape}, not rows of x, y and z")
-    if not (is_finite := np.isfinite(points[:, :3]).all(1)).all():
+    xyz = points[:, :3]
+    is_finite = np.isfinite(xyz).all(1)
+    if not is_finite.all():
         raise UnreadableError(f"{name}: point {is_finite.argmin()} is NaN or infinite")
     # Survey coordinates are so large that float32 would round their detail away.
-    return (points[:, :3] - points[:, :3].mean(0, dtype=np.float64)).astype(np.float32)
-
-
-def sample_surface(triangles: np.ndarray, count: int) -> np.ndarray:
-    """Draws evenly by area from [faces, 3 corners, 3], and the same points every time."""
-    rng, (first, second, third) = np.random.default_rng(0), triangles.transpose(1, 0, 2)
-    areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
-    faces = rng.choice(len(areas), count, p=areas / areas.sum() if areas.any() else None)
-    return np.einsum("nc,ncx->nx", rng.dirichlet((1, 1, 1), count), triangles[faces])
+    return (xyz - xyz.mean(0, dtype=np.float64)).astype(np.float32)
 
 
 def _read_mesh(path: Path, suffix: str, count: int) -> np.ndarray:
+    """Samples `count` points from the file's faces. A file without faces gives its vertices."""
     # From bytes, so that a file cannot have its materials or textures opened.
-    data = io.BytesIO(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    parts = trimesh.load_scene(data, suffix, process=False, skip_materials=True).geometry.values()
-    meshes = [x.triangles for x in parts if isinstance(x, trimesh.Trimesh) and len(x.faces)]
-    if meshes:
-        return sample_surface(np.concatenate(meshes), count)
-    return np.concatenate([np.zeros((0, 3)), *(part.vertices for part in parts)])
+    data = io.BytesIO(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+    scene = trimesh.load_scene(data, suffix, process=False, skip_materials=True)
+    triangles = []
+    for shape in scene.geometry.values():
+        if isinstance(shape, trimesh.Trimesh) and len(shape.faces):
+            triangles.append(shape.triangles)
+    if triangles:
+        return _sample_surface(np.concatenate(triangles), count)
+    vertices = [shape.vertices for shape in scene.geometry.values()]
+    return np.concatenate([np.zeros((0, 3)), *vertices])
+
+
+def _sample_surface(triangles: np.ndarray, count: int) -> np.ndarray:
+    """Draws evenly by area from [faces, 3 corners, 3], and the same points every time."""
+    first, second, third = triangles.transpose(1, 0, 2)
+    areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
+    probabilities = areas / areas.sum() if areas.any() else None
+    rng = np.random.default_rng(0)
+    faces = rng.choice(len(areas), count, p=probabilities)
+    corner_weights = rng.dirichlet((1, 1, 1), count)  # Uniform over a triangle.
+    return np.einsum("nc,ncx->nx", corner_weights, triangles[faces])
 
 
 def _read_text(path: Path) -> np.ndarray:
+    """Reads the first three numbers of each line, and skips a header and comments.
+
+    `np.loadtxt` would refuse quoted numbers, decimal commas and mixed separators, and its errors
+    do not give the line of the file.
+    """
     rows = []
-    for place, (number, line) in enumerate(read_lines(path)):
-        # Beside semicolons or tabs, a comma is a decimal mark.
-        cells = re.split(r"[\s;]+" if re.search("[;\t]", line) else r"[\s,]+", line.strip())
-        if len(values := numbers_in(cells[:3])) == 3:
-            rows.append(values)
+    for position, (number, line) in enumerate(read_lines(path)):
+        cells = _split_cells(line)
+        xyz = numbers_in(cells[:3])
+        if len(xyz) == 3:
+            rows.append(xyz)
             continue
-        # The first line may name the columns, or count the points.
-        is_header = not place and (len(cells) == 1 or not any(numbers_in([x]) for x in cells))
-        if not is_header and not line.startswith(("#", "//")):
+        is_header = position == 0 and _is_header(cells)
+        is_comment = line.startswith(("#", "//"))
+        if not is_header and not is_comment:
             raise UnreadableError(
                 f"{path}, line {number}: expected x, y and z as numbers, found {line[:200]!r}"
             )
     return np.reshape(rows, (-1, 3))
+
+
+def _split_cells(line: str) -> list[str]:
+    # Beside semicolons or tabs, a comma is a decimal mark.
+    has_decimal_commas = ";" in line or "\t" in line
+    separator = r"[\s;]+" if has_decimal_commas else r"[\s,]+"
+    return re.split(separator, line.strip())
+
+
+def _is_header(cells: list[str]) -> bool:
+    """The first line may count the points, or name the columns."""
+    has_number = any(numbers_in([cell]) for cell in cells)
+    return len(cells) == 1 or not has_number

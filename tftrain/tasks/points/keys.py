@@ -1,4 +1,4 @@
-"""The config keys of the `points` task, and the rules that span them."""
+"""The config keys of the `points` task."""
 
 from tftrain.config.key import Key
 from tftrain.config.shared_keys import CACHE_KEY, CLASS_KEYS, SHARED_KEYS
@@ -8,35 +8,49 @@ _KEYS = (
     Key(
         "model.name",
         "pointnet2",
-        "The network.",
+        "The network is PointNet, PointNet++, or a smaller PointNet++ for two CPU cores.",
         choices=("pointnet", "pointnet2", "pointnet2_small"),
     ),
     Key(
         "data.points",
         1024,
-        "Points per cloud, drawn or repeated to this number.",
+        "Each cloud is resampled to this many points, with repeats if it has fewer.",
         minimum=8,
         maximum=2**16,
     ),
     Key(
         "data.up_axis",
         "auto",
-        "The vertical; auto is z in .off files and y in the rest.",
+        "This axis is the vertical, about which data.rotate rotates a cloud. With auto it is z in "
+        ".off files and y in all others.",
         choices=("auto", "x", "y", "z"),
     ),
-    Key("data.rotate", 180.0, "Turn about it by up to this many degrees.", maximum=180),
-    Key("data.zoom", 0.2, "Scale by up to this much.", maximum=0.9),
-    Key("data.shift", 0.1, "Shift along each axis by up to this share of the radius.", maximum=1),
+    Key(
+        "data.rotate",
+        180.0,
+        "Each training cloud is rotated about data.up_axis by up to this many degrees.",
+        maximum=180,
+    ),
+    Key(
+        "data.zoom",
+        0.2,
+        "Each training cloud is scaled up or down by up to this fraction.",
+        maximum=0.9,
+    ),
+    Key(
+        "data.shift",
+        0.1,
+        "Each training cloud is shifted along each axis by up to this fraction of its radius.",
+        maximum=1,
+    ),
     Key(
         "data.jitter",
         0.01,
-        "The deviation of each point's noise, which is clipped at five.",
+        "Each point of a training cloud gets Gaussian noise with this standard deviation, as a "
+        "fraction of the cloud's radius. The noise is clipped at five deviations.",
         maximum=1,
     ),
     CACHE_KEY,
 )
 
-
-SPEC = TaskSpec(
-    keys=(*SHARED_KEYS, *CLASS_KEYS, *_KEYS),
-)
+SPEC = TaskSpec(keys=(*SHARED_KEYS, *CLASS_KEYS, *_KEYS))

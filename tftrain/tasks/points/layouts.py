@@ -1,4 +1,4 @@
-"""ModelNet as meshes, as text with name lists and as HDF5, besides the shared layouts."""
+"""Finds ModelNet as meshes, as text with name lists and as HDF5, besides the shared layouts."""
 
 import dataclasses
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from typing_extensions import override
 
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
@@ -15,91 +16,134 @@ from tftrain.data.labels.text import bad_line, read_lines
 from tftrain.errors import InputError
 from tftrain.tasks.points.decode import CLOUD_SUFFIXES
 
-_MAX_BYTES = 2**33
+_MAX_HDF5_BYTES = 2**33
 
 
 @dataclasses.dataclass(frozen=True)
 class StackedListing(Listing):
     """Clouds that are already in memory. An item's path is a file's name, "#" and a row."""
 
-    stacks: dict[str, np.ndarray] = dataclasses.field(kw_only=True)
+    stacks: dict[str, np.ndarray] = dataclasses.field(kw_only=True)  # [rows, points, 3] by file.
+
+    def cloud(self, item_path: str) -> np.ndarray:
+        """Returns an item's points."""
+        file_name, _, row = item_path.rpartition("#")
+        return self.stacks[file_name][int(row)]
 
 
 class CloudLayout(Layout):
+    """Finds the splits of a data set of point clouds or meshes."""
+
     suffixes = CLOUD_SUFFIXES
 
+    @override
     def _find_native_split(self, split: str) -> Listing | None:
-        if named := self.named(split):
+        named = self.named(split)
+        if named:
             if named.suffix == ".h5":
                 return _read_hdf5([named])
-            return (
-                read_name_list(named) if _class_list(named) else super()._find_native_split(split)
-            )
-        for pattern in ("*{}*.h5", "modelnet*_{}.txt"):
-            if paths := self._files(pattern, split):
-                # The text archive also has ModelNet10's lists, which sort first.
-                return _read_hdf5(paths) if paths[0].suffix == ".h5" else read_name_list(paths[-1])
-        if parent := folders.find_folder(self.root, _has_splits_inside_classes):
-            return self._read_inner_splits(parent, split)
+            if _find_class_list(named):
+                return _read_name_list(named)
+            return super()._find_native_split(split)
+
+        hdf5_files = self._find_files("*{split}*.h5", split)
+        if hdf5_files:
+            return _read_hdf5(hdf5_files)
+        name_lists = self._find_files("modelnet*_{split}.txt", split)
+        if name_lists:
+            # The text archive also has ModelNet10's lists, which sort first.
+            return _read_name_list(name_lists[-1])
+        parent = folders.find_folder(self.root, _has_splits_inside_classes)
+        if parent:
+            return self._read_splits_inside_classes(parent, split)
         return super()._find_native_split(split)
 
-    def _files(self, pattern: str, split: str) -> list[Path]:
-        folder = folders.find_folder(self.root, lambda x: any(x.glob(pattern.format("train"))))
-        groups = (folder.glob(pattern.format(name)) for name in SPLIT_NAMES[split] if folder)
-        visible = (sorted(x for x in group if folders.is_visible(x.name)) for group in groups)
-        return next(filter(None, visible), [])
+    def _find_files(self, pattern: str, split: str) -> list[Path]:
+        """Returns the split's files that fit the pattern, from the folder that has train's."""
+        train_pattern = pattern.format(split="train")
+        folder = folders.find_folder(self.root, lambda folder: any(folder.glob(train_pattern)))
+        if not folder:
+            return []
+        for name in SPLIT_NAMES[split]:
+            matches = folder.glob(pattern.format(split=name))
+            paths = sorted(path for path in matches if folders.is_visible(path.name))
+            if paths:
+                return paths
+        return []
 
-    def _read_inner_splits(self, parent: Path, split: str) -> Listing | None:
+    def _read_splits_inside_classes(self, parent: Path, split: str) -> Listing | None:
+        """Lists the files of CLASS/SPLIT/."""
         items = []
-        for folder in folders.subfolders(parent):
-            if inner := folders.child(folder, SPLIT_NAMES[split]):
-                paths = folders.files_below(inner, self.suffixes)
-                label = normal_name(folder.name)
-                items += [Item(f"{folder.name}/{inner.name}/{path}", label) for path in paths]
+        for class_folder in folders.subfolders(parent):
+            split_folder = folders.child(class_folder, SPLIT_NAMES[split])
+            if not split_folder:
+                continue
+            label = normal_name(class_folder.name)
+            for path in folders.files_below(split_folder, self.suffixes):
+                items.append(Item(f"{class_folder.name}/{split_folder.name}/{path}", label))
         return Listing(parent, parent, items) if items else None
 
 
-def read_name_list(path: Path) -> Listing:
-    """Lines such as night_stand_0001 stand for night_stand/night_stand_0001.txt."""
-    names = _class_list(path)
-    classes = [line.strip() for _, line in read_lines(names)] if names else []
+def _has_splits_inside_classes(folder: Path) -> bool:
+    class_folders = [path for path in folders.subfolders(folder) if (path / "train").is_dir()]
+    return len(class_folders) > 1
+
+
+def _read_name_list(path: Path) -> Listing:
+    """Reads lines such as night_stand_0001, which stands for night_stand/night_stand_0001.txt."""
+    class_list = _find_class_list(path)
+    classes = _read_classes(class_list) if class_list else []
     items = []
     for number, line in read_lines(path):
-        row = re.fullmatch(r"(.+)_\d+", line.strip(' \t",;'))
-        if row and (row[1] in classes or not classes):
-            items.append(Item(f"{row[1]}/{row[0]}.txt", row[1]))
-        else:
+        name = line.strip(' \t",;')
+        match = re.fullmatch(r"(?P<label>.+)_\d+", name)
+        if not match or (classes and match["label"] not in classes):
             raise_or_collect(
                 bad_line(path, number, "CLASS_NUMBER, with a class of the shape names", line)
             )
+            continue
+        label = match["label"]
+        items.append(Item(f"{label}/{name}.txt", label))
     return Listing(path, path.parent, items, classes)
 
 
-def _class_list(path: Path) -> Path | None:
-    names = path.parent / f"{path.stem.rpartition('_')[0]}_shape_names.txt"
-    return names if names.is_file() else None
+def _find_class_list(name_list: Path) -> Path | None:
+    """Returns modelnet40_shape_names.txt for modelnet40_train.txt, if it exists."""
+    data_set, _, _ = name_list.stem.rpartition("_")
+    class_list = name_list.parent / f"{data_set}_shape_names.txt"
+    return class_list if class_list.is_file() else None
 
 
-def _has_splits_inside_classes(folder: Path) -> bool:
-    return sum((x / "train").is_dir() for x in folders.subfolders(folder)) > 1
+def _read_classes(class_list: Path) -> list[str]:
+    return [line.strip() for _, line in read_lines(class_list)]
 
 
 def _read_hdf5(paths: list[Path]) -> StackedListing:
-    folder, stacks, items = paths[0].parent, {}, []
-    names = folder / "shape_names.txt"
-    classes = [line.strip() for _, line in read_lines(names)] if names.is_file() else []
+    """Joins files of one folder, whose shape_names.txt may name the classes."""
+    folder = paths[0].parent
+    class_list = folder / "shape_names.txt"
+    classes = _read_classes(class_list) if class_list.is_file() else []
+    stacks = {}
+    items = []
     for path in paths:
-        try:
-            with h5py.File(path) as file:
-                if file["data"].nbytes > _MAX_BYTES:
-                    raise InputError(f"{path} holds more than 8 GiB, the limit. Split it.")
-                clouds, labels = file["data"][:], file["label"][:].astype(int).ravel().tolist()
-            if clouds.ndim != 3 or len(clouds) != len(labels):
-                raise ValueError(f"data is {clouds.shape}, and there are {len(labels)} labels")
-        except (OSError, KeyError, ValueError) as error:
-            raise InputError(
-                f"{path} is damaged, or is not HDF5 with data [n, points, 3] and label [n]: {error}"
-            ) from None
+        clouds, labels = _read_hdf5_file(path)
         stacks[path.name] = clouds
         items += [Item(f"{path.name}#{row}", str(label)) for row, label in enumerate(labels)]
     return StackedListing(folder, folder, items, classes, stacks=stacks)
+
+
+def _read_hdf5_file(path: Path) -> tuple[np.ndarray, list[int]]:
+    """Returns the clouds [n, points, 3] and their labels."""
+    try:
+        with h5py.File(path) as file:
+            if file["data"].nbytes > _MAX_HDF5_BYTES:
+                raise InputError(f"{path} holds more than 8 GiB, the limit. Split it.")
+            clouds = file["data"][:]
+            labels = file["label"][:].astype(int).ravel().tolist()
+        if clouds.ndim != 3 or len(clouds) != len(labels):
+            raise ValueError(f"data is {clouds.shape}, and there are {len(labels)} labels")
+    except (OSError, KeyError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged, or is not HDF5 with data [n, points, 3] and label [n]: {error}"
+        ) from None
+    return clouds, labels

@@ -1,61 +1,89 @@
 """Labelled point clouds as a split."""
 
 import functools
-import types
+from types import SimpleNamespace
 
 import numpy as np
 from ml_collections import ConfigDict
+from typing_extensions import override
 
 from tftrain.data.array_cache import ArrayCache
 from tftrain.data.labels.listing import LabelledSplit, Listing
-from tftrain.geometry import resample
+from tftrain.data.point_clouds import resample
 from tftrain.task import Example
-from tftrain.tasks.points.decode import checked, read_cloud
+from tftrain.tasks.points.decode import centred_xyz, read_cloud
 from tftrain.tasks.points.layouts import StackedListing
 
-
-def in_unit_sphere(xyz: np.ndarray) -> np.ndarray:
-    xyz = xyz - xyz.mean(0)
-    return xyz / max(np.linalg.norm(xyz, axis=1).max(), np.float32(1e-12))
+MIN_RADIUS = 1e-12  # Keeps a cloud whose points all coincide from being divided by 0.
+_MESH_OVERSAMPLING = 4  # A mesh is sampled once, to more points than a step draws from it.
+_MAX_JITTER_DEVIATIONS = 5
 
 
 class Clouds(LabelledSplit):
-    """Gives "points", float32 [n, 3] in the unit sphere before augmentation, and "label"."""
+    """Clouds to classify. An example has "points", float32 [data.points, 3], and "label".
+
+    The points fill the unit sphere. With `training` they are drawn at random and then augmented.
+    """
 
     def __init__(
-        self, listing: Listing, labels: np.ndarray, data: ConfigDict, training: bool = False
+        self, listing: Listing, labels: np.ndarray, data: ConfigDict, *, training: bool = False
     ) -> None:
         super().__init__(listing, labels)
-        self._data = types.SimpleNamespace(**data.to_dict())
+        self._data = SimpleNamespace(**data.to_dict())
         self._training = training
-        # A mesh is sampled once, to more points than a step draws from it.
-        self._read = functools.partial(read_cloud, mesh_points=4 * data.points)
+        self._read = functools.partial(read_cloud, mesh_points=_MESH_OVERSAMPLING * data.points)
         self._cache = ArrayCache(listing.folder, data.cache_gb, self._read, ("cloud", data.points))
 
+    @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        cloud = resample(self._cloud(index), self._data.points, rng if self._training else None)
-        xyz = in_unit_sphere(cloud)
+        xyz = resample(self._read_cloud(index), self._data.points, rng if self._training else None)
+        xyz = _fit_unit_sphere(xyz)
         if self._training:
-            xyz = self._augment(xyz, self.name(index), rng)
+            xyz = self._augment(xyz, self._up_axis(index), rng)
         return {"points": xyz, "label": self.labels[index]}
 
-    def _cloud(self, index: int) -> np.ndarray:
-        name, path = self.name(index), self.path(index)
+    def _read_cloud(self, index: int) -> np.ndarray:
+        name = self.name(index)
+        path = self.path(index)
         if isinstance(self.listing, StackedListing):
-            file, _, row = name.rpartition("#")
-            return checked(self.listing.stacks[file][int(row)], str(path))
-        cached = None if name.lower().endswith(".npy") else self._cache.get(path)
+            return centred_xyz(self.listing.cloud(name), str(path))
+        if name.lower().endswith(".npy"):  # It reads as fast as a copy in the cache would.
+            return self._read(path)
+        cached = self._cache.get(path)
         return self._read(path) if cached is None else cached
 
-    def _augment(self, xyz: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarray:
+    def _up_axis(self, index: int) -> int:
+        axis = self._data.up_axis
+        if axis == "auto":
+            axis = "z" if self.name(index).lower().endswith(".off") else "y"
+        return "xyz".index(axis)
+
+    def _augment(self, xyz: np.ndarray, up_axis: int, rng: np.random.Generator) -> np.ndarray:
+        """Rotates, scales, shifts and jitters a cloud."""
         data = self._data
-        usual = "z" if name.lower().endswith(".off") else "y"
-        up = "xyz".index(usual if data.up_axis == "auto" else data.up_axis)
-        a, b = (up + 1) % 3, (up + 2) % 3
-        turn, zoom, *shift = rng.uniform(-1, 1, 5)
-        cos, sin = np.cos(angle := np.radians(turn * data.rotate)), np.sin(angle)
-        matrix = np.eye(3)
-        matrix[[a, a, b, b], [a, b, a, b]] = cos, sin, -sin, cos
-        noise = rng.standard_normal(xyz.shape, np.float32).clip(-5, 5) * data.jitter
-        moved = xyz @ (matrix * (1 + zoom * data.zoom)) + np.multiply(shift, data.shift)
-        return (moved + noise).astype(np.float32)
+        angle = np.radians(rng.uniform(-1, 1) * data.rotate)
+        scale = 1 + rng.uniform(-1, 1) * data.zoom
+        shift = rng.uniform(-1, 1, 3) * data.shift
+        noise = rng.standard_normal(xyz.shape, np.float32)
+        jitter = noise.clip(-_MAX_JITTER_DEVIATIONS, _MAX_JITTER_DEVIATIONS) * data.jitter
+        moved = xyz @ (_rotation_matrix(up_axis, angle) * scale) + shift
+        return (moved + jitter).astype(np.float32)
+
+
+def _fit_unit_sphere(xyz: np.ndarray) -> np.ndarray:
+    """Centres the points on their mean, and scales them so that the farthest is at distance 1."""
+    xyz = xyz - xyz.mean(0)
+    radius = np.linalg.norm(xyz, axis=1).max()
+    return xyz / max(radius, np.float32(MIN_RADIUS))
+
+
+def _rotation_matrix(axis: int, angle: float) -> np.ndarray:
+    """Returns the matrix that rotates row vectors about an axis."""
+    first = (axis + 1) % 3
+    second = (axis + 2) % 3
+    matrix = np.eye(3)
+    matrix[first, first] = np.cos(angle)
+    matrix[first, second] = np.sin(angle)
+    matrix[second, first] = -np.sin(angle)
+    matrix[second, second] = np.cos(angle)
+    return matrix
