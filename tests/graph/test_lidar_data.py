@@ -65,7 +65,10 @@ def test_true_boxes_pass_through_coding_and_a_result_file(real_data, tmp_path):
     index = [frame.scan.stem for frame in split.frames].index("000010")
     truth = split.frames[index].objects
     boxes = truth.boxes[is_car := truth.types == "car"].astype(np.float32)
-    assert np.median([len(points_inside(split.frames[index].points(), box)) for box in boxes]) > 30
+    assert (
+        np.median([len(points_inside(split.frames[index].read_points(), box)) for box in boxes])
+        > 30
+    )
     candidates = boxes[:, :3] + 0.7
     offsets, halves, bins, residuals = box_coding.encode(boxes, candidates)
     values = tf.concat([offsets, halves, bins, bins * residuals[:, None]], -1)
@@ -82,7 +85,7 @@ def test_true_boxes_pass_through_coding_and_a_result_file(real_data, tmp_path):
 
 def test_a_full_scan_is_cut_to_the_image(real_data):
     frame = open_split(real_data / "kitti", "eval").frames[0]
-    assert frame.scan.stat().st_size // 16 > 100_000 and 15_000 < len(frame.points()) < 22_000
+    assert frame.scan.stat().st_size // 16 > 100_000 and 15_000 < len(frame.read_points()) < 22_000
 
 
 def test_without_lists_frames_are_held_out_and_the_test_set_needs_no_labels(streets):

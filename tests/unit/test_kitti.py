@@ -33,7 +33,7 @@ def polygon(box):
 
 def objects(tmp_path, *lines, are_results=False):
     (path := tmp_path / "000007.txt").write_text("\n".join(lines))
-    return kitti.read_objects(path, are_results)
+    return kitti.read_objects(path, are_results=are_results)
 
 
 @given(some_box, some_box)

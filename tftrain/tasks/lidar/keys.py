@@ -3,51 +3,82 @@
 from ml_collections import ConfigDict
 
 from tftrain.config.key import Key
-from tftrain.config.shared_keys import (
-    SHARED_KEYS,
-)
+from tftrain.config.shared_keys import SHARED_KEYS
 from tftrain.config.task_spec import TaskSpec
 from tftrain.errors import InputError
 from tftrain.metrics.kitti import kitti_table
 
 _KEYS = (
-    Key("model.name", "3dssd", "The detector.", choices=("3dssd", "3dssd_small")),
-    Key("data.types", ("Car",), "The classes to detect.", choices=("Car", "Pedestrian", "Cyclist")),
+    Key(
+        "model.name",
+        "3dssd",
+        "The detector is the published 3DSSD, or a smaller one that two CPU cores can train.",
+        choices=("3dssd", "3dssd_small"),
+    ),
+    Key(
+        "data.types",
+        ("Car",),
+        "The model detects these of KITTI's classes.",
+        choices=("Car", "Pedestrian", "Cyclist"),
+    ),
     Key(
         "data.points",
         16384,
-        "Points per scan, drawn or repeated to this number.",
+        "Each scan is resampled to this many points, with repeats if it has fewer.",
         minimum=64,
         maximum=2**18,
     ),
     Key(
         "data.paste",
         (15,),
-        "Paste objects until a frame has this many: one number, or one per class.",
+        "Objects of other frames are pasted into a training scene until it has this many of a "
+        "class. Give one number, or one for each of data.types.",
         maximum=100,
     ),
-    Key("data.flip", True, "Mirror half of the training scenes."),
+    Key("data.flip", default=True, help="Half of the training scenes are mirrored left to right."),
     Key(
         "data.object_rotate",
         60.0,
-        "In half of them, turn each object by up to this many degrees.",
+        "In half of the training scenes, each object is rotated by up to this many degrees.",
         maximum=180,
     ),
-    Key("data.object_shift", 1.0, "And shift it with this deviation, in metres."),
-    Key("data.rotate", 45.0, "In half, turn the scene by up to this many degrees.", maximum=180),
-    Key("data.zoom", 0.1, "In half, scale it by up to this much.", maximum=0.9),
-    Key("eval.min_score", 0.3, "The least score of a detection.", maximum=1, free_on_resume=True),
+    Key(
+        "data.object_shift",
+        1.0,
+        "In half of the training scenes, each object is shifted along the ground with this "
+        "standard deviation, in metres.",
+    ),
+    Key(
+        "data.rotate",
+        45.0,
+        "Half of the training scenes are rotated about the vertical by up to this many degrees.",
+        maximum=180,
+    ),
+    Key(
+        "data.zoom",
+        0.1,
+        "Half of the training scenes are scaled up or down by up to this fraction.",
+        maximum=0.9,
+    ),
+    Key(
+        "eval.min_score",
+        0.3,
+        "A detection that scores less than this is dropped.",
+        maximum=1,
+        free_on_resume=True,
+    ),
     Key(
         "eval.nms_overlap",
         0.1,
-        "Suppress a box that overlaps a better one by more than this.",
+        "Non-maximum suppression drops a box whose bird's-eye IoU with a better box of its class "
+        "is above this.",
         maximum=1,
         free_on_resume=True,
     ),
     Key(
         "eval.max_boxes",
         100,
-        "The most detections per frame and class.",
+        "A frame keeps at most this many detections of each class.",
         minimum=1,
         free_on_resume=True,
     ),

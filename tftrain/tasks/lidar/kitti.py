@@ -1,9 +1,10 @@
-"""KITTI's scans, calibrations, road planes, and label and result files."""
+"""Reads and writes KITTI's files: scans, calibrations, road planes, labels, results and lists."""
 
 import dataclasses
 import functools
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,26 +13,80 @@ from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels.text import bad_line, numbers_in, read_lines
 from tftrain.data.timing import reads_files
 from tftrain.errors import InputError, UnreadableError
-from tftrain.geometry import corners, wrap_angle
-from tftrain.metrics.kitti import Objects
+from tftrain.geometry import YAW, X, Y, Z, corners, wrap_angle
+from tftrain.metrics.kitti import DONT_CARE, Objects
 
-MAX_SCAN_BYTES = 2**28
-_LINE = "a type, then truncation, occlusion, alpha, left top right bottom, h w l, x y z, ry"
-_MATRICES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
+_POINT_BYTES = 16  # x, y, z and reflectance as float32.
+_MAX_SCAN_BYTES = 2**28
+_MIN_DEPTH = 0.01  # In metres. A point nearer than this is projected as if it were here.
+
+_MATRIX_SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
+# The calibration files of KITTI's tracking benchmark have other names for two of the matrices.
 _TRACKING_NAMES = {"R_rect": "R0_rect", "Tr_velo_cam": "Tr_velo_to_cam"}
+
+# The numbers that follow the type on a line. A result has one more, its score.
+_LABEL_FIELDS = "a type, then truncation, occlusion, alpha, left top right bottom, h w l, x y z, ry"
+_LABEL_NUMBERS = 14
+_RESULT_NUMBERS = 15
+_RECTANGLE_NUMBERS = slice(3, 7)
+_SIZE_NUMBERS = slice(7, 10)
+
+# A frame's name, perhaps in quotes or with empty cells after it. It may end in a file's suffix, or
+# in the ".0" that a spreadsheet adds to a number.
+_FRAME_LINE = re.compile(r'[\s"]*(?P<name>[\w-]+)(?:\.(?:bin|txt|png|0+))?[\s",;]*')
+_FRAME_DIGITS = 6
+
+
+class ImageSize(NamedTuple):
+    """The size of a camera image, in pixels."""
+
+    width: int
+    height: int
+
+
+USUAL_IMAGE_SIZE = ImageSize(width=1242, height=375)
+
+
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    """The transforms from a frame's lidar to its camera, and on to its image."""
+
+    to_camera: np.ndarray  # [3, 4], from the sensor to the frame of `tftrain.geometry`.
+    to_image: np.ndarray  # [3, 4], from there to the left colour image.
+
+    def in_camera_frame(self, scan: np.ndarray) -> np.ndarray:
+        """Transforms the xyz of a scan [n, 4], and keeps its reflectance."""
+        return np.hstack([_affine(self.to_camera, scan[:, :3]), scan[:, 3:]])
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """Returns the column and row [..., 2] of points [..., 3 or more] in the camera frame.
+
+        A point behind the camera lands far outside the image, on its own side.
+        """
+        depth = np.maximum(points[..., Z, None], _MIN_DEPTH)
+        in_front = np.concatenate([points[..., :Z], depth], -1)
+        homogeneous = _affine(self.to_image, in_front)
+        return homogeneous[..., :2] / homogeneous[..., 2:]
+
+
+def _affine(matrix: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+    """Applies a matrix [3, 4] to points [..., 3], in the points' own precision."""
+    x, y, z = np.moveaxis(xyz, -1, 0)
+    # Not a matrix product, whose BLAS threads would fight the training step for the cores.
+    return np.stack([x * a + y * b + z * c + d for a, b, c, d in matrix.tolist()], -1)
 
 
 def check_scan(path: Path) -> None:
-    """All that can be known without reading it."""
+    """Raises `UnreadableError` for what can be found wrong with a scan without reading it."""
     if not path.is_file():
         raise UnreadableError(f"{path}: the scan is missing. Restore it, or unlist the frame.")
     size = path.stat().st_size
-    if size % 16:
+    if size % _POINT_BYTES:
         raise UnreadableError(
             f"{path}: its {size:,} bytes are not a multiple of 16, so it is cut off or is not "
             "float32 x, y, z and reflectance. Copy it again, or convert it."
         )
-    if size > MAX_SCAN_BYTES:
+    if size > _MAX_SCAN_BYTES:
         raise UnreadableError(f"{path}: it is larger than 256 MiB, the limit for a scan.")
 
 
@@ -55,77 +110,83 @@ def _warn_once(message: str) -> None:
     log.warning("%s", message)
 
 
-@dataclasses.dataclass(frozen=True)
-class Calibration:
-    to_camera: np.ndarray  # [3, 4], from the sensor to the rectified camera frame.
-    to_image: np.ndarray  # [3, 4], from there to the left colour image.
-
-    def in_camera_frame(self, scan: np.ndarray) -> np.ndarray:
-        return np.hstack([_affine(self.to_camera, scan[:, :3]), scan[:, 3:]])
-
-    def pixels(self, xyz: np.ndarray) -> np.ndarray:
-        """A point behind the camera lands far outside the image, on its own side."""
-        ahead = np.concatenate([xyz[..., :2], np.maximum(xyz[..., 2:3], 0.01)], -1)
-        projected = _affine(self.to_image, ahead)
-        return projected[..., :2] / projected[..., 2:]
-
-
-def _affine(matrix: np.ndarray, xyz: np.ndarray) -> np.ndarray:
-    # Not a matrix product, whose BLAS threads would fight the training step for the cores.
-    rows = (
-        xyz[..., 0] * a + xyz[..., 1] * b + xyz[..., 2] * c + d for a, b, c, d in matrix.tolist()
-    )
-    return np.stack(list(rows), -1)
-
-
 def read_calibration(path: Path) -> Calibration:
+    """Reads a file of calib/, in the form of the object or of the tracking benchmark."""
     if not path.is_file():
         raise InputError(f"{path}: the calibration file is missing. Each scan needs its own.")
-    found = {}
+    matrices = {}
     for number, line in read_lines(path):
         key, *cells = re.split(r"[\s:,;]+", line.strip(" \t,;"))
         key = _TRACKING_NAMES.get(key, key)
-        if key in _MATRICES:
-            rows, columns = _MATRICES[key]
-            if len(values := numbers_in(cells)) != rows * columns:
-                raise bad_line(path, number, f"{key}: and {rows * columns} numbers", line)
-            found[key] = np.reshape(values, (rows, columns))
-    if absent := [key for key in _MATRICES if key not in found]:
-        raise InputError(f"{path} has no {absent[0]}. Add a line '{absent[0]}: VALUES'.")
-    return Calibration(found["R0_rect"] @ found["Tr_velo_to_cam"], found["P2"])
+        if key not in _MATRIX_SHAPES:
+            continue
+        rows, columns = _MATRIX_SHAPES[key]
+        values = numbers_in(cells)
+        if len(values) != rows * columns:
+            raise bad_line(path, number, f"{key}: and {rows * columns} numbers", line)
+        matrices[key] = np.reshape(values, (rows, columns))
+    for key in _MATRIX_SHAPES:
+        if key not in matrices:
+            raise InputError(f"{path} has no {key}. Add a line '{key}: VALUES'.")
+    return Calibration(
+        to_camera=matrices["R0_rect"] @ matrices["Tr_velo_to_cam"], to_image=matrices["P2"]
+    )
 
 
 def read_plane(path: Path) -> np.ndarray:
-    """The road's a, b, c and d, with ax + by + cz + d = 0. They are on the last line."""
-    number, line = (read_lines(path) or [(1, "")])[-1]
+    """Returns the road's a, b, c and d, with ax + by + cz + d = 0. They are on the last line."""
+    lines = read_lines(path)
+    number, line = lines[-1] if lines else (1, "")
     values = numbers_in(line.split())
-    if len(values) != 4 or not values[1]:
+    if len(values) != 4 or not values[Y]:
         raise bad_line(path, number, "a plane's four numbers, of which the second is not 0", line)
     return np.array(values)
 
 
-def read_objects(path: Path, are_results: bool = False) -> Objects:
-    types, rows = [], []
+def read_objects(path: Path, *, are_results: bool = False) -> Objects:
+    """Reads a label file, or with `are_results` a result file. A label with no score gets 1."""
+    types = []
+    rows = []
     for number, line in read_lines(path):
         name, *cells = re.split(r"[\s,;]+", line.strip(" \t,;"))
-        values, name = numbers_in(cells), name.strip('"').lower()
-        if len(values) not in ((15,) if are_results else (14, 15)):
-            form = f"16 fields: {_LINE}, score" if are_results else f"15 fields: {_LINE}"
-            raise_or_collect(bad_line(path, number, form, line))
-        elif min(values[7:10]) < 0 and name != "dontcare" and not are_results:
-            raise_or_collect(
-                bad_line(path, number, "a height, width and length of 0 or more", line)
-            )
-        else:
-            types.append(name)
-            rows.append([*values, 1.0][:15])
-    table = np.reshape(rows, (-1, 15))
-    boxes = table[:, [10, 11, 12, 9, 7, 8, 13]]
-    boxes[:, 1] -= boxes[:, 4] / 2
-    truncation, occlusion, alpha = table[:, :3].T
+        name = name.strip('"').lower()
+        values = numbers_in(cells)
+        expected = _result_fault(values) if are_results else _label_fault(name, values)
+        if expected:
+            raise_or_collect(bad_line(path, number, expected, line))
+            continue
+        if len(values) == _LABEL_NUMBERS:
+            values.append(1.0)
+        types.append(name)
+        rows.append(values)
+
+    table = np.reshape(rows, (-1, _RESULT_NUMBERS))
+    truncation, occlusion, alpha, *_, height, width, length, x, bottom_y, z, yaw, scores = table.T
     return Objects(
-        np.array(types, str), truncation, occlusion, alpha, table[:, 3:7], boxes, table[:, 14]
+        types=np.array(types, str),
+        truncation=truncation,
+        occlusion=occlusion,
+        alpha=alpha,
+        rectangles=table[:, _RECTANGLE_NUMBERS],
+        boxes=np.column_stack([x, bottom_y - height / 2, z, length, height, width, yaw]),
+        scores=scores,
     )
+
+
+def _label_fault(name: str, values: list[float]) -> str | None:
+    """Returns what a label's line should have had, if it is malformed."""
+    if len(values) not in (_LABEL_NUMBERS, _RESULT_NUMBERS):
+        return f"15 fields: {_LABEL_FIELDS}"
+    if min(values[_SIZE_NUMBERS]) < 0 and name != DONT_CARE:
+        return "a height, width and length of 0 or more"
+    return None
+
+
+def _result_fault(values: list[float]) -> str | None:
+    """Returns what a result's line should have had, if it is malformed."""
+    if len(values) != _RESULT_NUMBERS:
+        return f"16 fields: {_LABEL_FIELDS}, score"
+    return None
 
 
 def as_objects(
@@ -133,42 +194,63 @@ def as_objects(
     boxes: np.ndarray,
     scores: np.ndarray,
     calibration: Calibration,
-    image_size: tuple[int, int],
+    image_size: ImageSize,
 ) -> Objects:
-    """Adds what a result line has besides the box. `image_size` is a width and a height."""
-    boxes = np.column_stack([boxes[:, :6], wrap_angle(boxes[:, 6].astype(np.float64))])
-    pixels = calibration.pixels(corners(boxes)).clip(0, np.subtract(image_size, 1))
-    alpha = wrap_angle(boxes[:, 6] - np.arctan2(boxes[:, 0], boxes[:, 2]))
+    """Completes detected boxes [n, 7] to result lines, with their rectangles and alpha."""
+    boxes = boxes.astype(np.float64)
+    boxes[:, YAW] = wrap_angle(boxes[:, YAW])
+    last_pixel = (image_size.width - 1, image_size.height - 1)
+    corner_pixels = calibration.project(corners(boxes)).clip(0, last_pixel)  # [n, 8, 2]
+    line_of_sight = np.arctan2(boxes[:, X], boxes[:, Z])
     unknown = np.full(len(boxes), -1.0)
-    rectangles = np.hstack([pixels.min(1), pixels.max(1)])
-    return Objects(types, unknown, unknown, alpha, rectangles, boxes, scores)
-
-
-def write_objects(path: Path, objects: Objects, are_results: bool = True) -> None:
-    x, y, z, length, height, width, yaw = objects.boxes.T
-    columns = [objects.alpha, objects.rectangles, height, width, length, x, y + height / 2, z, yaw]
-    table = np.column_stack(columns + [objects.scores] * are_results)
-    rows = zip(objects.types, objects.truncation, objects.occlusion, table, strict=True)
-    lines = (
-        f"{name.capitalize()} {cut:g} {hidden:g} {' '.join(f'{value:.6f}' for value in row)}\n"
-        for name, cut, hidden, row in rows
+    return Objects(
+        types=types,
+        truncation=unknown,
+        occlusion=unknown,
+        alpha=wrap_angle(boxes[:, YAW] - line_of_sight),
+        rectangles=np.hstack([corner_pixels.min(1), corner_pixels.max(1)]),
+        boxes=boxes,
+        scores=scores,
     )
+
+
+def write_objects(path: Path, objects: Objects, *, are_results: bool) -> None:
+    """Writes a label file, or with `are_results` a result file, which has the scores too."""
+    x, y, z, length, height, width, yaw = objects.boxes.T
+    bottom_y = y + height / 2
+    columns = [objects.alpha, objects.rectangles, height, width, length, x, bottom_y, z, yaw]
+    if are_results:
+        columns.append(objects.scores)
+    table = np.column_stack(columns)
+
+    lines = []
+    for name, truncation, occlusion, row in zip(
+        objects.types, objects.truncation, objects.occlusion, table, strict=True
+    ):
+        numbers = " ".join(f"{value:.6f}" for value in row)
+        lines.append(f"{name.capitalize()} {truncation:g} {occlusion:g} {numbers}\n")
     path.write_text("".join(lines), encoding="utf-8")
 
 
 def read_frame_list(path: Path) -> list[str]:
-    """Takes 7 for 000007, since spreadsheets drop the zeros, and file names for their stems."""
-    first_lines: dict[str, int] = {}
+    """Returns the frames' names in a list such as ImageSets/val.txt.
+
+    It takes 7 for 000007, since spreadsheets drop the zeros, and file names for their stems.
+    """
+    names: dict[str, None] = {}  # A set that keeps its order.
     for number, line in read_lines(path):
-        row = re.fullmatch(r'[\s"]*([\w-]+)(?:\.(?:bin|txt|png|0+))?[\s",;]*', line)
-        if not row:
+        match = _FRAME_LINE.fullmatch(line)
+        if not match:
             raise_or_collect(bad_line(path, number, "one frame's name, such as 000007", line))
             continue
-        name = row[1].zfill(6) if row[1].isdecimal() else row[1]
-        if first_lines.setdefault(name, number) != number:
+        name = match["name"]
+        if name.isdecimal():
+            name = name.zfill(_FRAME_DIGITS)
+        if name in names:
             raise_or_collect(
                 InputError(f"{path}, line {number}: {name} is listed twice. Remove this line.")
             )
-    if not first_lines:
+        names[name] = None
+    if not names:
         raise InputError(f"{path} lists no frame. Write one name, such as 000007, per line.")
-    return list(first_lines)
+    return list(names)

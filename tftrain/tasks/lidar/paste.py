@@ -1,6 +1,5 @@
-"""Pastes objects of other training frames into a scene, at the places where they were seen."""
+"""Pastes objects of other training frames into a scene, at the positions where they were seen."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,20 +8,29 @@ import numpy as np
 from tftrain.console import log
 from tftrain.data.cache import digest, made_once
 from tftrain.errors import UnreadableError
-from tftrain.geometry import collisions, points_inside
+from tftrain.geometry import BOX_COLUMNS, HEIGHT, X, Y, Z, collisions, points_inside
 from tftrain.tasks.lidar.augment import Scene
 from tftrain.tasks.lidar.layouts import Frame
 
-_MIN_POINTS = 5
+_MIN_POINTS = 5  # An object with fewer is not worth pasting.
 
 
 class ObjectDatabase:
-    """It is built on first use, in the cache, and anew if a scan, label or calibration changes."""
+    """The objects of the training frames, each with its points, for ground-truth sampling.
+
+    It is built on first use, in the cache, and anew if a scan, label or calibration changes. Its
+    folder holds:
+
+        points.npy   float32 [points, 4], those of one object after another
+        boxes.npy    [objects, 7]
+        index.npy    [objects, 4]: the frame, the label, and the start and stop in points.npy
+    """
 
     def __init__(self, frames: Sequence[Frame], types: Sequence[str]) -> None:
+        versions = [_frame_version(frame) for frame in frames]
         folder = made_once(
-            f"kitti-objects-1-{digest([types, *map(_version, frames)])}",
-            lambda folder: _write(folder, frames, types),
+            f"kitti-objects-1-{digest([types, *versions])}",
+            lambda folder: _write_database(folder, frames, types),
         )
         self._points = np.load(folder / "points.npy", mmap_mode="r").view(np.ndarray)
         self._boxes = np.load(folder / "boxes.npy")
@@ -31,66 +39,107 @@ class ObjectDatabase:
     def paste(
         self,
         scene: Scene,
-        frame: int,
+        frame_index: int,
         plane: np.ndarray | None,
         wanted: Sequence[int],
         rng: np.random.Generator,
     ) -> Scene:
-        """Fills the scene towards `wanted` objects per class, with those that hit nothing."""
-        drawn = []
-        for label, count in enumerate(wanted):
-            pool = np.flatnonzero((self._labels == label) & (self._frames != frame))
-            room = min(max(count - np.sum(scene.labels == label), 0), len(pool))
-            drawn += rng.choice(pool, room, replace=False).tolist()
-        chosen = np.array(drawn, int)[_fitting(self._boxes[drawn], scene.boxes)]
-        boxes, parts = self._boxes[chosen], []
-        kept = np.ones(len(scene.points), bool)
-        for box, number in zip(boxes, chosen, strict=True):
-            drop = 0 if plane is None else _road_level(plane, box) - (box[1] + box[4] / 2)
-            box[1] += drop
-            own = self._points[self._starts[number] : self._stops[number]]
-            parts.append(own + np.array([0, drop, 0, 0], np.float32))
-            kept[points_inside(scene.points, box)] = False
+        """Returns the scene with more objects. Those drawn that would hit anything are left out.
+
+        Args:
+            scene: The scene to fill. Its points inside a pasted box are removed.
+            frame_index: The scene's frame, whose own objects are not drawn.
+            plane: The road, on which the pasted objects then stand.
+            wanted: How many objects of each class the scene should have.
+            rng: The source of the draws.
+        """
+        drawn = self._draw(scene, frame_index, wanted, rng)
+        pasted = drawn[_without_collisions(self._boxes[drawn], scene.boxes)]
+
+        boxes = self._boxes[pasted]  # A copy, which the loop moves.
+        object_points = []
+        is_uncovered = np.ones(len(scene.points), bool)
+        for box, index in zip(boxes, pasted, strict=True):
+            drop = 0 if plane is None else _height_above_road(box, plane)
+            box[Y] += drop
+            points = self._points[self._starts[index] : self._stops[index]]
+            object_points.append(points + np.array([0, drop, 0, 0], np.float32))
+            is_uncovered[points_inside(scene.points, box)] = False
         return Scene(
-            np.concatenate([scene.points[kept], *parts]),
-            np.concatenate([scene.boxes, boxes]),
-            np.concatenate([scene.labels, self._labels[chosen]]),
+            points=np.concatenate([scene.points[is_uncovered], *object_points]),
+            boxes=np.concatenate([scene.boxes, boxes]),
+            labels=np.concatenate([scene.labels, self._labels[pasted]]),
         )
 
+    def _draw(
+        self, scene: Scene, frame_index: int, wanted: Sequence[int], rng: np.random.Generator
+    ) -> np.ndarray:
+        """Returns the indices of as many objects of each class as the scene lacks."""
+        drawn = []
+        for label, wanted_count in enumerate(wanted):
+            pool = np.flatnonzero((self._labels == label) & (self._frames != frame_index))
+            lacking = max(wanted_count - np.sum(scene.labels == label), 0)
+            drawn += rng.choice(pool, min(lacking, len(pool)), replace=False).tolist()
+        return np.array(drawn, int)
 
-def _fitting(boxes: np.ndarray, present: np.ndarray) -> np.ndarray:
-    fits, meet = collisions(boxes, present).sum(1) == 0, collisions(boxes, boxes)
-    for number in range(len(boxes)):
-        fits[number] &= not (meet[number] & fits)[:number].any()
-    return fits
+
+def _without_collisions(boxes: np.ndarray, scene_boxes: np.ndarray) -> np.ndarray:
+    """Returns which boxes hit neither a box of the scene nor an earlier one that is accepted."""
+    is_accepted = collisions(boxes, scene_boxes).sum(1) == 0
+    collides = collisions(boxes, boxes)
+    for index in range(len(boxes)):
+        if (collides[index, :index] & is_accepted[:index]).any():
+            is_accepted[index] = False
+    return is_accepted
 
 
-def _road_level(plane: np.ndarray, box: np.ndarray) -> float:
-    return -(plane[0] * box[0] + plane[2] * box[2] + plane[3]) / plane[1]
+def _height_above_road(box: np.ndarray, plane: np.ndarray) -> float:
+    a, b, c, d = plane
+    road_y = -(a * box[X] + c * box[Z] + d) / b
+    bottom_y = box[Y] + box[HEIGHT] / 2
+    return road_y - bottom_y
 
 
-def _version(frame: Frame) -> tuple[object, ...]:
+def _frame_version(frame: Frame) -> tuple[object, ...]:
+    """Returns all that a frame's objects depend on. Its repr is part of the cache's name."""
     assert frame.objects is not None
-    status, calibration = frame.scan.stat(), frame.calibration
-    arrays = (frame.objects.types, frame.objects.boxes, calibration.to_camera, calibration.to_image)
-    stamp = (frame.scan, status.st_size, status.st_mtime_ns, frame.image_size)
-    return (*stamp, *(array.tobytes() for array in arrays))
+    status = frame.scan.stat()
+    return (
+        frame.scan,
+        status.st_size,
+        status.st_mtime_ns,
+        tuple(frame.image_size),
+        frame.objects.types.tobytes(),
+        frame.objects.boxes.tobytes(),
+        frame.calibration.to_camera.tobytes(),
+        frame.calibration.to_image.tobytes(),
+    )
 
 
-def _write(folder: Path, frames: Sequence[Frame], types: Sequence[str]) -> None:
+def _write_database(folder: Path, frames: Sequence[Frame], types: Sequence[str]) -> None:
     log.info(f"Collecting the objects of {len(frames):,} frames for pasting. This is done once.")
-    points, boxes, index, total = [np.zeros((0, 4), np.float32)], [], [], 0
-    for number, frame in enumerate(frames):
+    object_points = [np.zeros((0, 4), np.float32)]
+    boxes = []
+    index_rows = []
+    start = 0
+    for frame_index, frame in enumerate(frames):
         assert frame.objects is not None
-        with contextlib.suppress(UnreadableError):  # It is reported when its own turn comes.
-            cloud = frame.points()
-            for name, box in zip(frame.objects.types, frame.objects.boxes, strict=True):
-                if name in types and len(own := points_inside(cloud, box)) >= _MIN_POINTS:
-                    points.append(cloud[own])
-                    boxes.append(box)
-                    index.append((number, types.index(name), total, total + len(own)))
-                    total += len(own)
+        try:
+            points = frame.read_points()
+        except UnreadableError:
+            continue  # It is reported when it is loaded as an example.
+        for name, box in zip(frame.objects.types, frame.objects.boxes, strict=True):
+            if name not in types:
+                continue
+            inside = points_inside(points, box)
+            if len(inside) < _MIN_POINTS:
+                continue
+            stop = start + len(inside)
+            object_points.append(points[inside])
+            boxes.append(box)
+            index_rows.append((frame_index, types.index(name), start, stop))
+            start = stop
     folder.mkdir()
-    np.save(folder / "points.npy", np.concatenate(points))
-    np.save(folder / "boxes.npy", np.reshape(boxes, (-1, 7)))
-    np.save(folder / "index.npy", np.array(index, int).reshape(-1, 4))
+    np.save(folder / "points.npy", np.concatenate(object_points))
+    np.save(folder / "boxes.npy", np.reshape(boxes, (-1, BOX_COLUMNS)))
+    np.save(folder / "index.npy", np.array(index_rows, int).reshape(-1, 4))
