@@ -41,7 +41,9 @@ def test_fusion_sampling_takes_each_kind_from_its_half():
     xyz, features = cloud(1, 40, 3), cloud(1, 40, 6, seed=1)
     by_features = brute_farthest(np.hstack([xyz[0], features[0]])[:20], 6)
     expected = np.vstack([xyz[0, by_features], xyz[0, 20:][brute_farthest(xyz[0, 20:], 4)]])
-    np.testing.assert_array_equal(SampleCentres(6, 4, True)(xyz, features)[0], expected)
+    np.testing.assert_array_equal(
+        SampleCentres(by_features=6, by_distance=4, halves=True)(xyz, features)[0], expected
+    )
 
 
 @pytest.mark.parametrize("size", [20, 333])
