@@ -78,20 +78,20 @@ def plain_convolution(x, kernel, strides):
 @pytest.mark.parametrize(
     ("way", "shape", "kernel", "stride"),
     [
-        ("_on_patches", (2, 3, 4), (3, 3), 1),
-        ("_on_patches", (2, 2, 5, 4), (3, 3, 3), 2),
-        ("_by_rows", (3, 4, 3, 3), (3, 1, 1), 1),
-        ("_by_shifts", (9, 3, 2, 2), (3, 1, 1), 1),
-        ("_by_shifts", (2, 7, 6), (3, 3), 1),
-        ("_by_shifts", (2, 1, 7, 6), (3, 3, 3), 1),
-        *(("_winograd_in_time", (2, frames, 6, 7), (3, 3, 3), 1) for frames in (2, 3, 8)),
+        ("_convolve_patches", (2, 3, 4), (3, 3), 1),
+        ("_convolve_patches", (2, 2, 5, 4), (3, 3, 3), 2),
+        ("_tap_gradients_by_rows", (3, 4, 3, 3), (3, 1, 1), 1),
+        ("_tap_gradients_by_shifts", (9, 3, 2, 2), (3, 1, 1), 1),
+        ("_tap_gradients_by_shifts", (2, 7, 6), (3, 3), 1),
+        ("_tap_gradients_by_shifts", (2, 1, 7, 6), (3, 3, 3), 1),
+        *(("_convolve_by_winograd", (2, frames, 6, 7), (3, 3, 3), 1) for frames in (2, 3, 8)),
     ],
 )
 def test_each_way_for_wide_layers_matches_a_plain_sum(monkeypatch, way, shape, kernel, stride):
     monkeypatch.setattr(runtime, "has_fast_kernel_gradient", lambda: False)
     module, calls = cpu_conv2d if hasattr(cpu_conv2d, way) else cpu_conv3d, []
     function = getattr(module, way)
-    monkeypatch.setattr(module, way, lambda *args: calls.append(1) or function(*args))
+    monkeypatch.setattr(module, way, lambda *a, **k: calls.append(1) or function(*a, **k))
     x = tf.constant(np.random.default_rng(0).normal(size=(*shape, 32)), tf.float32)
     layer = Conv(33, kernel, strides := (stride,) * len(kernel))
     ours = outputs_and_gradients(lambda x: layer(x, training=True), layer, x)
@@ -185,7 +185,7 @@ def test_the_srtg_gate_matches_numpy_and_does_open():
 def test_srtg_multiplies_unless_its_gate_is_closed(gate, frames, multiplies):
     # One frame is always consistent; five equal ones never are.
     x = np.random.default_rng(0).normal(size=(2, 1, 3, 3, 4)).repeat(frames, 1).astype(np.float32)
-    layer = SRTG(gate)
+    layer = SRTG(gate=gate)
     y = layer(x)
     b = layer.lstm2(layer.lstm1(x.mean((2, 3)))).numpy()[:, :, None, None]
     assert_allclose(y, x * b if multiplies else x, atol=1e-6)

@@ -5,11 +5,12 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from typing_extensions import override
 
 from tftrain.layers import placement
 from tftrain.layers.cpu_conv2d import conv2d
 from tftrain.layers.cpu_conv3d import conv3d
-from tftrain.layers.shapes import halves, same_fits
+from tftrain.layers.shapes import Shape, ceil_div, half_padding, same_is_half_padding
 
 
 @keras.saving.register_keras_serializable("tftrain")
@@ -28,36 +29,50 @@ class Conv(keras.Layer):
         self.kernel_size = tuple(kernel_size)
         self.strides = tuple(strides)
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    @override
+    def build(self, input_shape: Shape) -> None:
+        he_normal = keras.initializers.VarianceScaling(
+            scale=2.0, mode="fan_out", distribution="untruncated_normal"
+        )
         self.kernel = self.add_weight(
             name="kernel",
             shape=(*self.kernel_size, input_shape[-1], self.filters),
-            initializer=keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal"),
+            initializer=he_normal,
         )
 
-    def call(self, x: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+    @override
+    def call(self, x: tf.Tensor, *, training: bool | None = None) -> tf.Tensor:
         kernel = keras.ops.convert_to_tensor(self.kernel.value)
         if placement.on_cpu():
             convolve = conv2d if len(self.kernel_size) == 2 else conv3d
-            y = convolve(x, kernel, self.strides, bool(training))
+            y = convolve(x, kernel, self.strides, training=bool(training))
         else:
-            y = _native(x, kernel, self.strides)
+            y = _gpu_convolution(x, kernel, self.strides)
         return tf.ensure_shape(y, self.compute_output_shape(x.shape))
 
-    def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, ...]:
-        pairs = zip(input_shape[1:-1], self.strides, strict=True)
-        sizes = [None if size is None else -(-size // stride) for size, stride in pairs]
+    @override
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        sizes = []
+        for size, stride in zip(input_shape[1:-1], self.strides, strict=True):
+            sizes.append(None if size is None else ceil_div(size, stride))
         return (input_shape[0], *sizes, self.filters)
 
+    @override
     def get_config(self) -> dict[str, Any]:
-        own = {"filters": self.filters, "kernel_size": self.kernel_size, "strides": self.strides}
-        return super().get_config() | own
+        return super().get_config() | {
+            "filters": self.filters,
+            "kernel_size": self.kernel_size,
+            "strides": self.strides,
+        }
 
 
-def _native(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
-    convolve = tf.nn.conv2d if len(strides) == 2 else tf.nn.conv3d
-    if same_fits(x, kernel, strides):
-        return convolve(x, kernel, [1, *strides, 1], "SAME")
-    if len(strides) == 2:
-        return convolve(x, kernel, [1, *strides, 1], halves(kernel))
-    return convolve(tf.pad(x, halves(kernel)), kernel, [1, *strides, 1], "VALID")
+def _gpu_convolution(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
+    """Calls TensorFlow's own convolution, and pads a copy of `x` only where it has to."""
+    is_2d = len(strides) == 2
+    convolve = tf.nn.conv2d if is_2d else tf.nn.conv3d
+    all_strides = [1, *strides, 1]
+    if same_is_half_padding(x, kernel, strides):
+        return convolve(x, kernel, all_strides, "SAME")
+    if is_2d:  # Only conv2d takes explicit padding.
+        return convolve(x, kernel, all_strides, half_padding(kernel))
+    return convolve(tf.pad(x, half_padding(kernel)), kernel, all_strides, "VALID")

@@ -1,7 +1,16 @@
-"""2D convolution on the CPU, as matrix products where those beat the library's own kernels.
+"""2D convolution on the CPU, as matrix products where those beat TensorFlow's own kernels.
 
-The choice follows from shapes and the processor alone. Timing the ways would make a run's rounding
-depend on luck.
+The choice follows from shapes and the processor alone. Timing the alternatives would make a run's
+rounding depend on luck.
+
+Two paths compute only the kernel's gradient themselves. A *tap* is one position in the kernel's
+window, a matrix [channels, filters]. At stride 1, the tap that lies `i` rows and `j` columns from
+the window's centre has the gradient
+
+    sum over n, r, c of outer(x[n, r + i, c + j], upstream[n, r, c]),
+
+where `x` is zero outside the image. With the pixels of both as the rows of two matrices, that is
+the product of the first, shifted and transposed, with the second.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,94 +21,160 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tftrain import runtime
-from tftrain.layers.shapes import dimensions, halves, same_fits
+from tftrain.layers.shapes import dimensions, half_padding, same_is_half_padding
 
-_WIDE = 32  # With fewer channels, the products are too thin to be fast.
-_FEW_CLIPS = 8
+# From the input, the output's gradient and the kernel's window to each tap's gradient, row by row.
+_TapGradients = Callable[[tf.Tensor, tf.Tensor, Sequence[int]], list[tf.Tensor]]
+
+_MIN_CHANNELS = 32  # With fewer channels or filters, the products are too thin to be fast.
+_MAX_PATCHES_PER_CHANNEL = 2
+_MAX_BATCH_BY_ROWS = 8  # That path makes one product for each example and tap.
 
 
-def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], training: bool) -> tf.Tensor:
-    """Pads each side by half the kernel."""
-    height, width, channels, filters = kernel.shape
-    is_wide = min(channels, filters) >= _WIDE and height * width > 1
-    pixels = x.shape[:-1].num_elements()
-    # The library repacks the kernel at each call, which is most of the work if the map is small.
-    if is_wide and pixels and pixels <= 2 * min(channels, filters) * strides[0] * strides[1]:
-        return _on_patches(x, kernel, strides)
-    if is_wide and training and tuple(strides) == (1, 1):
-        if width == 1 and x.shape.is_fully_defined() and x.shape[0] <= _FEW_CLIPS:
-            return _with_kernel_gradient(x, kernel, _by_rows)
-        if width == 1 or not runtime.has_fast_kernel_gradient():
-            return _with_kernel_gradient(x, kernel, _by_shifts)
-    if same_fits(x, kernel, strides):
+def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training: bool) -> tf.Tensor:
+    """Convolves images, with each side padded by half the kernel.
+
+    Args:
+        x: [batch, height, width, channels].
+        kernel: [kernel height, kernel width, channels, filters], with odd sides.
+        strides: along the height and the width.
+        training: whether the kernel's gradient will be needed.
+
+    Returns:
+        [batch, ceil(height / strides[0]), ceil(width / strides[1]), filters].
+    """
+    kernel_height, kernel_width, channels, filters = kernel.shape
+    suits_products = min(channels, filters) >= _MIN_CHANNELS and kernel_height * kernel_width > 1
+    # TensorFlow repacks the kernel at each call, which is most of the work if the map is small.
+    if suits_products and _has_few_patches(x, kernel, strides):
+        return _convolve_patches(x, kernel, strides)
+    if suits_products and training and tuple(strides) == (1, 1):
+        is_one_column = kernel_width == 1
+        if is_one_column and x.shape.is_fully_defined() and x.shape[0] <= _MAX_BATCH_BY_ROWS:
+            return _convolve_with_gradient(x, kernel, _tap_gradients_by_rows)
+        if is_one_column or not runtime.has_fast_kernel_gradient():
+            return _convolve_with_gradient(x, kernel, _tap_gradients_by_shifts)
+    if same_is_half_padding(x, kernel, strides):
         return tf.nn.conv2d(x, kernel, [1, *strides, 1], "SAME")
     # oneDNN has no gradient kernels for explicit padding.
-    return tf.nn.conv2d(tf.pad(x, halves(kernel)), kernel, [1, *strides, 1], "VALID")
+    return tf.nn.conv2d(tf.pad(x, half_padding(kernel)), kernel, [1, *strides, 1], "VALID")
 
 
-def _on_patches(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
-    """One gather and one product. The gather's gradient is a single segment sum."""
-    padded = tf.pad(x, halves(kernel))
-    places = np.arange(padded.shape[:-1].num_elements(), dtype=np.int32).reshape(padded.shape[:-1])
-    patches = sliding_window_view(places, kernel.shape[:2], (1, 2))[:, :: strides[0], :: strides[1]]
-    rows = tf.gather(tf.reshape(padded, [-1, x.shape[-1]]), patches)
-    matrix = tf.reshape(kernel, [-1, kernel.shape[-1]])
-    return tf.reshape(tf.reshape(rows, [-1, matrix.shape[0]]) @ matrix, [*patches.shape[:3], -1])
+def _has_few_patches(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> bool:
+    """Whether the batch is known to have few output pixels for a kernel of this size."""
+    pixels = x.shape[:-1].num_elements()
+    if not pixels:
+        return False
+    max_patches = _MAX_PATCHES_PER_CHANNEL * min(kernel.shape[-2:])
+    return pixels <= max_patches * strides[0] * strides[1]
 
 
-def _with_kernel_gradient(
-    x: tf.Tensor, kernel: tf.Tensor, products: Callable[..., list[tf.Tensor]]
+def _convolve_patches(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
+    """Convolves by im2col: [patches, taps * channels] @ [taps * channels, filters].
+
+    One gather makes the patches, so their gradient is a single segment sum.
+    """
+    padded = tf.pad(x, half_padding(kernel))
+    padded_size = padded.shape[:-1]
+    pixel_index = np.arange(padded_size.num_elements(), dtype=np.int32).reshape(padded_size)
+    windows = sliding_window_view(pixel_index, kernel.shape[:2], axis=(1, 2))
+    # [batch, output height, output width, kernel height, kernel width]
+    patch_index = windows[:, :: strides[0], :: strides[1]]
+
+    patches = tf.gather(_as_matrix(padded), patch_index)
+    weights = _as_matrix(kernel)
+    y = tf.reshape(patches, [-1, weights.shape[0]]) @ weights
+    return tf.reshape(y, [*patch_index.shape[:3], -1])
+
+
+def _convolve_with_gradient(
+    x: tf.Tensor, kernel: tf.Tensor, tap_gradients: _TapGradients
 ) -> tf.Tensor:
+    """Convolves at stride 1 as TensorFlow does, but with `tap_gradients` for the kernel."""
+
     @tf.custom_gradient
     def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             upstream = tf.convert_to_tensor(upstream)
-            of_kernel = tf.reshape(products(x, upstream, *kernel.shape[:2]), kernel.shape)
+            kernel_gradient = tf.reshape(tap_gradients(x, upstream, kernel.shape[:2]), kernel.shape)
             # In this order, the executor cannot leave the kernel's gradient for last, and with it
             # both of its large inputs alive.
-            with tf.control_dependencies([of_kernel]):
-                of_x = tf.raw_ops.Conv2DBackpropInput(
+            with tf.control_dependencies([kernel_gradient]):
+                input_gradient = tf.raw_ops.Conv2DBackpropInput(
                     input_sizes=dimensions(x),
                     filter=kernel,
                     out_backprop=upstream,
-                    strides=[1] * 4,
+                    strides=[1, 1, 1, 1],
                     padding="SAME",
                 )
-            return of_x, of_kernel
+            return input_gradient, kernel_gradient
 
-        return tf.nn.conv2d(x, kernel, 1, "SAME"), gradient
+        return tf.nn.conv2d(x, kernel, 1, "SAME"), gradients
 
     return convolve(x, kernel)
 
 
-def _by_rows(x: tf.Tensor, upstream: tf.Tensor, height: int, _width: int) -> list[tf.Tensor]:
-    """For a kernel one column wide. Runs of whole rows are views, so nothing is copied."""
-    batch, rows, columns, _ = x.shape
-    x, upstream = (tf.reshape(each, [-1, each.shape[-1]]) for each in (x, upstream))
+def _tap_gradients_by_rows(
+    x: tf.Tensor, upstream: tf.Tensor, window: Sequence[int]
+) -> list[tf.Tensor]:
+    """For a kernel one column wide: sums one product for each example, over the rows that overlap.
 
-    def product(ours: int, theirs: int, count: int) -> tf.Tensor:
-        left = x[ours * columns : (ours + count) * columns]
-        return tf.matmul(left, upstream[theirs * columns : (theirs + count) * columns], True)
+    Runs of whole rows are views, so nothing is copied.
+    """
+    batch, height, width, _ = x.shape
+    x_pixels = _as_matrix(x)
+    upstream_pixels = _as_matrix(upstream)
 
-    def tap(shift: int) -> tf.Tensor:
-        if not shift:
-            return tf.matmul(x, upstream, True)
-        count, starts = max(rows - abs(shift), 0), range(0, batch * rows, rows)
-        return tf.add_n([product(n + max(shift, 0), n + max(-shift, 0), count) for n in starts])
+    def rows(pixels: tf.Tensor, start: int, count: int) -> tf.Tensor:
+        return pixels[start * width : (start + count) * width]
 
-    return [tap(row - height // 2) for row in range(height)]
+    def tap_gradient(offset: int) -> tf.Tensor:
+        if offset == 0:  # All rows overlap, so one product covers the batch.
+            return tf.matmul(x_pixels, upstream_pixels, transpose_a=True)
+        overlap = max(height - abs(offset), 0)
+        products = []
+        for top in range(0, batch * height, height):
+            x_rows = rows(x_pixels, top + max(offset, 0), overlap)
+            upstream_rows = rows(upstream_pixels, top + max(-offset, 0), overlap)
+            products.append(tf.matmul(x_rows, upstream_rows, transpose_a=True))
+        return tf.add_n(products)
+
+    return [tap_gradient(row - window[0] // 2) for row in range(window[0])]
 
 
-def _by_shifts(x: tf.Tensor, upstream: tf.Tensor, height: int, width: int) -> list[tf.Tensor]:
-    """With zeros between rows and between images, a tap is a shift of one long list of pixels."""
-    gaps = [[0, 0], [0, height // 2], [0, width // 2], [0, 0]]
-    line = dimensions(x)[2] + width // 2
-    x, upstream = (tf.reshape(tf.pad(each, gaps), [-1, each.shape[-1]]) for each in (x, upstream))
-    total = dimensions(x)[0]
+def _tap_gradients_by_shifts(
+    x: tf.Tensor, upstream: tf.Tensor, window: Sequence[int]
+) -> list[tf.Tensor]:
+    """For any kernel: makes one product for each tap, over the whole batch as one list of pixels.
 
-    def tap(rows: int, columns: int) -> tf.Tensor:
-        shift = rows * line + columns
-        ours, theirs = (shift, 0) if (rows, columns) > (0, 0) else (0, -shift)
-        return tf.matmul(x[ours : total - theirs], upstream[theirs : total - ours], True)
+    Half a kernel of zeros follows each row and each image, so a shift along the list never pairs
+    a pixel with one from beyond its image's edge.
+    """
+    half_height = window[0] // 2
+    half_width = window[1] // 2
+    gaps = [[0, 0], [0, half_height], [0, half_width], [0, 0]]
+    row_length = dimensions(x)[2] + half_width
+    x_pixels = _as_matrix(tf.pad(x, gaps))
+    upstream_pixels = _as_matrix(tf.pad(upstream, gaps))
+    length = dimensions(x_pixels)[0]
 
-    return [tap(i - height // 2, j - width // 2) for i in range(height) for j in range(width)]
+    def tap_gradient(row_offset: int, column_offset: int) -> tf.Tensor:
+        shift = row_offset * row_length + column_offset
+        # The shift may be a tensor, but its sign is known from the offsets.
+        is_forward = (row_offset, column_offset) > (0, 0)
+        x_start = shift if is_forward else 0
+        upstream_start = 0 if is_forward else -shift
+        return tf.matmul(
+            x_pixels[x_start : length - upstream_start],
+            upstream_pixels[upstream_start : length - x_start],
+            transpose_a=True,
+        )
+
+    return [
+        tap_gradient(row - half_height, column - half_width) for row, column in np.ndindex(*window)
+    ]
+
+
+def _as_matrix(x: tf.Tensor) -> tf.Tensor:
+    """Merges all axes but the last."""
+    return tf.reshape(x, [-1, x.shape[-1]])

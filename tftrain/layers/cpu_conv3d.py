@@ -1,95 +1,197 @@
 """3D convolution on the CPU, as 2D ones: their kernels are far better, and reshapes are free."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tftrain.layers.cpu_conv2d import conv2d
-from tftrain.layers.shapes import dimensions
+from tftrain.layers.shapes import Size, ceil_div, dimensions
 
-_WIDE = 32  # With fewer channels, Winograd's transforms cost more than they save.
-
-# By the frames that one tile yields: the transforms of its input with a frame more on each side,
-# of three taps, and of the products. The first is F(4, 3) of Lavin and Gray (2016). The second is
-# for a clip of two frames, whose outer two are zeros. Each has half the products of the plain way.
-# fmt: off
-_WINOGRAD = {
-    4: (
-        [[4, 0, -5, 0, 1, 0], [0, -4, -4, 1, 1, 0], [0, 4, -4, -1, 1, 0],
-         [0, -2, -1, 2, 1, 0], [0, 2, -1, -2, 1, 0], [0, 4, 0, -5, 0, 1]],
-        np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
-        [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
-    ),
-    2: (
-        [[0, 1, 1, 0], [0, 0, 1, 0], [0, 1, 0, 0]],
-        [[0, 1, 0], [0, -1, 1], [1, -1, 0]],
-        [[1, 1, 0], [1, 0, 1]],
-    ),
-}
-# fmt: on
+_WINOGRAD_TAPS = 3
+_WINOGRAD_MIN_CHANNELS = 32  # With fewer, the transforms cost more than they save.
 
 
-def conv3d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], training: bool) -> tf.Tensor:
-    """Pads each side by half the kernel."""
+class _Winograd(NamedTuple):
+    """The matrices of Winograd's algorithm F(tile, 3), as in Lavin and Gray (2016).
+
+    With `d` as `tile` frames and one more on each side, and `g` as the kernel's three taps in
+    time, the `tile` output frames are
+
+        output_transform @ ((input_transform @ d) * (kernel_transform @ g)).
+
+    Each of the products in `*` is a 2D convolution here. The plain way needs 3 * tile of them,
+    and both algorithms below need half as many.
+    """
+
+    tile: int
+    input_transform: list[list[float]]  # [products, tile + 2]
+    kernel_transform: list[list[float]]  # [products, 3]
+    output_transform: list[list[float]]  # [tile, products]
+
+
+_FOUR_FRAMES = _Winograd(
+    tile=4,
+    input_transform=[
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ],
+    kernel_transform=[
+        [1 / 4, 0, 0],
+        [-1 / 6, -1 / 6, -1 / 6],
+        [-1 / 6, 1 / 6, -1 / 6],
+        [1 / 24, 1 / 12, 1 / 6],
+        [1 / 24, -1 / 12, 1 / 6],
+        [0, 0, 1],
+    ],
+    output_transform=[
+        [1, 1, 1, 1, 1, 0],
+        [0, 1, -1, 2, -2, 0],
+        [0, 1, 1, 4, 4, 0],
+        [0, 1, -1, 8, -8, 1],
+    ],
+)
+# Only for a whole clip of two frames: it relies on the outer two of `d` being zeros.
+_TWO_FRAMES = _Winograd(
+    tile=2,
+    input_transform=[[0, 1, 1, 0], [0, 0, 1, 0], [0, 1, 0, 0]],
+    kernel_transform=[[0, 1, 0], [0, -1, 1], [1, -1, 0]],
+    output_transform=[[1, 1, 0], [1, 0, 1]],
+)
+
+
+def conv3d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training: bool) -> tf.Tensor:
+    """Convolves clips, with each side padded by half the kernel.
+
+    Args:
+        x: [batch, frames, height, width, channels].
+        kernel: [taps in time, kernel height, kernel width, channels, filters], with odd sides.
+        strides: along time, the height and the width.
+        training: whether the kernel's gradient will be needed.
+
+    Returns:
+        [batch, frames, height, width, filters], with the middle three sizes divided by their
+        strides and rounded up.
+    """
     if x.shape[1] == 1 and kernel.shape[0] > 1:  # The outer taps would only meet padding.
-        kernel = tf.slice(kernel, [kernel.shape[0] // 2, 0, 0, 0, 0], [1, *kernel.shape[1:]])
+        middle_tap = kernel.shape[0] // 2
+        kernel = tf.slice(kernel, [middle_tap, 0, 0, 0, 0], [1, *kernel.shape[1:]])
+    if tuple(kernel.shape[1:3]) == (1, 1) and tuple(strides[1:]) == (1, 1):
+        return _convolve_along_time(x, kernel, strides[0], training=training)
+    if _suits_winograd(x, kernel, strides):
+        return _convolve_by_winograd(x, kernel, training=training)
+    return _convolve_frames(x, kernel, strides, training=training)
+
+
+def _convolve_along_time(
+    x: tf.Tensor, kernel: tf.Tensor, stride: int, *, training: bool
+) -> tf.Tensor:
+    """Takes a clip as one image, whose height is time and whose rows are whole frames."""
+    batch, frames, height, width, channels = dimensions(x)
+    taps, *_, filters = kernel.shape
+    images = tf.reshape(x, [batch, frames, height * width, channels])
+    column_kernel = tf.reshape(kernel, [taps, 1, channels, -1])
+    y = conv2d(images, column_kernel, (stride, 1), training=training)
+    return tf.reshape(y, [batch, dimensions(y)[1], height, width, filters])
+
+
+def _convolve_frames(
+    x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training: bool
+) -> tf.Tensor:
+    """Takes each output frame as an image, whose channels are those of all the frames it sees."""
     batch, frames, height, width, channels = dimensions(x)
     taps, *window, _, filters = kernel.shape
-    if window == [1, 1] and tuple(strides[1:]) == (1, 1):
-        # Temporal: time is the image's height, and all pixels side by side are its width.
-        rows = tf.reshape(x, [batch, frames, height * width, channels])
-        y = conv2d(rows, tf.reshape(kernel, [taps, 1, channels, -1]), (strides[0], 1), training)
-        return tf.reshape(y, [batch, dimensions(y)[1], height, width, filters])
-    is_plain = taps == 3 and tuple(strides) == (1, 1, 1) and x.shape[1:].is_fully_defined()
-    if is_plain and channels >= _WIDE and x.dtype == tf.float32:  # Half floats are too coarse.
-        return _winograd_in_time(x, kernel, training)
-    # Spatial: frames join the batch. A full kernel's time taps join the channels.
+    time_stride = strides[0]
     if taps > 1:
-        padded = tf.pad(x, [[0, 0], [taps // 2] * 2, [0, 0], [0, 0], [0, 0]])
-        x = tf.concat([_frames(padded, tap, frames, strides[0]) for tap in range(taps)], -1)
-        kernel = tf.transpose(kernel, [1, 2, 0, 3, 4])
-    elif strides[0] > 1:
-        x = _frames(x, 0, frames, strides[0])
+        padded = tf.pad(x, [[0, 0], [taps // 2, taps // 2], [0, 0], [0, 0], [0, 0]])
+        under_taps = [_slice_frames(padded, tap, frames, time_stride) for tap in range(taps)]
+        x = tf.concat(under_taps, axis=-1)
+        kernel = tf.transpose(kernel, [1, 2, 0, 3, 4])  # [*window, taps, channels, filters]
+    elif time_stride > 1:
+        x = _slice_frames(x, 0, frames, time_stride)
     images = tf.reshape(x, [-1, height, width, taps * channels])
-    y = conv2d(images, tf.reshape(kernel, [*window, -1, filters]), strides[1:], training)
+    image_kernel = tf.reshape(kernel, [*window, -1, filters])
+    y = conv2d(images, image_kernel, strides[1:], training=training)
     return tf.reshape(y, [batch, dimensions(x)[1], *dimensions(y)[1:]])
 
 
-def _frames(x: tf.Tensor, first: int, span: int, stride: int) -> tf.Tensor:
-    """x[:, first : first + span : stride], by operations that copy whole frames at a time."""
-    batch, frames, *image = dimensions(x)
+def _slice_frames(x: tf.Tensor, start: int, length: Size, stride: int) -> tf.Tensor:
+    """Returns x[:, start : start + length : stride], by operations that copy whole frames."""
+    batch, frames, *frame_shape = dimensions(x)
     if stride == 1:
-        return tf.slice(x, [0, first, 0, 0, 0], [batch, span, *image])
-    count = -(-span // stride)
-    places = frames * tf.range(batch)[:, None] + first + stride * tf.range(count)
-    return tf.reshape(tf.gather(tf.reshape(x, [-1, *image]), places), [batch, count, *image])
+        return tf.slice(x, [0, start, 0, 0, 0], [batch, length, *frame_shape])
+    count = ceil_div(length, stride)
+    clip_starts = frames * tf.range(batch)[:, None]
+    frame_index = clip_starts + start + stride * tf.range(count)  # [batch, count]
+    all_frames = tf.reshape(x, [-1, *frame_shape])
+    return tf.reshape(tf.gather(all_frames, frame_index), [batch, count, *frame_shape])
 
 
-def _winograd_in_time(x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
-    """The transforms mix whole frames, so each is one thin matrix product."""
+def _suits_winograd(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> bool:
+    return (
+        kernel.shape[0] == _WINOGRAD_TAPS
+        and tuple(strides) == (1, 1, 1)
+        and x.shape[1:].is_fully_defined()
+        and x.shape[-1] >= _WINOGRAD_MIN_CHANNELS
+        and x.dtype == tf.float32  # Half floats are too coarse.
+    )
+
+
+def _convolve_by_winograd(x: tf.Tensor, kernel: tf.Tensor, *, training: bool) -> tf.Tensor:
+    """Applies Winograd's algorithm along time, and `conv2d` within the frames.
+
+    The transforms mix whole frames, so each is one thin matrix product for the whole clip.
+    """
     batch, frames, height, width, channels = dimensions(x)
-    tile = 2 if frames == 2 else 4
-    of_frames, of_taps, of_products = (np.array(each, np.float32) for each in _WINOGRAD[tile])
-    tiles, points = -(-frames // tile), len(of_taps)
-    spread = np.zeros((points, tiles, tiles * tile + 2), np.float32)
-    for number in range(tiles):
-        spread[:, number, number * tile : (number + 1) * tile + 2] = of_frames
-    gather = np.einsum("tp,ab->atpb", of_products, np.eye(tiles, dtype=np.float32))
+    filters = kernel.shape[-1]
+    algorithm = _TWO_FRAMES if frames == _TWO_FRAMES.tile else _FOUR_FRAMES
+    kernel_transform = np.array(algorithm.kernel_transform, np.float32)
+    products = len(kernel_transform)
+    tiles = ceil_div(frames, algorithm.tile)
+    pixels = height * width
 
-    mixed = tf.matmul(
-        spread.reshape(points * tiles, -1)[:, 1 : frames + 1],
-        tf.reshape(x, [batch, frames, height * width * channels]),
-    )
-    images = tf.unstack(
-        tf.reshape(mixed, [batch, points, tiles * height * width * channels]), axis=1
-    )
-    kernels = tf.reshape(tf.matmul(of_taps, tf.reshape(kernel, [3, -1])), [-1, *kernel.shape[1:]])
-    products = [
-        conv2d(tf.reshape(own, [-1, height, width, channels]), own_kernel, (1, 1), training)
-        for own, own_kernel in zip(images, tf.unstack(kernels), strict=True)
-    ]
-    size = height * width * kernel.shape[-1]
-    joined = tf.concat([tf.reshape(each, [batch, tiles, size]) for each in products], 1)
-    y = tf.matmul(gather.reshape(-1, points * tiles)[:frames], joined)
-    return tf.reshape(y, [batch, frames, height, width, kernel.shape[-1]])
+    flat_frames = tf.reshape(x, [batch, frames, pixels * channels])
+    mixed_frames = tf.matmul(_clip_input_transform(algorithm, frames), flat_frames)
+    mixed_frames = tf.reshape(mixed_frames, [batch, products, tiles * pixels * channels])
+    inputs = tf.unstack(mixed_frames, axis=1)
+
+    mixed_taps = tf.matmul(kernel_transform, tf.reshape(kernel, [_WINOGRAD_TAPS, -1]))
+    kernels = tf.unstack(tf.reshape(mixed_taps, [-1, *kernel.shape[1:]]))
+
+    outputs = []
+    for product_input, product_kernel in zip(inputs, kernels, strict=True):
+        images = tf.reshape(product_input, [-1, height, width, channels])
+        outputs.append(conv2d(images, product_kernel, (1, 1), training=training))
+
+    flat_outputs = [tf.reshape(output, [batch, tiles, pixels * filters]) for output in outputs]
+    y = tf.matmul(_clip_output_transform(algorithm, frames), tf.concat(flat_outputs, axis=1))
+    return tf.reshape(y, [batch, frames, height, width, filters])
+
+
+def _clip_input_transform(algorithm: _Winograd, frames: int) -> np.ndarray:
+    """Returns the input transforms of all of a clip's tiles, as [products * tiles, frames]."""
+    transform = np.array(algorithm.input_transform, np.float32)
+    products, span = transform.shape
+    tiles = ceil_div(frames, algorithm.tile)
+    padded_frames = tiles * algorithm.tile + 2
+    matrix = np.zeros((products, tiles, padded_frames), np.float32)
+    for tile in range(tiles):
+        start = tile * algorithm.tile
+        matrix[:, tile, start : start + span] = transform
+    # The padding is zeros, so leaving out its columns saves padding the clip.
+    return matrix.reshape(products * tiles, padded_frames)[:, 1 : frames + 1]
+
+
+def _clip_output_transform(algorithm: _Winograd, frames: int) -> np.ndarray:
+    """Returns the output transforms of all of a clip's tiles, as [frames, products * tiles]."""
+    transform = np.array(algorithm.output_transform, np.float32)
+    products = transform.shape[1]
+    tiles = ceil_div(frames, algorithm.tile)
+    # Frame f of tile a takes transform[f, p] of product p of tile b if a == b, and nothing else.
+    matrix = np.einsum("fp,ab->afpb", transform, np.eye(tiles, dtype=np.float32))
+    return matrix.reshape(-1, products * tiles)[:frames]

@@ -4,13 +4,14 @@ import contextlib
 import contextvars
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
+from typing_extensions import override
 
 from tftrain.layers import placement
-from tftrain.layers.shapes import dimensions
+from tftrain.layers.shapes import Shape, dimensions
 
 KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
 KINETICS_DEVIATION = (0.22803, 0.22145, 0.216989)
@@ -18,53 +19,84 @@ KINETICS_DEVIATION = (0.22803, 0.22145, 0.216989)
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
-_counted: contextvars.ContextVar[tf.Tensor | None] = contextvars.ContextVar("rows", default=None)
+BATCH_NORM_MOMENTUM = 0.9
+
+_MAX_GROUPS = 32
+_MIN_CHANNELS_PER_GROUP = 4
+
+_example_mask: contextvars.ContextVar[tf.Tensor | None] = contextvars.ContextVar(
+    "example_mask", default=None
+)
 
 
 @contextlib.contextmanager
-def counting_only(rows: tf.Tensor) -> Iterator[None]:
-    """Inside it, `BatchNorm` takes its statistics from the examples that `rows` marks.
+def masked_batch_statistics(example_mask: tf.Tensor) -> Iterator[None]:
+    """Makes `BatchNorm` take its statistics only from the examples whose mask, [batch], is true.
 
     Keras's own masks would have to be handed through every layer of every block.
     """
-    token = _counted.set(rows)
+    token = _example_mask.set(example_mask)
     try:
         yield
     finally:
-        _counted.reset(token)
+        _example_mask.reset(token)
+
+
+class _Normalized(NamedTuple):
+    """Batch norm's result, with the statistics that the moving averages take in."""
+
+    outputs: tf.Tensor  # The inputs' elements in their order, but not in their shape.
+    mean: tf.Tensor  # [channels]
+    variance: tf.Tensor  # [channels], biased.
 
 
 @keras.saving.register_keras_serializable("tftrain")
 class BatchNorm(keras.layers.BatchNormalization):
-    """Keras's layer, with the same variables and results, in fewer passes over memory.
+    """Keras's batch norm, with the same variables and results, in fewer passes over memory.
 
-    With `groups`, each of that many equal runs of examples has statistics of its own in training.
+    Attributes:
+        groups: If set, training splits the batch into this many equal runs of examples, and
+            normalises each by its own statistics. The moving statistics take in their average.
     """
 
     groups: int | tf.Tensor | None = None
 
-    def call(self, inputs: tf.Tensor, training: bool | None = None, mask: Any = None) -> tf.Tensor:
-        if training and (rows := _counted.get()) is not None:
-            mask = tf.reshape(rows, [-1] + [1] * (inputs.shape.rank - 2))
-        is_plain = self.axis == -1 and mask is None and not (self.synchronized or self.renorm)
-        has_own_path = placement.on_cpu() or self.groups is not None
-        if not (training and self.trainable and is_plain and has_own_path):
-            return super().call(inputs, training=training, mask=mask)
+    @override
+    def call(
+        self, inputs: tf.Tensor, *, training: bool | None = None, mask: Any = None
+    ) -> tf.Tensor:
+        example_mask = _example_mask.get()
+        if training and example_mask is not None:
+            inner_axes = inputs.shape.rank - 2  # Keras's mask has all axes but the channels.
+            mask = tf.reshape(example_mask, [-1] + [1] * inner_axes)
+        uses_batch_statistics = training and self.trainable
+        is_supported = self.axis == -1 and mask is None and not (self.synchronized or self.renorm)
+        is_needed = placement.on_cpu() or self.groups is not None
+        if uses_batch_statistics and is_supported and is_needed:
+            return self._training_call(inputs)
+        return super().call(inputs, training=training, mask=mask)
+
+    def _training_call(self, inputs: tf.Tensor) -> tf.Tensor:
         channels = inputs.shape[-1]
         gamma = self.gamma.value if self.scale else tf.ones(channels)
         beta = self.beta.value if self.center else tf.zeros(channels)
-        normalize = self._fused if self.groups is None else self._grouped
-        outputs, mean, variance = normalize(tf.cast(inputs, tf.float32), gamma, beta)
-        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(moving.value * self.momentum + value * (1.0 - self.momentum))
-        return tf.cast(tf.reshape(outputs, dimensions(inputs)), self.compute_dtype)
+        normalize = self._normalize_fused if self.groups is None else self._normalize_groups
+        normalized = normalize(tf.cast(inputs, tf.float32), gamma, beta)
+        self._update_moving(self.moving_mean, normalized.mean)
+        self._update_moving(self.moving_variance, normalized.variance)
+        outputs = tf.reshape(normalized.outputs, dimensions(inputs))
+        return tf.cast(outputs, self.compute_dtype)
 
-    def _fused(self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def _update_moving(self, moving: keras.Variable, value: tf.Tensor) -> None:
+        moving.assign(moving.value * self.momentum + value * (1.0 - self.momentum))
+
+    def _normalize_fused(self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> _Normalized:
+        """Computes gamma * (x - mean) / sqrt(variance + epsilon) + beta, for each channel."""
         sizes = dimensions(x)
         # The kernel wants four axes, and cares only which is the last.
-        shape = [-1, *sizes[-3:]] if len(sizes) >= 4 else [-1, 1, 1, sizes[-1]]
-        outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
-            x=tf.reshape(x, shape),
+        four_axes = [-1, *sizes[-3:]] if len(sizes) >= 4 else [-1, 1, 1, sizes[-1]]
+        fused = tf.raw_ops.FusedBatchNormV3(
+            x=tf.reshape(x, four_axes),
             scale=gamma,
             offset=beta,
             mean=tf.zeros(0),
@@ -73,31 +105,41 @@ class BatchNorm(keras.layers.BatchNormalization):
         )
         # The kernel reports the unbiased variance, and Keras keeps the biased one.
         count = tf.cast(math.prod(sizes[:-1]), tf.float32)
-        return outputs, mean, variance * ((count - 1) / count)
+        biased_variance = fused.batch_variance * ((count - 1) / count)
+        return _Normalized(fused.y, fused.batch_mean, biased_variance)
 
-    def _grouped(self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        groups, channels = self.groups, x.shape[-1]
+    def _normalize_groups(self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> _Normalized:
+        """Normalises x, seen as [groups, values, channels], along its middle axis."""
+        groups = self.groups
+        channels = x.shape[-1]
         x = tf.reshape(x, [groups, -1, channels])
-        if placement.on_cpu():  # To the fused kernel, each group is a set of further channels.
-            wide = tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, groups * channels])
-            wide, mean, variance = self._fused(
-                wide, tf.tile(gamma, [groups]), tf.tile(beta, [groups])
+        if placement.on_cpu():
+            # To the fused kernel, each group is a further set of channels.
+            side_by_side = tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, groups * channels])
+            outputs, means, variances = self._normalize_fused(
+                side_by_side, tf.tile(gamma, [groups]), tf.tile(beta, [groups])
             )
-            outputs = tf.transpose(tf.reshape(wide, [-1, groups, channels]), [1, 0, 2])
+            outputs = tf.transpose(tf.reshape(outputs, [-1, groups, channels]), [1, 0, 2])
         else:
-            mean, variance = tf.nn.moments(x, 1, keepdims=True)
-            outputs = tf.nn.batch_normalization(x, mean, variance, beta, gamma, self.epsilon)
-        return outputs, *(
-            tf.reduce_mean(tf.reshape(m, [-1, channels]), 0) for m in (mean, variance)
-        )
+            means, variances = tf.nn.moments(x, axes=1, keepdims=True)
+            outputs = tf.nn.batch_normalization(x, means, variances, beta, gamma, self.epsilon)
+        mean = tf.reduce_mean(tf.reshape(means, [-1, channels]), axis=0)
+        variance = tf.reduce_mean(tf.reshape(variances, [-1, channels]), axis=0)
+        return _Normalized(outputs, mean, variance)
 
 
 def make_norm(kind: str, channels: int, epsilon: float, name: str) -> keras.Layer:
-    """`kind` is "batch" or "group". Group norm takes up to 32 groups, of 4 channels or more."""
+    """Returns a batch-norm layer if `kind` is "batch", and a group-norm layer if it is "group"."""
     if kind == "batch":
-        return BatchNorm(momentum=0.9, epsilon=epsilon, name=name)
-    groups = max(n for n in range(1, 33) if n == 1 or (channels % n == 0 and channels >= 4 * n))
-    return keras.layers.GroupNormalization(groups, epsilon=epsilon, name=name)
+        return BatchNorm(momentum=BATCH_NORM_MOMENTUM, epsilon=epsilon, name=name)
+    return keras.layers.GroupNormalization(_group_count(channels), epsilon=epsilon, name=name)
+
+
+def _group_count(channels: int) -> int:
+    """Returns the largest number of equal groups that the two limits allow."""
+    limit = min(_MAX_GROUPS, channels // _MIN_CHANNELS_PER_GROUP)
+    divisors = [groups for groups in range(1, limit + 1) if channels % groups == 0]
+    return max(divisors, default=1)
 
 
 @keras.saving.register_keras_serializable("tftrain")
@@ -111,26 +153,35 @@ class NormalizePixels(keras.Layer):
 
     def __init__(self, mean: Sequence[float], deviation: Sequence[float], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._first = {"mean": list(mean), "deviation": list(deviation)}
+        self._initial_mean = list(mean)
+        self._initial_deviation = list(deviation)
 
-    def build(self, input_shape: Any) -> None:
-        self.mean, self.deviation = (
-            self.add_weight(
-                name=name,
-                shape=(len(values),),
-                initializer=keras.initializers.Constant(values),
-                trainable=False,
-                autocast=False,
-            )
-            for name, values in self._first.items()
-        )
+    @override
+    def build(self, input_shape: Shape) -> None:
+        self.mean = self._add_constant("mean", self._initial_mean)
+        self.deviation = self._add_constant("deviation", self._initial_deviation)
 
+    @override
     def call(self, pixels: tf.Tensor) -> tf.Tensor:
         x = (tf.cast(pixels, tf.float32) / 255 - self.mean.value) / self.deviation.value
         return tf.cast(x, self.compute_dtype)
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    @override
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
+    @override
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {name: list(x) for name, x in self._first.items()}
+        return super().get_config() | {
+            "mean": list(self._initial_mean),
+            "deviation": list(self._initial_deviation),
+        }
+
+    def _add_constant(self, name: str, values: list[float]) -> keras.Variable:
+        return self.add_weight(
+            name=name,
+            shape=(len(values),),
+            initializer=keras.initializers.Constant(values),
+            trainable=False,
+            autocast=False,
+        )

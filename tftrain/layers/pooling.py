@@ -7,14 +7,17 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from typing_extensions import override
 
 from tftrain import internals
-from tftrain.layers.shapes import dimensions
+from tftrain.layers.shapes import Shape, dimensions
+
+_STRIDE = 2
 
 
 @keras.saving.register_keras_serializable("tftrain")
 class MaxPool(keras.Layer):
-    """Halves an image, or each frame of a clip.
+    """Halves an image, or each frame of a clip, by the maximum over windows of side 2 or 3.
 
     A window of 3 is padded with zeros on both sides, and so is for inputs with no negative values.
     """
@@ -23,61 +26,95 @@ class MaxPool(keras.Layer):
         super().__init__(**kwargs)
         self.size = size
 
+    @override
     def call(self, x: tf.Tensor) -> tf.Tensor:
         *leading, height, width, channels = dimensions(x)
         images = tf.reshape(x, [-1, height, width, channels])
         if self.size == 3:
             images = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]])
-        if internals.under_xla():  # Its own pool's gradient cannot be deterministic.
-            ends = [side - self.size + 1 for side in dimensions(images)[1:3]]
-            places = np.ndindex(self.size, self.size)
-            taps = (images[:, i : i + ends[0] : 2, j : j + ends[1] : 2] for i, j in places)
-            y = functools.reduce(tf.maximum, taps)
+        if internals.under_xla():  # The gradient of XLA's own pooling cannot be deterministic.
+            y = _max_of_slices(images, self.size)
         else:
-            y = tf.nn.max_pool2d(images, self.size, 2, "VALID")
+            y = tf.nn.max_pool2d(images, self.size, _STRIDE, "VALID")
         y = tf.reshape(y, [*leading, *dimensions(y)[1:]])
         return tf.ensure_shape(y, self.compute_output_shape(x.shape))
 
-    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        sides = (side and (side + self.size - 2) // 2 for side in input_shape[-3:-1])
-        return (*input_shape[:-3], *sides, input_shape[-1])
+    @override
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        *leading, height, width, channels = input_shape
+        return (*leading, self._pooled_side(height), self._pooled_side(width), channels)
 
+    @override
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"size": self.size}
+
+    def _pooled_side(self, side: int | None) -> int | None:
+        """An odd side rounds down with a window of 2, and up with the padded window of 3."""
+        return None if side is None else (side + self.size - 2) // _STRIDE
+
+
+def _max_of_slices(images: tf.Tensor, size: int) -> tf.Tensor:
+    """Pools without padding, as the maximum of one strided slice for each pixel of the window."""
+    _, height, width, _ = dimensions(images)
+    row_starts = height - size + 1
+    column_starts = width - size + 1
+    slices = (
+        images[:, row : row + row_starts : _STRIDE, column : column + column_starts : _STRIDE]
+        for row, column in np.ndindex(size, size)
+    )
+    return functools.reduce(tf.maximum, slices)
 
 
 @keras.saving.register_keras_serializable("tftrain")
 class GridPool(keras.Layer):
-    """Averages [batch, height, width, channels] over the windows of a given pool.
+    """Averages [batch, height, width, channels] over a grid of windows.
 
-    The pool is stated for maps of side `reference`. On other maps its windows scale along, so the
-    grid, and with it the probe's size, stays as it is.
+    `kernel`, `stride` and `padding` state the windows for maps of side `reference`. On other maps
+    the windows scale along, so the grid, and with it the probe's size, stays as it is.
     """
 
     def __init__(
         self, reference: int, kernel: int, stride: int, padding: int, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.pool = {"reference": reference, "kernel": kernel, "stride": stride, "padding": padding}
+        self.reference = reference
+        self.kernel_size = kernel
+        self.stride = stride
+        self.padding = padding
 
+    @override
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        rows, columns = (tf.cast(self._windows(side), x.dtype) for side in x.shape[1:3])
-        return tf.einsum("jw,niwc->nijc", columns, tf.einsum("ih,nhwc->niwc", rows, x))
+        _, height, width, _ = x.shape
+        row_weights = tf.cast(self._window_weights(height), x.dtype)
+        column_weights = tf.cast(self._window_weights(width), x.dtype)
+        strips = tf.einsum("ih,nhwc->niwc", row_weights, x)
+        return tf.einsum("jw,niwc->nijc", column_weights, strips)
 
+    @override
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-        grid = (len(self._windows(side)) for side in input_shape[1:3])
-        return (input_shape[0], *grid, input_shape[3])
+        batch, height, width, channels = input_shape
+        return batch, len(self._window_weights(height)), len(self._window_weights(width)), channels
 
+    @override
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | dict(self.pool)
-
-    def _windows(self, side: int) -> np.ndarray:
-        """One row of weights per distinct window. Padding counts for nothing."""
-        reference, kernel, stride, padding = self.pool.values()
-        starts = range(-padding, reference + padding - kernel + 1, stride)
-        spans = {
-            (s * side // reference, math.ceil((s + kernel) * side / reference)) for s in starts
+        return super().get_config() | {
+            "reference": self.reference,
+            "kernel": self.kernel_size,
+            "stride": self.stride,
+            "padding": self.padding,
         }
-        places = np.arange(side)
-        weights = np.array([(start <= places) & (places < stop) for start, stop in sorted(spans)])
-        return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+    def _window_weights(self, side: int) -> np.ndarray:
+        """Returns each pixel's weight in each distinct window along one axis, [windows, side].
+
+        Padding counts for nothing.
+        """
+        last_start = self.reference + self.padding - self.kernel_size
+        spans = set()
+        for start in range(-self.padding, last_start + 1, self.stride):
+            scaled_start = start * side // self.reference
+            scaled_stop = math.ceil((start + self.kernel_size) * side / self.reference)
+            spans.add((scaled_start, scaled_stop))
+        pixels = np.arange(side)
+        covered = np.array([(start <= pixels) & (pixels < stop) for start, stop in sorted(spans)])
+        return (covered / covered.sum(axis=1, keepdims=True)).astype(np.float32)

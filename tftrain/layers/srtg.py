@@ -4,56 +4,83 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-
-
-def cycle_consistent(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    """For sequences [batch, time, channels], whether each step finds its own in the other."""
-
-    def distances(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(tf.square(x[:, :, None] - y[:, None]), -1)
-
-    def one_way(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        soft_neighbours = tf.nn.softmax(-distances(x, y)) @ y
-        nearest = tf.argmin(distances(soft_neighbours, y), -1, tf.int32)
-        return tf.reduce_all(nearest == tf.range(tf.shape(x)[1]), -1)
-
-    a, b = tf.cast(a, tf.float32), tf.cast(b, tf.float32)
-    return one_way(a, b) & one_way(b, a)
+from typing_extensions import override
 
 
 @keras.saving.register_keras_serializable("tftrain")
 class SRTG(keras.Layer):
     """Scales [batch, time, height, width, channels] by what two LSTMs make of its mean over space.
 
-    With `gate`, a clip whose LSTM output is not cycle-consistent with that mean passes unchanged.
+        squeezed = mean over height and width of x    [batch, time, channels]
+        scales = lstm2(lstm1(squeezed))               [batch, time, channels]
+        y[n, t, h, w, c] = x[n, t, h, w, c] * scales[n, t, c]
+
+    With `gate`, a clip whose `squeezed` and `scales` are not cycle-consistent passes unchanged.
     """
 
-    def __init__(self, gate: bool, **kwargs: Any) -> None:
+    def __init__(self, *, gate: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.gate = gate
 
+    @override
     def build(self, input_shape: tuple[int, ...]) -> None:
         channels = input_shape[-1]
-        # cuDNN's LSTM cannot be compiled by XLA, and these sequences are short.
-        self.lstm1, self.lstm2 = (
-            keras.layers.LSTM(
-                channels, return_sequences=True, use_cudnn=False, dtype=self.dtype_policy
-            )
-            for _ in range(2)
-        )
+        # Checkpoints know the two by these attributes' names.
+        self.lstm1 = self._make_lstm(channels)
+        self.lstm2 = self._make_lstm(channels)
         for lstm in (self.lstm1, self.lstm2):
             lstm.build((None, None, channels))
 
+    @override
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        squeezed = tf.reduce_mean(x, (2, 3))
-        recurrent = self.lstm2(self.lstm1(squeezed))
+        squeezed = tf.reduce_mean(x, axis=(2, 3))
+        scales = self.lstm2(self.lstm1(squeezed))
         if self.gate:
-            is_open = cycle_consistent(squeezed, recurrent)[:, None, None]
-            recurrent = tf.where(is_open, recurrent, tf.ones_like(recurrent))
-        return x * recurrent[:, :, None, None]
+            is_open = cycle_consistent(squeezed, scales)[:, None, None]
+            scales = tf.where(is_open, scales, tf.ones_like(scales))
+        return x * scales[:, :, None, None]
 
+    @override
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape
 
+    @override
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"gate": self.gate}
+
+    def _make_lstm(self, channels: int) -> keras.layers.LSTM:
+        # cuDNN's LSTM cannot be compiled by XLA, and these sequences are short.
+        return keras.layers.LSTM(
+            channels, return_sequences=True, use_cudnn=False, dtype=self.dtype_policy
+        )
+
+
+def cycle_consistent(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """Whether each step of either sequence is matched to the same step of the other.
+
+    The soft nearest neighbour of a[t] in b is the sum over s of softmax(-|a[t] - b[s]|^2) * b[s].
+    The step is matched to the step of b that lies nearest to that neighbour.
+
+    Args:
+        a: [batch, time, channels].
+        b: [batch, time, channels].
+
+    Returns:
+        Booleans, [batch].
+    """
+    a = tf.cast(a, tf.float32)
+    b = tf.cast(b, tf.float32)
+    return _matches_same_steps(a, b) & _matches_same_steps(b, a)
+
+
+def _matches_same_steps(queries: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    soft_neighbours = tf.nn.softmax(-_squared_distances(queries, targets)) @ targets
+    distances = _squared_distances(soft_neighbours, targets)
+    matched_steps = tf.argmin(distances, axis=-1, output_type=tf.int32)
+    steps = tf.range(tf.shape(queries)[1])
+    return tf.reduce_all(matched_steps == steps, axis=-1)
+
+
+def _squared_distances(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """Returns |a[n, t] - b[n, s]|^2 as [n, t, s]."""
+    return tf.reduce_sum(tf.square(a[:, :, None] - b[:, None]), axis=-1)

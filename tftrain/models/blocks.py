@@ -10,8 +10,9 @@ from tftrain.layers.convolution import Conv
 from tftrain.layers.normalization import make_norm
 
 Tensor = Any  # A symbolic Keras tensor.
-Block = Callable[[Tensor, int, int], Tensor]  # It also gets its stage, from 0, and a stride.
+Block = Callable[[Tensor, int, int], Tensor]  # Takes its input, its stage from 0, and its stride.
 
+STAGES = 4
 BLOCKS_PER_STAGE = {
     10: (1, 1, 1, 1),
     16: (2, 2, 2, 1),
@@ -22,62 +23,81 @@ BLOCKS_PER_STAGE = {
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
 }
+MIN_BOTTLENECK_DEPTH = 50  # Shallower networks have basic blocks.
+BOTTLENECK_EXPANSION = 4
+PYTORCH_EPSILON = 1e-5  # The default of its normalisation layers.
 
 
 def nested(name: str, build: Callable[..., Any], x: Tensor, *args: Any) -> Any:
     """Applies `build(x, *args)` as a model of its own, which puts `name/` before its variables."""
-    inputs = keras.tree.map_structure(lambda x: keras.Input(x.shape[1:], dtype=x.dtype), x)
-    return keras.Model(inputs, build(inputs, *args), name=name)(x)
+    inputs = keras.tree.map_structure(_input_like, x)
+    model = keras.Model(inputs, build(inputs, *args), name=name)
+    return model(x)
+
+
+def _input_like(x: Tensor) -> Tensor:
+    return keras.Input(x.shape[1:], dtype=x.dtype)
 
 
 def relu(x: Tensor) -> Tensor:
+    """Applies ReLU as an operation, which adds no layer to the model."""
     return keras.ops.relu(x)
 
 
 @dataclasses.dataclass(frozen=True)
 class ConvNorm:
-    """Makes convolutions with their normalisation: NAME and NAME_norm."""
+    """Makes convolutions that are each followed by batch norm or group norm."""
 
     norm: str
     epsilon: float
 
-    def conv(
+    def __call__(
         self, x: Tensor, name: str, filters: int, kernel: Sequence[int], strides: Sequence[int]
     ) -> Tensor:
+        """Applies a new convolution called NAME, and then a new normalisation called NAME_norm."""
         x = Conv(filters, kernel, strides, name=name)(x)
         return make_norm(self.norm, filters, self.epsilon, f"{name}_norm")(x)
 
-    def join(self, x: Tensor, branch: Tensor, strides: Sequence[int]) -> Tensor:
-        """Ends a residual block, with a projection where the shape has changed."""
-        if max(strides) > 1 or x.shape[-1] != branch.shape[-1]:
-            x = self.conv(x, "shortcut", branch.shape[-1], [1] * len(strides), strides)
+    def add_shortcut(self, x: Tensor, branch: Tensor, strides: Sequence[int]) -> Tensor:
+        """Ends a residual block as relu(x + branch), and projects x if the shape has changed."""
+        filters = branch.shape[-1]
+        if max(strides) > 1 or x.shape[-1] != filters:
+            pointwise = [1] * len(strides)
+            x = self(x, "shortcut", filters, pointwise, strides)
         return relu(x + branch)
 
 
-def stage(x: Tensor, number: int, depth: int, block: Block) -> Tensor:
-    for place in range(BLOCKS_PER_STAGE[depth][number]):
-        x = nested(f"block{place + 1}", block, x, number, 2 if number and not place else 1)
+def residual_stage(x: Tensor, stage: int, depth: int, block: Block) -> Tensor:
+    """Applies the blocks of one stage, counted from 0. Each stage but the first halves the map."""
+    for index in range(BLOCKS_PER_STAGE[depth][stage]):
+        stride = 2 if stage > 0 and index == 0 else 1
+        x = nested(f"block{index + 1}", block, x, stage, stride)
     return x
 
 
-def stages(x: Tensor, depth: int, block: Block, count: int = 4) -> list[Tensor]:
-    """Returns the output of each."""
-    outputs = [x]
-    for number in range(count):
-        outputs.append(nested(f"stage{number + 1}", stage, outputs[-1], number, depth, block))
-    return outputs[1:]
+def residual_stages(x: Tensor, depth: int, block: Block, count: int = STAGES) -> list[Tensor]:
+    """Applies the first `count` stages of a ResNet of this depth, and returns each one's output."""
+    outputs = []
+    for stage in range(count):
+        x = nested(f"stage{stage + 1}", residual_stage, x, stage, depth, block)
+        outputs.append(x)
+    return outputs
 
 
-def pooled(x: Tensor) -> Tensor:
-    return keras.ops.mean(x, axis=tuple(range(1, len(x.shape) - 1)))
+def global_average_pool(x: Tensor) -> Tensor:
+    """Averages over all axes between the batch and the channels."""
+    inner_axes = tuple(range(1, len(x.shape) - 1))
+    return keras.ops.mean(x, axis=inner_axes)
 
 
 def classifier(features: Tensor, classes: int, dropout: float) -> Tensor:
-    """Logits stay float32 under mixed precision, for the softmax's sake."""
+    """Maps features to logits by a dense layer called "head"."""
     if dropout:
         features = keras.layers.Dropout(dropout)(features)
-    initializer = keras.initializers.RandomNormal(stddev=0.01)
-    dense = keras.layers.Dense(
-        classes, kernel_initializer=initializer, dtype="float32", name="head"
+    head = keras.layers.Dense(
+        classes,
+        kernel_initializer=keras.initializers.RandomNormal(stddev=0.01),
+        dtype="float32",  # Also under mixed precision, for the softmax's sake.
+        name="head",
     )
-    return dense(features)
+    return head(features)

@@ -17,9 +17,18 @@ def embedder(
     identities: int,
     losses: Collection[str],
 ) -> keras.Model:
-    """Maps images to "embedding", and to the input of each of `losses` that has weights.
+    """Builds a model that maps RGB images in 0..255 to a dict of embeddings and scores.
 
-    A width of 0 makes the backbone's features the embedding.
+    The dict holds "embedding", and the input of each of `losses` that has weights of its own:
+    "pair" is [batch, batch], and "proxy_nca" and "softmax" are [batch, identities].
+
+    Args:
+        backbone: the network that gives the features.
+        size: the images' height and width.
+        width: the embedding's length. With 0, the backbone's features are the embedding.
+        dropout: the rate of dropout on the features.
+        identities: the number of identities in the training set.
+        losses: the names of the losses that will be trained.
     """
     images = keras.Input((*size, 3), name="images")
     x = backbone(images)["pool"]

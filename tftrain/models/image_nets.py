@@ -1,83 +1,127 @@
-"""ResNet and a small CNN, and the classifiers and probes on top of them."""
+"""ResNet and a small CNN, and the classifiers and probes on top of them.
+
+To add a backbone, write a function like `_small_cnn` and enter it in `BACKBONES`.
+"""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 
 from tftrain.layers.normalization import (
+    BATCH_NORM_MOMENTUM,
     IMAGENET_DEVIATION,
     IMAGENET_MEAN,
     BatchNorm,
     NormalizePixels,
 )
 from tftrain.layers.pooling import GridPool, MaxPool
-from tftrain.models.blocks import ConvNorm, Tensor, classifier, nested, pooled, relu, stages
+from tftrain.models.blocks import (
+    BOTTLENECK_EXPANSION,
+    MIN_BOTTLENECK_DEPTH,
+    PYTORCH_EPSILON,
+    ConvNorm,
+    Tensor,
+    classifier,
+    global_average_pool,
+    nested,
+    relu,
+    residual_stages,
+)
 
-# From Goyal et al. (2019): the map's side at 224 pixels, and the pool's kernel, stride and padding.
+_SMALL_CNN_CONVS_PER_STAGE = (1, 2, 2)
+
+# From Goyal et al. (2019). The reference is the map's side for images of 224 pixels.
 _PROBE_POOLS = {
-    "stem": (112, 10, 10, 4),
-    "stage1": (56, 16, 8, 0),
-    "stage2": (28, 13, 5, 0),
-    "stage3": (14, 8, 3, 0),
-    "stage4": (7, 6, 1, 0),
+    "stem": {"reference": 112, "kernel": 10, "stride": 10, "padding": 4},
+    "stage1": {"reference": 56, "kernel": 16, "stride": 8, "padding": 0},
+    "stage2": {"reference": 28, "kernel": 13, "stride": 5, "padding": 0},
+    "stage3": {"reference": 14, "kernel": 8, "stride": 3, "padding": 0},
+    "stage4": {"reference": 7, "kernel": 6, "stride": 1, "padding": 0},
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class ImageBackbone:
-    """The fields are the config's model.* keys."""
+    """The settings of one of `BACKBONES`. The fields are the config's model.* keys."""
 
     name: str = "resnet"
     depth: int = 18
     width: int = 64
     norm: str = "batch"
 
+    def __post_init__(self) -> None:
+        if self.name not in BACKBONES:
+            known = ", ".join(BACKBONES)
+            raise ValueError(f"There is no image backbone {self.name!r}. There are: {known}.")
+
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
-        """From RGB in 0..255 to the map of each stage, and to the feature vector as "pool"."""
-        return nested("backbone", self._resnet if self.name == "resnet" else self._small, images)
+        """Maps RGB in 0..255 to each stage's map by name, and to the feature vector as "pool"."""
+        return nested("backbone", self._normalize_and_apply, images)
 
-    def _resnet(self, x: Tensor) -> dict[str, Tensor]:
-        units = ConvNorm(self.norm, 1e-5)
-        x = NormalizePixels(IMAGENET_MEAN, IMAGENET_DEVIATION, name="pixels")(x)
-        stem = nested("stem", lambda x: relu(units.conv(x, "conv", self.width, (7, 7), (2, 2))), x)
-        maps = stages(MaxPool(3)(stem), self.depth, self._block)
-        return {"stem": stem, "pool": pooled(maps[-1])} | {
-            f"stage{n}": x for n, x in enumerate(maps, 1)
-        }
+    def _normalize_and_apply(self, images: Tensor) -> dict[str, Tensor]:
+        x = NormalizePixels(IMAGENET_MEAN, IMAGENET_DEVIATION, name="pixels")(images)
+        return BACKBONES[self.name](x, self)
 
-    def _block(self, x: Tensor, stage: int, stride: int) -> Tensor:
-        units, filters = ConvNorm(self.norm, 1e-5), self.width * 2**stage
-        strides, ones = (stride, stride), (1, 1)
-        if self.depth < 50:
-            branch = relu(units.conv(x, "conv1", filters, (3, 3), strides))
-            return units.join(x, units.conv(branch, "conv2", filters, (3, 3), ones), strides)
-        branch = relu(units.conv(x, "conv1", filters, ones, ones))
-        branch = relu(units.conv(branch, "conv2", filters, (3, 3), strides))
-        return units.join(x, units.conv(branch, "conv3", 4 * filters, ones, ones), strides)
 
-    def _small(self, x: Tensor) -> dict[str, Tensor]:
-        """Three stages that each halve the map. The last map is flattened, not averaged."""
-        units = ConvNorm(self.norm, 1e-5)
+def _resnet(x: Tensor, settings: ImageBackbone) -> dict[str, Tensor]:
+    """Applies a ResNet as torchvision has it, where a bottleneck strides in its 3x3 kernel."""
+    conv_norm = ConvNorm(settings.norm, PYTORCH_EPSILON)
 
-        def stage(x: Tensor, filters: int, convolutions: int) -> Tensor:
-            for number in range(1, convolutions):
-                x = relu(units.conv(x, f"conv{number}", filters, (3, 3), (1, 1)))
-            x = units.conv(x, f"conv{convolutions}", filters, (3, 3), (1, 1))
-            return relu(MaxPool(2)(x))  # The same as ReLU first, on a quarter.
+    def stem(x: Tensor) -> Tensor:
+        return relu(conv_norm(x, "conv", settings.width, (7, 7), (2, 2)))
 
-        maps = {}
-        x = NormalizePixels(IMAGENET_MEAN, IMAGENET_DEVIATION, name="pixels")(x)
-        for number, convolutions in enumerate((1, 2, 2)):
-            name = f"stage{number + 1}"
-            x = maps[name] = nested(name, stage, x, self.width * 2**number, convolutions)
-        return maps | {"pool": keras.layers.Flatten()(x)}
+    def block(x: Tensor, stage: int, stride: int) -> Tensor:
+        filters = settings.width * 2**stage
+        strides = (stride, stride)
+        if settings.depth < MIN_BOTTLENECK_DEPTH:
+            branch = relu(conv_norm(x, "conv1", filters, (3, 3), strides))
+            branch = conv_norm(branch, "conv2", filters, (3, 3), (1, 1))
+        else:
+            branch = relu(conv_norm(x, "conv1", filters, (1, 1), (1, 1)))
+            branch = relu(conv_norm(branch, "conv2", filters, (3, 3), strides))
+            branch = conv_norm(branch, "conv3", BOTTLENECK_EXPANSION * filters, (1, 1), (1, 1))
+        return conv_norm.add_shortcut(x, branch, strides)
+
+    stem_map = nested("stem", stem, x)
+    stage_maps = residual_stages(MaxPool(3)(stem_map), settings.depth, block)
+    outputs = {"stem": stem_map, "pool": global_average_pool(stage_maps[-1])}
+    for number, stage_map in enumerate(stage_maps, start=1):
+        outputs[f"stage{number}"] = stage_map
+    return outputs
+
+
+def _small_cnn(x: Tensor, settings: ImageBackbone) -> dict[str, Tensor]:
+    """Applies three stages that each halve the map. The last map is flattened, not averaged."""
+    conv_norm = ConvNorm(settings.norm, PYTORCH_EPSILON)
+
+    def stage(x: Tensor, filters: int, conv_count: int) -> Tensor:
+        for number in range(1, conv_count):
+            x = relu(conv_norm(x, f"conv{number}", filters, (3, 3), (1, 1)))
+        x = conv_norm(x, f"conv{conv_count}", filters, (3, 3), (1, 1))
+        return relu(MaxPool(2)(x))  # The same as ReLU first, on a quarter of the pixels.
+
+    outputs = {}
+    for index, conv_count in enumerate(_SMALL_CNN_CONVS_PER_STAGE):
+        name = f"stage{index + 1}"
+        x = nested(name, stage, x, settings.width * 2**index, conv_count)
+        outputs[name] = x
+    outputs["pool"] = keras.layers.Flatten()(x)
+    return outputs
+
+
+# By the choices of the key model.name. Each maps normalised images to a dict that holds at least
+# "pool", the features as [batch, channels].
+BACKBONES: dict[str, Callable[[Tensor, ImageBackbone], dict[str, Tensor]]] = {
+    "resnet": _resnet,
+    "small_cnn": _small_cnn,
+}
 
 
 def image_classifier(
     backbone: ImageBackbone, size: Sequence[int], classes: int, dropout: float = 0.0
 ) -> keras.Model:
-    """Maps RGB images in 0..255, [batch, *size, 3], to logits."""
+    """Builds a model that maps RGB images in 0..255, [batch, *size, 3], to logits."""
     images = keras.Input((*size, 3), name="images")
     logits = classifier(backbone(images)["pool"], classes, dropout)
     return keras.Model(images, logits, name=backbone.name)
@@ -86,16 +130,29 @@ def image_classifier(
 def linear_probes(
     backbone: ImageBackbone, size: Sequence[int], classes: int, probes: Sequence[str]
 ) -> keras.Model:
-    """Maps images to logits by stage. The backbone is frozen, so no gradient passes through it."""
+    """Builds a model that maps images to a dict of logits, one for each stage in `probes`.
 
-    def probe(x: Tensor, stage: str) -> Tensor:
-        x = x if stage == "pool" else GridPool(*_PROBE_POOLS[stage])(x)
-        x = BatchNorm(momentum=0.9, epsilon=1e-5, scale=False, center=False, name="norm")(x)
-        return classifier(keras.layers.Flatten()(x), classes, dropout=0)
-
+    The backbone is frozen, so no gradient passes through it.
+    """
     images = keras.Input((*size, 3), name="images")
     maps = backbone(images)
-    logits = {stage: nested(f"probe_{stage}", probe, maps[stage], stage) for stage in probes}
+    logits = {}
+    for stage in probes:
+        logits[stage] = nested(f"probe_{stage}", _probe, maps[stage], stage, classes)
     model = keras.Model(images, logits, name=f"{backbone.name}_probes")
     model.get_layer("backbone").trainable = False
     return model
+
+
+def _probe(x: Tensor, stage: str, classes: int) -> Tensor:
+    if stage != "pool":
+        x = GridPool(**_PROBE_POOLS[stage])(x)
+    standardize = BatchNorm(
+        momentum=BATCH_NORM_MOMENTUM,
+        epsilon=PYTORCH_EPSILON,
+        scale=False,
+        center=False,
+        name="norm",
+    )
+    x = standardize(x)
+    return classifier(keras.layers.Flatten()(x), classes, dropout=0)

@@ -9,20 +9,46 @@ from tftrain.layers.pooling import MaxPool
 from tftrain.layers.roi import BoxStage
 from tftrain.layers.srtg import SRTG
 from tftrain.models.blocks import (
+    BOTTLENECK_EXPANSION,
+    MIN_BOTTLENECK_DEPTH,
+    PYTORCH_EPSILON,
+    STAGES,
     ConvNorm,
     Tensor,
     classifier,
+    global_average_pool,
     nested,
-    pooled,
     relu,
-    stage,
-    stages,
+    residual_stage,
+    residual_stages,
 )
+
+_CLIP_SHAPE = (None, None, None, 3)
+_POINTWISE = (1, 1, 1)
+_UNSTRIDED = (1, 1, 1)
+_CAFFE2_EPSILON = 1e-3
+# The published R(2+1)D has 45 filters between the two halves of its stem, at a width of 64.
+_PUBLISHED_STEM_MIDDLE = 45
+_PUBLISHED_WIDTH = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class VideoResNet:
-    """The fields are the config's model.* keys."""
+    """The settings of a residual network for clips. The fields are the config's model.* keys.
+
+    Attributes:
+        name: "r3d" has 3x3x3 kernels. "r2plus1d" factorises each into a 1x3x3 and a 3x1x1
+            kernel. "mc3" has 3x3x3 kernels in its first stage, and 1x3x3 kernels after it.
+        depth: 10, 16, 18, 26, 34, 50, 101 or 152. From 50 on, the blocks are bottlenecks.
+        width: the number of filters in the first stage. Each later stage doubles it.
+        form: whose R(2+1)D widths and normalisation epsilon to use, "torchvision" or "caffe2".
+        norm: "batch" or "group".
+        dropout: the rate of dropout on the pooled features.
+        motion_gain: adds this multiple of each frame's difference from the clip's mean frame.
+        stem_pool: whether max pooling halves each frame after the stem, as in a 2D ResNet.
+        srtg: whether each block ends in a squeeze and recursion temporal gate.
+        srtg_gate: whether those apply only to clips that pass their test of cycle consistency.
+    """
 
     name: str = "r2plus1d"
     depth: int = 18
@@ -36,68 +62,107 @@ class VideoResNet:
     srtg_gate: bool = False
 
     def build(self, classes: int) -> keras.Model:
-        """Maps RGB clips in 0..255, [batch, time, height, width, 3] of any size, to logits."""
-        clips = keras.Input((None, None, None, 3), name="clips")
-        features = pooled(nested("backbone", self._backbone, clips))
+        """Builds a model that maps clips to logits, [batch, classes].
+
+        The clips are RGB in 0..255, [batch, time, height, width, 3], and may have any size.
+        """
+        clips = keras.Input(_CLIP_SHAPE, name="clips")
+        features = global_average_pool(nested("backbone", _Backbone(self).on_clips, clips))
         return keras.Model(clips, classifier(features, classes, self.dropout), name=self.name)
-
-    @property
-    def _units(self) -> ConvNorm:
-        return ConvNorm(self.norm, 1e-3 if self.form == "caffe2" else 1e-5)
-
-    def _backbone(self, x: Tensor, count: int = 4) -> Tensor:
-        x = NormalizePixels(KINETICS_MEAN, KINETICS_DEVIATION, name="pixels")(x)
-        if self.motion_gain:
-            # What moves is a small part of the pixels, which a short run would never single out.
-            x = x + self.motion_gain * (x - keras.ops.mean(x, axis=1, keepdims=True))
-        return stages(nested("stem", self._stem, x), self.depth, self._block, count)[-1]
-
-    def _stem(self, x: Tensor) -> Tensor:
-        conv = self._units.conv
-        if self.name == "r2plus1d":
-            x = relu(conv(x, "conv_spatial", max(45 * self.width // 64, 1), (1, 7, 7), (1, 2, 2)))
-            x = relu(conv(x, "conv", self.width, (3, 1, 1), (1, 1, 1)))
-        else:
-            x = relu(conv(x, "conv", self.width, (3, 7, 7), (1, 2, 2)))
-        return MaxPool(3)(x) if self.stem_pool else x
-
-    def _block(self, x: Tensor, stage: int, stride: int) -> Tensor:
-        units, filters, inputs, ones = self._units, self.width * 2**stage, x.shape[-1], (1, 1, 1)
-        taps = 1 if self.name == "mc3" and stage else 3
-        strides = (stride if taps > 1 else 1, stride, stride)
-
-        def conv(x: Tensor, name: str, strides: tuple[int, ...]) -> Tensor:
-            if self.name != "r2plus1d":
-                return units.conv(x, name, filters, (taps, 3, 3), strides)
-            # As many parameters as a full 3x3x3 kernel. The two forms differ in whose input they
-            # count: the convolution's own, or the block's.
-            wide = x.shape[-1] if self.form == "caffe2" else inputs
-            middle = 27 * wide * filters // (9 * wide + 3 * filters)
-            x = relu(units.conv(x, f"{name}_spatial", middle, (1, 3, 3), (1, *strides[1:])))
-            return units.conv(x, name, filters, (3, 1, 1), (strides[0], 1, 1))
-
-        if self.depth < 50:
-            branch = conv(relu(conv(x, "conv1", strides)), "conv2", ones)
-        else:
-            branch = relu(conv(relu(units.conv(x, "conv1", filters, ones, ones)), "conv2", strides))
-            branch = units.conv(branch, "conv3", 4 * filters, ones, ones)
-        x = units.join(x, branch, strides)
-        return SRTG(self.srtg_gate, name="recurrent")(x) if self.srtg else x
 
 
 def box_classifier(network: VideoResNet, classes: int, grid: int) -> keras.Model:
-    """Maps clips, boxes and their mask, as `BoxStage` takes them, to [batch, boxes, classes].
+    """Builds a model that maps clips, boxes and a mask to logits, [batch, boxes, classes].
 
-    ROI align sits before the last stage. The variables have the names that `build` gives them.
+    The boxes and their mask are as `BoxStage` takes them. ROI align, with `grid` cells a side,
+    sits before the last stage. The variables have the names that `VideoResNet.build` gives them.
     """
-
-    def backbone(inputs: list[Tensor]) -> Tensor:
-        x = network._backbone(inputs[0], count=3)
-        one_box = keras.Input((None, grid, grid, x.shape[-1]), dtype=x.dtype)
-        blocks = keras.Model(one_box, stage(one_box, 3, network.depth, network._block)).layers[1:]
-        return BoxStage(blocks, grid, name="stage4")([x, *inputs[1:]])
-
-    shapes = {"clips": (None, None, None, 3), "boxes": (None, 4), "real": (None,)}
-    inputs = [keras.Input(shape, name=name) for name, shape in shapes.items()]
-    logits = classifier(nested("backbone", backbone, inputs), classes, network.dropout)
+    inputs = [
+        keras.Input(_CLIP_SHAPE, name="clips"),
+        keras.Input((None, 4), name="boxes"),
+        keras.Input((None,), name="real"),
+    ]
+    features = nested("backbone", _Backbone(network).on_boxes, inputs, grid)
+    logits = classifier(features, classes, network.dropout)
     return keras.Model(inputs, logits, name=f"{network.name}_boxes")
+
+
+class _Backbone:
+    """Makes the layers that a `VideoResNet` describes, for whole clips or for boxes in them."""
+
+    def __init__(self, settings: VideoResNet) -> None:
+        self._settings = settings
+        self._is_factorised = settings.name == "r2plus1d"
+        epsilon = _CAFFE2_EPSILON if settings.form == "caffe2" else PYTORCH_EPSILON
+        self._conv_norm = ConvNorm(settings.norm, epsilon)
+
+    def on_clips(self, clips: Tensor, stage_count: int = STAGES) -> Tensor:
+        """Returns the map after `stage_count` stages, [batch, time, height, width, channels]."""
+        x = NormalizePixels(KINETICS_MEAN, KINETICS_DEVIATION, name="pixels")(clips)
+        if self._settings.motion_gain:
+            # What moves is a small part of the pixels, which a short run would never single out.
+            motion = x - keras.ops.mean(x, axis=1, keepdims=True)
+            x = x + self._settings.motion_gain * motion
+        x = nested("stem", self._stem, x)
+        return residual_stages(x, self._settings.depth, self._block, stage_count)[-1]
+
+    def on_boxes(self, inputs: list[Tensor], grid: int) -> Tensor:
+        """Returns [batch, boxes, channels], from a last stage that runs on each box alone."""
+        clips, boxes, box_mask = inputs
+        last_stage = STAGES - 1
+        x = self.on_clips(clips, stage_count=last_stage)
+        # `BoxStage` holds the blocks itself, so that no further level enters their names.
+        box_input = keras.Input((None, grid, grid, x.shape[-1]), dtype=x.dtype)
+        box_output = residual_stage(box_input, last_stage, self._settings.depth, self._block)
+        _input_layer, *blocks = keras.Model(box_input, box_output).layers
+        return BoxStage(blocks, grid, name=f"stage{STAGES}")([x, boxes, box_mask])
+
+    def _stem(self, x: Tensor) -> Tensor:
+        width = self._settings.width
+        if self._is_factorised:
+            middle = max(_PUBLISHED_STEM_MIDDLE * width // _PUBLISHED_WIDTH, 1)
+            x = relu(self._conv_norm(x, "conv_spatial", middle, (1, 7, 7), (1, 2, 2)))
+            x = relu(self._conv_norm(x, "conv", width, (3, 1, 1), _UNSTRIDED))
+        else:
+            x = relu(self._conv_norm(x, "conv", width, (3, 7, 7), (1, 2, 2)))
+        return MaxPool(3)(x) if self._settings.stem_pool else x
+
+    def _block(self, x: Tensor, stage: int, stride: int) -> Tensor:
+        settings = self._settings
+        conv_norm = self._conv_norm
+        block_channels = x.shape[-1]
+        filters = settings.width * 2**stage
+        is_2d = settings.name == "mc3" and stage > 0
+        kernel = (1, 3, 3) if is_2d else (3, 3, 3)
+        strides = (1, stride, stride) if is_2d else (stride, stride, stride)
+
+        def main_conv(x: Tensor, name: str, strides: tuple[int, int, int]) -> Tensor:
+            if not self._is_factorised:
+                return conv_norm(x, name, filters, kernel, strides)
+            # The two forms differ in whose input they count: the convolution's own, or the block's.
+            channels = x.shape[-1] if settings.form == "caffe2" else block_channels
+            middle = _middle_filters(channels, filters)
+            time_stride, *space_strides = strides
+            x = relu(conv_norm(x, f"{name}_spatial", middle, (1, 3, 3), (1, *space_strides)))
+            return conv_norm(x, name, filters, (3, 1, 1), (time_stride, 1, 1))
+
+        if settings.depth < MIN_BOTTLENECK_DEPTH:
+            branch = relu(main_conv(x, "conv1", strides))
+            branch = main_conv(branch, "conv2", _UNSTRIDED)
+        else:
+            expanded = BOTTLENECK_EXPANSION * filters
+            branch = relu(conv_norm(x, "conv1", filters, _POINTWISE, _UNSTRIDED))
+            branch = relu(main_conv(branch, "conv2", strides))
+            branch = conv_norm(branch, "conv3", expanded, _POINTWISE, _UNSTRIDED)
+        x = conv_norm.add_shortcut(x, branch, strides)
+        if settings.srtg:
+            x = SRTG(gate=settings.srtg_gate, name="recurrent")(x)
+        return x
+
+
+def _middle_filters(channels: int, filters: int) -> int:
+    """Returns the filters M that give a 1x3x3 and a 3x1x1 kernel the parameters of a 3x3x3 one.
+
+    That is, 9 * channels * M + 3 * M * filters = 27 * channels * filters, rounded down.
+    """
+    return 27 * channels * filters // (9 * channels + 3 * filters)
