@@ -1,6 +1,10 @@
-"""Captions and grids. Users' text is drawn as pixels, so nothing in it can act as markup."""
+"""Captions and grids, drawn on uint8 RGB arrays [height, width, 3].
+
+Users' text is drawn as pixels, so nothing in it can act as markup.
+"""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -9,69 +13,95 @@ from PIL import Image, ImageDraw, ImageFont
 
 Colour = tuple[int, int, int]
 
-GREEN, RED, BLACK = (0, 170, 70), (230, 40, 40), (0, 0, 0)
+GREEN = (0, 170, 70)
+RED = (230, 40, 40)
+BLACK = (0, 0, 0)
 LINE = 15  # The height of a line of text, in pixels.
+
+_SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf")  # They cover more scripts than Pillow's.
+_SYSTEM_FONT_SIZE = LINE - 4
+_PILLOW_FONT_SIZE = LINE - 3
+_MAX_CHARACTERS = 200
+_FILM_STRIP_FRAMES = 4
 
 
 def blank(height: int, width: int) -> np.ndarray:
+    """Returns a white image."""
     return np.full((height, width, 3), 255, np.uint8)
 
 
 def enlarged(image: np.ndarray, height: int) -> np.ndarray:
-    """To a height, with the pixels left visible."""
-    width = max(round(image.shape[1] * height / image.shape[0]), 1)
-    method = cv2.INTER_NEAREST if height > image.shape[0] else cv2.INTER_AREA
+    """Resizes an image to a height, in its own proportions. Enlarged pixels stay sharp."""
+    old_height, old_width = image.shape[:2]
+    width = max(round(old_width * height / old_height), 1)
+    method = cv2.INTER_NEAREST if height > old_height else cv2.INTER_AREA
     return cv2.resize(np.ascontiguousarray(image), (width, height), interpolation=method)
 
 
-@functools.cache
-def _font() -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
-    for name in ("DejaVuSans.ttf", "Arial Unicode.ttf"):  # These cover more scripts than Pillow's.
-        try:
-            return ImageFont.truetype(name, LINE - 4)
-        except OSError:
-            continue
-    return ImageFont.load_default(LINE - 3)
-
-
 def written(image: np.ndarray, texts: Sequence[tuple[float, float, str, Colour]]) -> np.ndarray:
-    """Each text has its left, its top and its colour, and gets a white rim."""
+    """Returns a copy of an image with each (left, top, text, colour) on it, outlined in white."""
     picture = Image.fromarray(image)
     pen = ImageDraw.Draw(picture)
     for left, top, text, colour in texts:
-        line = " ".join(text[:200].encode(errors="replace").decode().split())
-        pen.text((left, top), line, colour, _font(), stroke_width=1, stroke_fill="white")
+        pen.text((left, top), _one_line(text), colour, _font(), stroke_width=1, stroke_fill="white")
     return np.array(picture)
 
 
 def captioned(image: np.ndarray, *lines: tuple[str, Colour]) -> np.ndarray:
-    below = blank(LINE * len(lines), image.shape[1])
+    """Returns an image with a line below it for each (text, colour)."""
+    margin = blank(LINE * len(lines), image.shape[1])
     texts = [(1, LINE * number, text, colour) for number, (text, colour) in enumerate(lines)]
-    return np.vstack([image, written(below, texts)])
+    return np.vstack([image, written(margin, texts)])
 
 
 def grid(tiles: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:
-    height, width = (max(tile.shape[axis] for tile in tiles) + gap for axis in (0, 1))
+    """Lays out images row by row, in cells that fit the largest, with `gap` pixels around each."""
+    cell_height = max(tile.shape[0] for tile in tiles) + gap
+    cell_width = max(tile.shape[1] for tile in tiles) + gap
     columns = min(columns, len(tiles))
-    sheet = blank(-(-len(tiles) // columns) * height + gap, columns * width + gap)
+    rows = math.ceil(len(tiles) / columns)
+    sheet = blank(rows * cell_height + gap, columns * cell_width + gap)
     for number, tile in enumerate(tiles):
-        top, left = gap + number // columns * height, gap + number % columns * width
+        row, column = divmod(number, columns)
+        top = gap + row * cell_height
+        left = gap + column * cell_width
         sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
     return sheet
 
 
 def spread(total: int, count: int) -> list[int]:
-    """Up to `count` evenly spaced numbers below `total`. Splits are often sorted by class."""
+    """Returns up to `count` evenly spaced indices below `total`.
+
+    Splits are often sorted by class, so their first few examples would all be alike.
+    """
     return np.linspace(0, total - 1, min(count, total)).astype(int).tolist()
 
 
 def film_strip(clip: np.ndarray, height: int = 80) -> np.ndarray:
-    return np.hstack([enlarged(clip[number], height) for number in spread(len(clip), 4)])
+    """Returns a few evenly spaced frames of a clip, side by side."""
+    frames = [enlarged(clip[index], height) for index in spread(len(clip), _FILM_STRIP_FRAMES)]
+    return np.hstack(frames)
 
 
 def plot_points(image: np.ndarray, pixels: np.ndarray, colours: np.ndarray) -> None:
-    """Colours the pixels [n, 2], given as (x, y), that fall within the image."""
-    size: Sequence[int] = image.shape[1::-1]
-    within = ((pixels >= 0) & (pixels < size)).all(1)
-    columns, rows = pixels[within].astype(int).T
-    image[rows, columns] = colours[within]
+    """Colours in place those of the pixels [n, 2], given as (x, y), that fall within the image."""
+    height, width = image.shape[:2]
+    is_within = ((pixels >= 0) & (pixels < (width, height))).all(axis=1)
+    columns, rows = pixels[is_within].astype(int).T
+    image[rows, columns] = colours[is_within]
+
+
+def _one_line(text: str) -> str:
+    """Shortens a text, and replaces its line breaks and what UTF-8 cannot encode."""
+    encodable = text[:_MAX_CHARACTERS].encode(errors="replace").decode()
+    return " ".join(encodable.split())
+
+
+@functools.cache
+def _font() -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+    for name in _SYSTEM_FONTS:
+        try:
+            return ImageFont.truetype(name, _SYSTEM_FONT_SIZE)
+        except OSError:
+            continue
+    return ImageFont.load_default(_PILLOW_FONT_SIZE)
