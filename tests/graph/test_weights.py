@@ -18,8 +18,8 @@ from tftrain.models.image_nets import ImageBackbone, image_classifier
 from tftrain.models.video_resnet import VideoResNet
 from tftrain.weights import hub
 from tftrain.weights.names import named_weights
-from tftrain.weights.pickles import read_state_dict
 from tftrain.weights.sources import load_weights
+from tftrain.weights.torch_file import read_state_dict
 
 REFERENCE = json.loads((FOLDER / "torch_reference.json").read_text())
 

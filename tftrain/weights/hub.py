@@ -1,7 +1,8 @@
-"""Fetches weights named as hf://owner/name[@revision][/file]."""
+"""Fetches weights named as hf://owner/name[@revision][/file] from the Hugging Face Hub."""
 
 import contextlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import huggingface_hub
@@ -9,27 +10,27 @@ from huggingface_hub import errors
 
 from tftrain.errors import InputError
 
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.weights.h5")
+SCHEME = "hf://"
 SETTINGS_FILES = ("config.json", "preprocessor_config.json")
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.weights.h5")  # By preference.
+_ADDRESS = re.compile(
+    SCHEME + r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?(?:/(?P<file>.+))?"
+)
 
 
 def download(source: str) -> Path:
-    """Returns the weights file, in the hub's cache, with the model's settings beside it."""
-    parts = re.fullmatch(r"hf://([\w.-]+/[\w.-]+)(?:@([\w.-]+))?(?:/(.+))?", source.rstrip("/"))
-    if not parts:
+    """Returns the weights file, in the hub's cache, with the model's settings beside it.
+
+    Raises:
+        InputError: if `source` is malformed, or the file is neither cached nor to be fetched.
+    """
+    address = _ADDRESS.fullmatch(source.rstrip("/"))
+    if not address:
         raise InputError(f"{source} should look like hf://timm/resnet18.a1_in1k.")
-
-    def fetch(name: str) -> Path | None:
-        with contextlib.suppress(errors.EntryNotFoundError):
-            return Path(huggingface_hub.hf_hub_download(parts[1], name, revision=parts[2]))
-        return None
-
-    names = [parts[3]] if parts[3] else _WEIGHT_FILES
+    names = [address["file"]] if address["file"] else _WEIGHT_FILES
     try:
-        path = next(filter(None, map(fetch, names)), None)
-        for name in SETTINGS_FILES if path else ():
-            with contextlib.suppress(errors.HfHubHTTPError):
-                fetch(name)
+        path = _fetch_model(address["repository"], address["revision"], names)
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         raise InputError(
@@ -41,3 +42,23 @@ def download(source: str) -> Path:
             "or download the file and give its path."
         )
     return path
+
+
+def _fetch_model(repository: str, revision: str | None, names: Sequence[str]) -> Path | None:
+    """Fetches the first of the named files that exists, and then whichever settings there are."""
+    for name in names:
+        path = _fetch(repository, revision, name)
+        if path is None:
+            continue
+        for settings_name in SETTINGS_FILES:
+            with contextlib.suppress(errors.HfHubHTTPError):
+                _fetch(repository, revision, settings_name)
+        return path
+    return None
+
+
+def _fetch(repository: str, revision: str | None, name: str) -> Path | None:
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
+    except errors.EntryNotFoundError:
+        return None

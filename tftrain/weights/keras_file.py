@@ -14,41 +14,56 @@ from tftrain.weights.names import named_weights
 
 
 def read_keras_weights(path: Path, model: keras.Model) -> dict[str, np.ndarray]:
+    """Returns a file's arrays, without the optimizer's.
+
+    An array that lies where Keras would save a weight of `model` gets that weight's name. The
+    others keep their HDF5 paths.
+    """
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            arrays = _datasets(io.BytesIO(archive.read("model.weights.h5")))
+            datasets = _read_datasets(io.BytesIO(archive.read("model.weights.h5")))
     else:
-        arrays = _datasets(path)
-    names = _places(model)
+        datasets = _read_datasets(path)
+    names = _names_by_hdf5_path(model)
     return {
-        names.get(place, place): x
-        for place, x in arrays.items()
-        if not place.startswith("optimizer/")
+        names.get(hdf5_path, hdf5_path): array
+        for hdf5_path, array in datasets.items()
+        if not hdf5_path.startswith("optimizer/")
     }
 
 
-def _datasets(source: Path | IO[bytes]) -> dict[str, np.ndarray]:
-    arrays = {}
+def _read_datasets(source: Path | IO[bytes]) -> dict[str, np.ndarray]:
+    datasets = {}
 
-    def visit(place: str, item: h5py.HLObject) -> None:
+    def visit(hdf5_path: str, item: h5py.HLObject) -> None:
+        # External and virtual datasets would read other files on this machine.
         if isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual:
-            arrays[place] = np.asarray(item)
+            datasets[hdf5_path] = np.asarray(item)
 
     with h5py.File(source) as file:
         file.visititems(visit)
-    return arrays
+    return datasets
 
 
-def _places(model: keras.Model) -> dict[str, str]:
-    """Where Keras files a weight is its own affair, so we have it save numbered ones and look."""
+def _names_by_hdf5_path(model: keras.Model) -> dict[str, str]:
+    """Finds where Keras saves each weight, by having it save weights filled with their indices.
+
+    Keras's layout is its own affair, so it is observed and not copied. The model gets its values
+    back afterwards.
+    """
     weights = named_weights(model)
-    names, values = list(weights), [weight.numpy() for weight in weights.values()]
+    values = {name: weight.numpy() for name, weight in weights.items()}
     try:
-        for number, weight in enumerate(weights.values()):
-            weight.assign(np.full(weight.shape, number, weight.dtype))
+        for index, weight in enumerate(weights.values()):
+            weight.assign(np.full(weight.shape, index, weight.dtype))
         with tempfile.TemporaryDirectory() as scratch:
-            model.save_weights(path := Path(scratch) / "numbered.weights.h5")
-            return {place: names[int(x.flat[0])] for place, x in _datasets(path).items() if x.size}
+            path = Path(scratch) / "numbered.weights.h5"
+            model.save_weights(path)
+            numbered = _read_datasets(path)
     finally:
-        for weight, value in zip(weights.values(), values, strict=True):
-            weight.assign(value)
+        for name, weight in weights.items():
+            weight.assign(values[name])
+    names = list(weights)
+    return {
+        hdf5_path: names[int(array.flat[0])] for hdf5_path, array in numbered.items() if array.size
+    }

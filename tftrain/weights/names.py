@@ -2,8 +2,8 @@
 
 Keras's own paths are neither: "dense_3" depends on how many layers the process has made, and two
 nested models can both yield "fc/kernel". Ours follow the layer tree. A layer goes by the name that
-it was given, or else by the attribute that holds it, or else by its class and its place among its
-siblings.
+it was given, or else by the attribute that holds it, or else by its class and its position among
+its siblings.
 """
 
 import re
@@ -17,55 +17,68 @@ from tftrain import internals
 
 def named_layers(model: keras.Layer) -> dict[str, keras.Layer]:
     """Returns each layer once, under its path: "" for the model, "stem/conv/" below it."""
-    found: dict[str, keras.Layer] = {}
-    seen = set()
+    layers: dict[str, keras.Layer] = {}
+    seen_ids = set()
 
     def visit(layer: keras.Layer, path: str) -> None:
-        seen.add(id(layer))
-        found[path] = layer
-        taken: set[str] = set()
-        attributes = _attribute_names(layer)
+        seen_ids.add(id(layer))
+        layers[path] = layer
+        sibling_names: set[str] = set()
+        attribute_names = _attribute_names(layer)
         for child in internals.child_layers(layer):
-            if id(child) not in seen:
-                name = _given_name(child) or attributes.get(id(child)) or _class_name(child)
-                visit(child, f"{path}{_unique(name, taken)}/")
+            if id(child) in seen_ids:
+                continue
+            name = (
+                _given_layer_name(child)
+                or attribute_names.get(id(child))
+                or _default_layer_name(child)
+            )
+            visit(child, f"{path}{_claim_name(name, sibling_names)}/")
 
     visit(model, "")
-    return found
+    return layers
 
 
 def named_weights(model: keras.Layer) -> dict[str, keras.Variable]:
     """Returns each weight once, under a name such as "stem/conv/kernel", in the tree's order."""
-    found: dict[str, keras.Variable] = {}
-    seen = set()
+    weights: dict[str, keras.Variable] = {}
+    seen_ids = set()
     for path, layer in named_layers(model).items():
-        children = internals.child_layers(layer)
-        inherited = {id(weight) for child in children for weight in child.weights}
-        taken: set[str] = set()
-        for weight in layer.weights:
-            if id(weight) not in inherited and id(weight) not in seen:
-                seen.add(id(weight))
-                name = re.sub(r"^variable_\d+$", "variable", weight.name)
-                found[path + _unique(name, taken)] = weight
-    return found
+        sibling_names: set[str] = set()
+        for weight in _direct_weights(layer):
+            if id(weight) in seen_ids:
+                continue
+            seen_ids.add(id(weight))
+            # Keras numbers the weights that were given no name, across the whole process.
+            name = re.sub(r"^variable_\d+$", "variable", weight.name)
+            weights[path + _claim_name(name, sibling_names)] = weight
+    return weights
 
 
-def _class_name(layer: keras.Layer) -> str:
+def _direct_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """Returns a layer's weights without those of the layers inside it."""
+    children = internals.child_layers(layer)
+    nested_ids = {id(weight) for child in children for weight in child.weights}
+    return [weight for weight in layer.weights if id(weight) not in nested_ids]
+
+
+def _default_layer_name(layer: keras.Layer) -> str:
     """The stem of the names that Keras makes up: Conv2D is conv2d, LSTMCell is lstm_cell."""
     name = re.sub(r"\W+", "", type(layer).__name__)
     return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
-def _given_name(layer: keras.Layer) -> str | None:
+def _given_layer_name(layer: keras.Layer) -> str | None:
     # Bidirectional puts a direction before the name that Keras made up for its layer.
-    stem = rf"((?:forward_|backward_)?{_class_name(layer)})(?:_\d+)?"
+    stem = rf"((?:forward_|backward_)?{_default_layer_name(layer)})(?:_\d+)?"
     made_up = re.fullmatch(stem, layer.name)
     if not made_up:
         return layer.name
-    return made_up[1] if made_up[1] != _class_name(layer) else None
+    return made_up[1] if made_up[1] != _default_layer_name(layer) else None
 
 
 def _attribute_names(layer: keras.Layer) -> dict[int, str]:
+    """Maps the id of each layer in a public attribute to the first such attribute's name."""
     names: dict[int, str] = {}
     for attribute, value in sorted(vars(layer).items()):
         if not attribute.startswith("_"):
@@ -75,15 +88,21 @@ def _attribute_names(layer: keras.Layer) -> dict[int, str]:
 
 
 def _layers_in(value: Any, name: str) -> Iterator[tuple[str, keras.Layer]]:
+    """Yields the layers in nested containers, with each key or index appended to `name`."""
     if isinstance(value, keras.Layer):
         yield name, value
-    elif isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    elif isinstance(value, dict):
+        for key, item in value.items():
             yield from _layers_in(item, f"{name}_{key}")
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from _layers_in(item, f"{name}_{index}")
 
 
-def _unique(name: str, taken: set[str]) -> str:
-    candidate, number = name, 0
+def _claim_name(name: str, taken: set[str]) -> str:
+    """Returns the first of NAME, NAME_1, NAME_2 and so on that is free, and adds it to `taken`."""
+    candidate = name
+    number = 0
     while candidate in taken:
         number += 1
         candidate = f"{name}_{number}"

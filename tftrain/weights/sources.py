@@ -8,9 +8,9 @@ import zipfile
 from pathlib import Path
 
 import keras
-import ml_dtypes
+import ml_dtypes  # noqa: F401 (It teaches NumPy the name "bfloat16", which safetensors asks for.)
 import numpy as np
-import safetensors
+import safetensors.numpy
 from ml_collections import ConfigDict
 
 from tftrain.config.rules import local_path
@@ -22,38 +22,59 @@ from tftrain.rundir.store import CheckpointStore
 from tftrain.weights import hub
 from tftrain.weights.keras_file import read_keras_weights
 from tftrain.weights.names import named_weights
-from tftrain.weights.pickles import SafeUnpickler, read_state_dict
-from tftrain.weights.resnets import PIXELS, SourceWeights, check_form, convert
+from tftrain.weights.resnets import SourceWeights, check_form, convert
+from tftrain.weights.safe_pickle import SafeUnpickler
+from tftrain.weights.torch_file import read_state_dict
 from tftrain.weights.warm_start import LoadReport, warm_start
 
-_SAFETENSORS_TYPES = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": ml_dtypes.bfloat16}
-_SAFETENSORS_TYPES |= {"I64": "i8", "I32": "i4", "I16": "i2", "I8": "i1", "U8": "u1", "BOOL": "?"}
-_DAMAGE = (OSError, EOFError, ValueError, TypeError, LookupError, AttributeError, struct.error)
-_DAMAGE_BY_FORMAT = (pickle.UnpicklingError, zipfile.BadZipFile, safetensors.SafetensorError)
+# What the readers raise for a file that is cut off, or that holds something else than they expect.
+_DAMAGE_ERRORS = (
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    TypeError,
+    ValueError,
+    pickle.UnpicklingError,
+    safetensors.SafetensorError,
+    struct.error,
+    zipfile.BadZipFile,
+)
 
 
 def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadReport:
-    """Returns the source's arrays that fit the model, and the report. The model is not changed."""
-    path = (
-        hub.download(source) if source.startswith("hf://") else local_path(source, "init.weights")
-    )
-    wanted = named_weights(model)
+    """Returns the source's arrays that fit the model, and the report. The model is not changed.
+
+    Raises:
+        InputError: if the source is missing, damaged or unsafe, or does not fit the model.
+    """
+    path = _locate(source)
+    variables = named_weights(model)
+    if path.is_dir():
+        weights = SourceWeights(_read_run(path))
+    else:
+        weights = convert(_read_file(path, model), variables, config, source)
+        if weights.has_pixel_normalization:
+            _apply_saved_normalization(weights, path.parent)
+    check_form(weights, variables, config, source)
+    return warm_start(variables, weights.arrays, source, weights.inflated)
+
+
+def _locate(source: str) -> Path:
+    if source.startswith(hub.SCHEME):
+        path = hub.download(source)
+    else:
+        path = local_path(source, "init.weights")
     if not path.exists():
         raise InputError(
-            f"The weights {source} do not exist. Name a run, a checkpoint, a file or hf://owner/name."
+            f"The weights {source} do not exist. "
+            "Name a run, a checkpoint, a file or hf://owner/name."
         )
-    if path.is_dir():
-        offer = SourceWeights(_read_run(path))
-    else:
-        offer = convert(_read_file(path, model), wanted, config, source)
-        if PIXELS[0] in offer.arrays and (stated := _stated_normalization(path.parent)):
-            offer.arrays.update(zip(PIXELS, stated, strict=True))
-    check_form(offer, wanted, config, source)
-    return warm_start(wanted, offer.arrays, source, offer.inflated)
+    return path
 
 
 def _read_run(path: Path) -> dict[str, np.ndarray]:
-    """A run gives its latest checkpoint."""
+    """Reads a checkpoint's folder, or the latest checkpoint of a run's folder."""
     try:
         if (path / "meta.json").is_file():
             return checkpoint.read(path).inference_weights()
@@ -70,19 +91,14 @@ def _read_file(path: Path, model: keras.Model) -> dict[str, np.ndarray]:
     suffix = path.suffix.lower()
     try:
         if suffix == ".safetensors":
-            return {
-                name: np.frombuffer(x["data"], _SAFETENSORS_TYPES[x["dtype"]]).reshape(x["shape"])
-                for name, x in safetensors.deserialize(path.read_bytes())
-            }
+            return _read_safetensors(path)
         if suffix in (".pth", ".pt", ".bin", ".tar", ".ckpt"):
             return read_state_dict(path)
         if suffix in (".h5", ".keras"):
             return read_keras_weights(path, model)
         if suffix == ".pkl":
-            with path.open("rb") as file:
-                saved = SafeUnpickler(file, str(path)).load()
-            return {k: x for k, x in saved.get("blobs", saved).items() if isinstance(x, np.ndarray)}
-    except (*_DAMAGE, *_DAMAGE_BY_FORMAT) as error:
+            return _read_caffe2_blobs(path)
+    except _DAMAGE_ERRORS as error:
         raise InputError(
             f"{path} is cut off, damaged or not a {suffix} file of weights: {error}"
         ) from None
@@ -92,14 +108,32 @@ def _read_file(path: Path, model: keras.Model) -> dict[str, np.ndarray]:
     )
 
 
-def _stated_normalization(folder: Path) -> list[np.ndarray]:
-    """The mean and deviation that timm or transformers saved beside the weights, if any."""
+def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    arrays = safetensors.numpy.load_file(path)
+    for name, array in arrays.items():
+        if np.iscomplexobj(array):  # A cast to a variable's dtype would drop the imaginary part.
+            raise ValueError(f"{name} holds complex numbers")
+    return arrays
+
+
+def _read_caffe2_blobs(path: Path) -> dict[str, np.ndarray]:
+    """Reads a pickled dict of arrays, which may lie under the key "blobs"."""
+    with path.open("rb") as file:
+        saved = SafeUnpickler(file, str(path)).load()
+    blobs = saved.get("blobs", saved)
+    return {name: blob for name, blob in blobs.items() if isinstance(blob, np.ndarray)}
+
+
+def _apply_saved_normalization(weights: SourceWeights, folder: Path) -> None:
+    """Takes the pixels' mean and deviation from timm's or transformers' settings, if it can."""
     for name in hub.SETTINGS_FILES:
-        with contextlib.suppress(*_DAMAGE):
-            fields = json.loads((folder / name).read_bytes())
-            timm = fields.get("pretrained_cfg")
-            pair = (
-                (timm["mean"], timm["std"]) if timm else (fields["image_mean"], fields["image_std"])
-            )
-            return list(np.array(pair, np.float32).reshape(2, 3))
-    return []
+        with contextlib.suppress(*_DAMAGE_ERRORS):
+            settings = json.loads((folder / name).read_bytes())
+            timm_settings = settings.get("pretrained_cfg")
+            if timm_settings:
+                saved = [timm_settings["mean"], timm_settings["std"]]
+            else:
+                saved = [settings["image_mean"], settings["image_std"]]
+            mean, deviation = np.array(saved, np.float32).reshape(2, 3)
+            weights.set_pixel_normalization(mean, deviation)
+            return

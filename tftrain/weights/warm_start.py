@@ -1,4 +1,4 @@
-"""Loads weights into a model by name and shape, and reports both sides."""
+"""Matches arrays to a model's variables by name and shape, and reports both sides."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -8,16 +8,21 @@ import numpy as np
 
 from tftrain.errors import InputError, abbreviate
 
+_MIN_KERNEL_RANK = 2
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class LoadReport:
+    """The arrays of a source that fit a model, and the names of all that does not."""
+
     loaded: dict[str, Any]
     missing: list[str]  # In the model, not in the source.
     unused: list[str]  # In the source, not in the model.
-    other_shape: list[str]  # These keep their first values.
+    other_shape: list[str]  # A phrase on each, with both shapes. These keep their initial values.
     reshaped: Sequence[str] = ()  # Those of the loaded that were inflated from 2D.
 
     def report(self) -> str:
+        """Returns an indented line for each group, with its count and its first few names."""
         groups = {
             "missing": self.missing,
             "unused": self.unused,
@@ -26,40 +31,52 @@ class LoadReport:
         }
         lines = [f"  loaded: {len(self.loaded)}"]
         for title, names in groups.items():
-            lines.append(f"  {title}: {len(names)}" + (f" ({abbreviate(names)})" if names else ""))
+            examples = f" ({abbreviate(names)})" if names else ""
+            lines.append(f"  {title}: {len(names)}{examples}")
         return "\n".join(lines)
 
 
 def match(wanted: Mapping[str, Any], offered: Mapping[str, Any]) -> LoadReport:
-    """Pairs two sets of named arrays."""
-    loaded, other_shape = {}, []
-    for name in (name for name in wanted if name in offered):
-        theirs, ours = tuple(np.shape(offered[name])), tuple(wanted[name].shape)
-        if theirs == ours:
+    """Takes each offered array that has the name and the shape of a wanted one."""
+    loaded = {}
+    missing = []
+    other_shape = []
+    for name, variable in wanted.items():
+        if name not in offered:
+            missing.append(name)
+            continue
+        offered_shape = tuple(np.shape(offered[name]))
+        wanted_shape = tuple(variable.shape)
+        if offered_shape == wanted_shape:
             loaded[name] = offered[name]
         else:
-            other_shape.append(f"{name} is {theirs} there and {ours} here")
-    missing = [name for name in wanted if name not in offered]
-    return LoadReport(
-        loaded, missing, [name for name in offered if name not in wanted], other_shape
-    )
+            other_shape.append(f"{name} is {offered_shape} there and {wanted_shape} here")
+    unused = [name for name in offered if name not in wanted]
+    return LoadReport(loaded=loaded, missing=missing, unused=unused, other_shape=other_shape)
 
 
 def warm_start(
-    wanted: Mapping[str, Any], offered: Mapping[str, Any], source: str, reshaped: Sequence[str] = ()
+    wanted: Mapping[str, Any], offered: Mapping[str, Any], source: str, inflated: Sequence[str] = ()
 ) -> LoadReport:
-    """A new head is normal; a source of which no kernel fits is an error."""
-    found = match(wanted, offered)
-    # Some constants and biases fit between any two models.
-    rank = min(2, max(len(value.shape) for value in wanted.values()))
-    if not any(np.ndim(value) >= rank for value in found.loaded.values()):
+    """Matches a source to a model, which it may fit only in part: a new head is normal.
+
+    Raises:
+        InputError: if no kernel fits, or if an array that fits has a value that is not finite.
+    """
+    matched = match(wanted, offered)
+    # Some constants and biases fit between any two models, so they count only if that is all
+    # that the model has.
+    highest_rank = max(len(variable.shape) for variable in wanted.values())
+    required_rank = min(_MIN_KERNEL_RANK, highest_rank)
+    if not any(np.ndim(array) >= required_rank for array in matched.loaded.values()):
         raise InputError(
             f"Nothing in {source} fits this model. Check the model.* keys and init.weights.\n"
-            + found.report()
+            + matched.report()
         )
-    broken = [name for name, value in found.loaded.items() if not np.isfinite(value).all()]
-    if broken:
+    non_finite = [name for name, array in matched.loaded.items() if not np.isfinite(array).all()]
+    if non_finite:
         raise InputError(
-            f"{source} has non-finite values in {abbreviate(broken)}. Use other weights."
+            f"{source} has non-finite values in {abbreviate(non_finite)}. Use other weights."
         )
-    return dataclasses.replace(found, reshaped=[name for name in reshaped if name in found.loaded])
+    reshaped = [name for name in inflated if name in matched.loaded]
+    return dataclasses.replace(matched, reshaped=reshaped)
