@@ -29,9 +29,9 @@ def named_layers(model: keras.Layer) -> dict[str, keras.Layer]:
             if id(child) in seen_ids:
                 continue
             name = (
-                _given_layer_name(child)
+                internals.given_layer_name(child)
                 or attribute_names.get(id(child))
-                or _default_layer_name(child)
+                or internals.default_layer_name(child)
             )
             visit(child, f"{path}{_claim_name(name, sibling_names)}/")
 
@@ -60,21 +60,6 @@ def _direct_weights(layer: keras.Layer) -> list[keras.Variable]:
     children = internals.child_layers(layer)
     nested_ids = {id(weight) for child in children for weight in child.weights}
     return [weight for weight in layer.weights if id(weight) not in nested_ids]
-
-
-def _default_layer_name(layer: keras.Layer) -> str:
-    """The stem of the names that Keras makes up: Conv2D is conv2d, LSTMCell is lstm_cell."""
-    name = re.sub(r"\W+", "", type(layer).__name__)
-    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
-
-
-def _given_layer_name(layer: keras.Layer) -> str | None:
-    # Bidirectional puts a direction before the name that Keras made up for its layer.
-    stem = rf"((?:forward_|backward_)?{_default_layer_name(layer)})(?:_\d+)?"
-    made_up = re.fullmatch(stem, layer.name)
-    if not made_up:
-        return layer.name
-    return made_up[1] if made_up[1] != _default_layer_name(layer) else None
 
 
 def _attribute_names(layer: keras.Layer) -> dict[int, str]:
