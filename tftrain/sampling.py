@@ -23,27 +23,37 @@ class Stream(enum.IntEnum):
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:
+    """Returns the random numbers for one position of a stream, such as (step, slot)."""
     return np.random.default_rng([seed, stream, *position])
 
 
 class ShuffledSampler:
-    """One seeded permutation after another. Batches run across their boundaries."""
+    """Cuts batches from an endless order: one seeded permutation of the split after another.
+
+    A batch may run across the end of an epoch, so no example is dropped and no batch is short.
+    """
 
     def __init__(self, size: int, batch_size: int, seed: int) -> None:
         self._size = size
         self._batch_size = batch_size
-        self._order = functools.lru_cache(maxsize=2)(
-            lambda epoch: generator(seed, Stream.ORDER, epoch).permutation(size)
-        )
+
+        # Two, since the loaders work on both sides of an epoch's end at once.
+        @functools.lru_cache(maxsize=2)
+        def permutation(epoch: int) -> np.ndarray:
+            return generator(seed, Stream.ORDER, epoch).permutation(size)
+
+        self._permutation = permutation
 
     def __call__(self, step: int) -> np.ndarray:
+        """Returns the indices of a step's batch."""
         return self.span(step * self._batch_size, (step + 1) * self._batch_size)
 
     def span(self, start: int, stop: int) -> np.ndarray:
-        """The examples between two positions of the endless order."""
-        parts = []
+        """Returns the indices between two positions of the endless order."""
+        pieces = []
         while start < stop:
             epoch, offset = divmod(start, self._size)
-            parts.append(self._order(epoch)[offset : offset + stop - start])
-            start += len(parts[-1])
-        return np.concatenate(parts)
+            piece = self._permutation(epoch)[offset : offset + stop - start]
+            pieces.append(piece)
+            start += len(piece)
+        return np.concatenate(pieces)
