@@ -7,7 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -15,27 +15,44 @@ import tensorflow as tf
 from tftrain.errors import RunError
 from tftrain.rundir import files
 
+T = TypeVar("T")
 Values = Mapping[str, Any]  # Arrays or host tensors, by name.
 
-MODEL, AVERAGE, PRECISE = "model/", "average/", "precise_bn/"
+# Three sections of a checkpoint, in each of which a weight's name follows the prefix.
+MODEL = "model/"  # The weights as training has left them.
+AVERAGE = "average/"  # Their moving average, with `train.ema`.
+PRECISE = "precise_bn/"  # Batch-norm statistics that were estimated anew for an evaluation.
+
+META_FILE = "meta.json"
 
 
 class DamagedCheckpointError(RunError):
     """A checkpoint is cut short, altered or gone."""
 
 
+def section(values: Mapping[str, T], prefix: str) -> dict[str, T]:
+    """Returns the values whose names start with `prefix`, under the rest of their names."""
+    return {
+        name.removeprefix(prefix): value
+        for name, value in values.items()
+        if name.startswith(prefix)
+    }
+
+
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
+    """A run's whole state after a step, in memory. `meta` is what meta.json holds."""
+
     step: int
     values: Values
     meta: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def section(self, prefix: str) -> dict[str, Any]:
-        values = self.values.items()
-        return {key.removeprefix(prefix): value for key, value in values if key.startswith(prefix)}
+        """Returns the values of one section, such as `MODEL`, without its prefix."""
+        return section(self.values, prefix)
 
     def inference_weights(self) -> dict[str, Any]:
-        """The model's weights, with their average and precise statistics if the run has them."""
+        """Returns the model's weights, overlaid with any average and precise statistics."""
         return self.section(MODEL) | self.section(AVERAGE) | self.section(PRECISE)
 
 
@@ -60,19 +77,22 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
         # With this file, TensorFlow's own tools take the folder as the checkpoint's path.
         files.replace_text(folder / "checkpoint", f'model_checkpoint_path: "{prefix}"\n')
         meta = checkpoint.meta | {"step": checkpoint.step, "prefix": prefix}
-        files.write_versioned(folder / "meta.json", meta)
+        files.write_versioned(folder / META_FILE, meta)
+        # The bundle that was replaced can go, and any that a killed write left.
         for path in folder.glob("variables*"):
             if not path.name.startswith(f"{prefix}."):
                 path.unlink()
 
 
 def read_meta(folder: Path) -> dict[str, Any]:
+    """Reads a checkpoint's meta.json alone, or raises `DamagedCheckpointError`."""
+    path = folder / META_FILE
     try:
-        meta = files.read_versioned(folder / "meta.json")
+        meta = files.read_versioned(path)
         if not {"step", "prefix"} <= set(meta):
             raise ValueError("it lacks step or prefix")
     except (FileNotFoundError, ValueError) as error:
-        raise DamagedCheckpointError(f"{folder / 'meta.json'} cannot be read: {error}") from None
+        raise DamagedCheckpointError(f"{path} cannot be read: {error}") from None
     return meta
 
 
@@ -81,15 +101,18 @@ def read(folder: Path) -> Checkpoint:
     while True:
         meta = read_meta(folder)
         try:
-            with _without_wildcards(folder) as plain:
-                reader = tf.train.load_checkpoint(str(plain / meta["prefix"]))
-                names = reader.get_variable_to_shape_map()
-                values = {name: np.asarray(reader.get_tensor(name)) for name in names}
-            return Checkpoint(meta["step"], values, meta)
+            return Checkpoint(meta["step"], _read_bundle(folder, meta["prefix"]), meta)
         except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
             if read_meta(folder) == meta:  # Otherwise it was replaced meanwhile: read the new one.
                 reason = str(error).splitlines()[0]
                 raise DamagedCheckpointError(f"{folder} is damaged: {reason}") from None
+
+
+def _read_bundle(folder: Path, prefix: str) -> dict[str, np.ndarray]:
+    with _without_wildcards(folder) as plain_folder:
+        reader = tf.train.load_checkpoint(str(plain_folder / prefix))
+        names = reader.get_variable_to_shape_map()
+        return {name: np.asarray(reader.get_tensor(name)) for name in names}
 
 
 @contextlib.contextmanager

@@ -14,23 +14,22 @@ from tftrain.errors import InputError, RunError
 FORMAT_VERSION = 1
 
 
-def check_writable(folder: Path, what: str) -> None:
-    """The folder need not exist yet."""
+def check_writable(folder: Path, flag: str) -> None:
+    """Refuses a folder that can be neither written nor made. `flag` is what named it."""
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"{nearest} is not a folder that you can write. Change {what}.")
+        raise InputError(f"{nearest} is not a folder that you can write. Change {flag}.")
 
 
-def output_path(text: str, what: str, is_folder: bool) -> Path:
-    """Refuses, before any slow work, a place that could not be written."""
+def output_path(text: str, flag: str, *, is_folder: bool) -> Path:
+    """Returns the path that a flag names, or refuses it now if it could not be written later."""
     if not text:
-        raise InputError(
-            f"{what} is missing. Name the {'folder' if is_folder else 'file'} to write."
-        )
-    path = local_path(text, what)
+        kind = "folder" if is_folder else "file"
+        raise InputError(f"{flag} is missing. Name the {kind} to write.")
+    path = local_path(text, flag)
     if path.is_dir() and not is_folder:
-        raise InputError(f"{what} is {path}, which is a folder. Name a file.")
-    check_writable(path if is_folder else path.parent, what)
+        raise InputError(f"{flag} is {path}, which is a folder. Name a file.")
+    check_writable(path if is_folder else path.parent, flag)
     return path
 
 
@@ -44,7 +43,7 @@ def sync(path: Path) -> None:
 
 
 def replace_text(path: Path, text: str) -> None:
-    """Readers see the old contents or the new, never a part. The caller holds a lock."""
+    """Writes a file so that readers see the old text or the new. The caller holds a lock."""
     partial = path.with_name(f".{path.name}.partial")
     partial.write_text(text, encoding="utf-8")
     sync(partial)
@@ -53,22 +52,31 @@ def replace_text(path: Path, text: str) -> None:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, in which a non-finite number is null."""
-    return json.dumps(_finite(value), indent=indent, allow_nan=False)
+    """Returns strict JSON, in which a non-finite number is null."""
+    return json.dumps(_with_nulls(value), indent=indent, allow_nan=False)
 
 
-def _finite(value: Any) -> Any:
+def _with_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _finite(item) for name, item in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return {name: _with_nulls(item) for name, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
 
 
 def write_versioned(path: Path, fields: dict[str, Any]) -> None:
-    replace_text(path, to_json({"format_version": FORMAT_VERSION} | fields, indent=2) + "\n")
+    """Replaces a JSON file with these fields, led by the format version."""
+    versioned = {"format_version": FORMAT_VERSION} | fields
+    replace_text(path, to_json(versioned, indent=2) + "\n")
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
-    """Raises OSError or ValueError for a damaged file, and InputError for a newer format."""
+    """Returns the fields of a JSON file, without the format version.
+
+    Raises:
+        OSError, ValueError: the file is missing or damaged.
+        InputError: it has a newer format.
+    """
     fields = json.loads(path.read_text(encoding="utf-8-sig"))
     if not isinstance(fields, dict) or not isinstance(fields.get("format_version"), int):
         raise ValueError("it has no format_version")
@@ -83,13 +91,14 @@ def read_versioned(path: Path) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def writing(path: Path, *errors: type[Exception]) -> Iterator[None]:
-    """Turns a failed write, such as one to a full disk, into one message."""
+    """Turns an OSError, such as that of a full disk, or one of `errors` into one message."""
     failures: tuple[type[Exception], ...] = (OSError, *errors)
     try:
         yield
     except failures as error:
+        # An OSError has the first, and an error of TensorFlow the second.
         reason = getattr(error, "strerror", None) or getattr(error, "message", error)
         raise RunError(
             f"Could not write {path}: {reason}. Earlier checkpoints are intact: "
-            "free some space or mend the disk, then run the same command again."
+            "free some space or fix the disk, then run the same command again."
         ) from error

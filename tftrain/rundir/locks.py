@@ -10,25 +10,16 @@ import filelock
 
 from tftrain.errors import InputError
 
+_WATCHER_LOCK = ".watcher.lock"
+_HEARTBEAT_FILE = ".heartbeat"
+
 _HEARTBEAT_SECONDS = 10
-_SILENCE_SECONDS = 600
-
-
-@contextlib.contextmanager
-def _exclusive(path: Path, refusal: str) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path)
-    try:
-        lock.acquire(timeout=1)  # `is_watched` holds a lock for a moment to test it.
-    except filelock.Timeout:
-        raise InputError(refusal) from None
-    try:
-        yield
-    finally:
-        lock.release()
+_SILENCE_SECONDS = 600  # After this long without a heartbeat, an evaluator counts as gone.
+_ACQUIRE_SECONDS = 1  # Not 0, since `is_watched` holds a lock for a moment to test it.
 
 
 def trainer_lock(workdir: Path) -> contextlib.AbstractContextManager[None]:
+    """Holds a run for one trainer, or raises `InputError` if another has it."""
     return _exclusive(
         workdir / ".trainer.lock",
         f"Another trainer is running in {workdir}. Stop it, or choose another --workdir.",
@@ -44,16 +35,17 @@ def records_lock(folder: Path) -> filelock.BaseFileLock:
 @contextlib.contextmanager
 def watching(folder: Path) -> Iterator[None]:
     """Tells retention that an evaluator is alive and wants every checkpoint."""
+    heartbeat = folder / _HEARTBEAT_FILE
     done = threading.Event()
 
     def beat() -> None:
         while not done.wait(_HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
-                (folder / ".heartbeat").touch()
+                heartbeat.touch()
 
     refusal = f"Another evaluator is watching with its records in {folder}. One is enough."
-    with _exclusive(folder / ".watcher.lock", refusal):
-        (folder / ".heartbeat").touch()
+    with _exclusive(folder / _WATCHER_LOCK, refusal):
+        heartbeat.touch()
         threading.Thread(target=beat, daemon=True).start()
         try:
             yield
@@ -62,13 +54,34 @@ def watching(folder: Path) -> Iterator[None]:
 
 
 def is_watched(folder: Path) -> bool:
-    """The lock shows a death at once; the heartbeat shows a frozen process or a lost host."""
+    """Whether a live evaluator is `watching` with its records in this folder.
+
+    The lock shows a death at once; the heartbeat shows a frozen process or a lost host.
+    """
     try:
-        if time.time() - (folder / ".heartbeat").stat().st_mtime > _SILENCE_SECONDS:
-            return False
-        with filelock.FileLock(folder / ".watcher.lock", timeout=0):
+        silent_seconds = time.time() - (folder / _HEARTBEAT_FILE).stat().st_mtime
+        return silent_seconds <= _SILENCE_SECONDS and _is_held(folder / _WATCHER_LOCK)
+    except FileNotFoundError:
+        return False
+
+
+def _is_held(path: Path) -> bool:
+    try:
+        with filelock.FileLock(path, timeout=0):
             return False
     except filelock.Timeout:
         return True
-    except FileNotFoundError:
-        return False
+
+
+@contextlib.contextmanager
+def _exclusive(path: Path, refusal: str) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=_ACQUIRE_SECONDS)
+    except filelock.Timeout:
+        raise InputError(refusal) from None
+    try:
+        yield
+    finally:
+        lock.release()

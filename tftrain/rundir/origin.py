@@ -44,7 +44,9 @@ def _stored_recipe(run: RunDir, name: str) -> StoredRecipe | None:
     if recorded is not None:
         return recorded if recorded.name == name else None
     released = json.loads(_UNRECORDED_RECIPES.read_text(encoding="utf-8"))
-    return StoredRecipe(name, flatten(released[name])) if name in released else None
+    if name not in released:
+        return None
+    return StoredRecipe(name, flatten(released[name]))
 
 
 def _report_changes(stored: StoredRecipe) -> None:
@@ -52,13 +54,13 @@ def _report_changes(stored: StoredRecipe) -> None:
         log.info(f"The recipe {stored.name} is no longer shipped. This run keeps its own copy.")
         return
     # Both go through the defaults, so that a key that has been added since is no change.
-    then = flatten(resolve(stored.values))
-    now = flatten(resolve(load_recipe(stored.name)))
-    changes = [
-        f"\n  {key}={as_typed(value)} (the recipe now has {as_typed(now.get(key))})"
-        for key, value in sorted(then.items())
-        if value != now.get(key)
-    ]
+    stored_values = flatten(resolve(stored.values))
+    shipped_values = flatten(resolve(load_recipe(stored.name)))
+    changes = []
+    for key, value in sorted(stored_values.items()):
+        shipped = shipped_values.get(key)
+        if value != shipped:
+            changes.append(f"\n  {key}={as_typed(value)} (the recipe now has {as_typed(shipped)})")
     if changes:
         log.info(
             f"The recipe {stored.name} has changed since this run began. The run keeps the values "

@@ -1,4 +1,4 @@
-"""metrics.jsonl: one JSON object per line, and each step once."""
+"""A step's record of named values: as a line of metrics.jsonl, and as a line of the log."""
 
 import contextlib
 import json
@@ -11,9 +11,15 @@ from tftrain.rundir import files
 
 Record = dict[str, Any]
 
+# The fields of an evaluation's record that say what was scored, and not how well.
+_NOT_METRICS = ("step", "epoch", "examples", "unreadable", "unreadable_examples")
+
 
 class Records:
-    """The metrics file of one folder. The caller makes sure that it has one writer at a time."""
+    """The metrics.jsonl of one folder: one JSON object a line, and each step once.
+
+    The caller makes sure that it has one writer at a time.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "metrics.jsonl"
@@ -29,6 +35,7 @@ class Records:
         return records
 
     def append(self, record: Record) -> None:
+        """Adds a record, after dropping a last line that a kill cut short."""
         with files.writing(self.path):
             self.path.parent.mkdir(exist_ok=True)
             if self._ends_mid_line():
@@ -41,9 +48,10 @@ class Records:
     def drop_after(self, step: int) -> None:
         """Forgets the steps that a resumed run is about to take again."""
         records = self.read()
-        if any(recorded > step for recorded in records):
+        kept = [record for record in records.values() if record["step"] <= step]
+        if len(kept) < len(records):
             with files.writing(self.path):
-                self._rewrite([record for record in records.values() if record["step"] <= step])
+                self._rewrite(kept)
 
     def _rewrite(self, records: list[Record]) -> None:
         files.replace_text(self.path, "".join(files.to_json(record) + "\n" for record in records))
@@ -56,32 +64,43 @@ class Records:
             return file.read(1) != b"\n"
 
 
-_COUNTS = ("step", "epoch", "examples", "unreadable", "unreadable_examples")
-
-
 def metrics_of(record: Record) -> dict[str, Any]:
-    return {k: v for k, v in record.items() if k not in _COUNTS and not k.startswith("best/")}
+    """Returns an evaluation's own metrics, without its counts and the best values so far."""
+    return {
+        name: value
+        for name, value in record.items()
+        if name not in _NOT_METRICS and not name.startswith("best/")
+    }
 
 
 def describe_evaluation(record: Record, task: str, *, with_table: bool = True) -> str:
+    """Returns an evaluation's step and metrics, for the log."""
     return f"eval at step {record['step']}: {describe_metrics(record, task, with_table=with_table)}"
 
 
 def describe_metrics(record: Record, task: str, *, with_table: bool = True) -> str:
+    """Returns a line of metrics. If the task has a table for them, the line has only the score."""
     metrics = metrics_of(record)
     result_table = spec_of(task).result_table
     table = result_table(metrics) if result_table else ""
+    others = {name: value for name, value in metrics.items() if name != "score"}
     if table:
-        metrics = {"score": metrics["score"]}
-    elif len(metrics) > 1 and metrics["score"] in list(metrics.values())[1:]:
-        del metrics["score"]  # It repeats another.
-    unreadable = f", {record['unreadable']} unreadable" if record.get("unreadable") else ""
-    line = f"{format_metrics(metrics)} ({record['examples']} examples{unreadable})"
+        shown = {"score": metrics["score"]}
+    elif others and metrics["score"] in others.values():
+        shown = others  # The score only repeats one of them.
+    else:
+        shown = metrics
+    counts = f"{record['examples']} examples"
+    if record.get("unreadable"):
+        counts += f", {record['unreadable']} unreadable"
+    line = f"{format_metrics(shown)} ({counts})"
     return f"{line}\n{table}" if table and with_table else line
 
 
 def format_metrics(values: Record) -> str:
-    return ", ".join(
-        f"{name.removeprefix('metric/')} {'nan' if value is None else format(value, '.4g')}"
-        for name, value in values.items()
-    )
+    """Returns text such as "loss 0.6931, top1 0.5". None is how JSON holds a NaN."""
+    texts = []
+    for name, value in values.items():
+        number = "nan" if value is None else f"{value:.4g}"
+        texts.append(f"{name.removeprefix('metric/')} {number}")
+    return ", ".join(texts)

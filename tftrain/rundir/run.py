@@ -13,10 +13,16 @@ from tftrain.config.rules import local_path
 from tftrain.errors import InputError
 from tftrain.rundir import files
 
+_RECORDED_PACKAGES = ("tensorflow", "keras", "numpy", "av")
+_MAX_START_POLL_SECONDS = 1
+
 
 @dataclasses.dataclass(frozen=True)
 class StoredRecipe:
-    """The shipped recipe that a run began with, before any override. Another has no name."""
+    """The shipped recipe that a run began with, before any override.
+
+    For a config that is not a shipped recipe, both fields are empty.
+    """
 
     name: str
     values: Flat
@@ -24,7 +30,7 @@ class StoredRecipe:
 
 @dataclasses.dataclass(frozen=True)
 class RunManifest:
-    """The contents of config.json: all that defines a run."""
+    """The contents of config.json: all that defines a run. The fields' names are stored."""
 
     config: dict[str, Any]
     classes: list[str]
@@ -34,21 +40,28 @@ class RunManifest:
 
     @property
     def values(self) -> Flat:
+        """The config by dotted keys, such as "train.steps"."""
         return flatten(self.config)
 
     @property
     def task(self) -> str:
+        """The name of a built-in task, or `module:attribute` for a user's own."""
         return self.config["task"]
 
 
 class RunDir:
-    """Making one touches nothing on disk."""
+    """The paths in a run's work directory. Making one touches nothing on disk.
 
-    def __init__(self, path: str | Path, what: str = "--workdir") -> None:
+    Args:
+        path: the directory, which need not exist.
+        flag: the flag or argument that named it, for messages.
+    """
+
+    def __init__(self, path: str | Path, flag: str = "--workdir") -> None:
         if not str(path):
-            raise InputError(f"{what} is missing. Name the run's folder.")
-        self._what = what
-        self.path = local_path(str(path), what)
+            raise InputError(f"{flag} is missing. Name the run's folder.")
+        self._flag = flag
+        self.path = local_path(str(path), flag)
         self.config_file = self.path / "config.json"
         self.checkpoints = self.path / "checkpoints"
         self.best = self.path / "best"
@@ -57,24 +70,28 @@ class RunDir:
         self.log = self.path / "log.txt"
 
     def exists(self) -> bool:
+        """Whether a trainer has started a run here."""
         return self.config_file.is_file()
 
     def eval_folders(self) -> list[Path]:
+        """Returns those of eval/ and the eval-NAME/ folders that exist."""
         return [path for path in (self.eval, *self.path.glob("eval-*")) if path.is_dir()]
 
     def wait_for_start(self, poll_seconds: float, timeout_seconds: float) -> bool:
-        """Returns whether a trainer made the run in time. A timeout of 0 is none."""
+        """Waits for a trainer to make the run, and says if one did. A timeout of 0 is none."""
         started = time.monotonic()
         while not self.exists():
             if 0 < timeout_seconds <= time.monotonic() - started:
                 return False
-            time.sleep(min(poll_seconds, 1))
+            time.sleep(min(poll_seconds, _MAX_START_POLL_SECONDS))
         return True
 
     def check_writable(self) -> None:
-        files.check_writable(self.path, self._what)
+        """Refuses a directory that can be neither written nor made."""
+        files.check_writable(self.path, self._flag)
 
     def read(self) -> RunManifest:
+        """Reads config.json, or raises `InputError` if it is missing or damaged."""
         if not self.exists():
             raise InputError(f"{self.path} holds no run: it has no config.json. Check the path.")
         try:
@@ -93,13 +110,18 @@ class RunDir:
                 "Restore it, or choose another folder."
             ) from None
 
-    def write(self, description: RunManifest) -> None:
-        versions = {"tftrain": tftrain.__version__, "python": platform.python_version()}
-        for name in ("tensorflow", "keras", "numpy", "av"):
-            try:
-                versions[name] = importlib.metadata.version(name)
-            except importlib.metadata.PackageNotFoundError:
-                versions[name] = "unknown"  # Installed under another name, such as tf-nightly.
+    def write(self, manifest: RunManifest) -> None:
+        """Replaces config.json, which also notes the versions of the software."""
+        fields = dataclasses.asdict(manifest) | {"versions": _installed_versions()}
         with files.writing(self.config_file):
-            fields = dataclasses.asdict(description) | {"versions": versions}
             files.write_versioned(self.config_file, fields)
+
+
+def _installed_versions() -> dict[str, str]:
+    versions = {"tftrain": tftrain.__version__, "python": platform.python_version()}
+    for name in _RECORDED_PACKAGES:
+        try:
+            versions[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            versions[name] = "unknown"  # Installed under another name, such as tf-nightly.
+    return versions

@@ -1,6 +1,7 @@
 """The results of evaluations: their records, their curves and the best checkpoint."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 
@@ -15,10 +16,18 @@ from tftrain.task import Arrays
 
 
 class Scoreboard:
-    """Keeps nothing in memory: the trainer and a daemon share it, and either may be restarted."""
+    """Adds evaluations to a folder of records, and keeps the checkpoint of the best one.
+
+    It holds no result in memory: the trainer and a daemon share the folder, and either may be
+    restarted.
+
+    Args:
+        run: the work directory.
+        settings: the config's eval section.
+        folder: the run's eval/, which is the default, or an eval-NAME/.
+    """
 
     def __init__(self, run: RunDir, settings: ConfigDict, folder: Path | None = None) -> None:
-        """`settings` is the config's eval section; `folder` is eval/ or an eval-NAME/."""
         self.folder = folder or run.eval
         # Scores under other settings cannot be compared with the run's own.
         self.best_folder = run.best if self.folder == run.eval else self.folder / "best"
@@ -27,7 +36,11 @@ class Scoreboard:
         self._summaries: Summaries | None = None
 
     def add(self, record: Record, scored: Checkpoint, pictures: Arrays | None = None) -> Record:
-        """Returns the step's record: this one, or the one that another process added first."""
+        """Adds a record with the best values so far, unless its step has one already.
+
+        Returns:
+            The step's record: this one, or the one that another process added first.
+        """
         with locks.records_lock(self.folder):
             earlier = self.records.read()
             if record["step"] in earlier:
@@ -36,38 +49,50 @@ class Scoreboard:
             if self._is_new_best(record):
                 best = dataclasses.replace(scored, meta=scored.meta | {"record": record})
                 checkpoint.write(self.best_folder, best)
-            self._summaries = self._summaries or Summaries(self.folder)
-            self._summaries.scalars(record)
-            self._summaries.pictures(pictures or {}, record["step"])
+            self._write_summaries(record, pictures or {})
             # Last, so that a kill before here leads to the step being scored again, in full.
             self.records.append(record)
         return record
 
     def best(self) -> Record | None:
+        """Returns the record of the best checkpoint, if there is one."""
         try:
             return checkpoint.read_meta(self.best_folder).get("record")
         except DamagedCheckpointError:
             return None
 
     def close(self) -> None:
+        """Closes the event file."""
         if self._summaries:
             self._summaries.close()
 
+    def _write_summaries(self, record: Record, pictures: Arrays) -> None:
+        if self._summaries is None:  # A run that is never evaluated gets no event file.
+            self._summaries = Summaries(self.folder)
+        self._summaries.scalars(record)
+        self._summaries.pictures(pictures, record["step"])
+
+    def _is_lower_better(self, name: str) -> bool:
+        mode = self._settings.mode if name == self._settings.metric else "auto"
+        if mode == "auto":
+            return "loss" in name
+        return mode == "min"
+
     def _merit(self, record: Record, name: str) -> float:
-        """Higher is better, and NaN is worst."""
+        """Returns a metric's value with the sign that makes higher better. NaN is worst."""
         value = record.get(name)
         if value is None or not math.isfinite(value):
             return -math.inf
-        mode = self._settings.mode if name == self._settings.metric else "auto"
-        return -value if mode == "min" or (mode == "auto" and "loss" in name) else value
+        return -value if self._is_lower_better(name) else value
 
     def _is_new_best(self, record: Record) -> bool:
         metric = self._settings.metric
         return self._merit(record, metric) > self._merit(self.best() or {}, metric)
 
     def _best_values(self, records: list[Record]) -> Record:
+        """Returns "best/NAME" for each metric of the last record."""
         values = {}
         for name in metrics_of(records[-1]):
-            merits = [self._merit(record, name) for record in records]
-            values[f"best/{name}"] = records[merits.index(max(merits))].get(name)
+            best = max(records, key=functools.partial(self._merit, name=name))
+            values[f"best/{name}"] = best.get(name)
         return values

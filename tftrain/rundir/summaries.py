@@ -23,43 +23,45 @@ class Summaries:
             self._writer = tf.summary.create_file_writer(str(folder))
 
     def scalars(self, record: Record) -> None:
+        """Adds a point to the curve of each number in a record."""
         with self._writing():
             for name, value in record.items():
                 if name != "step" and isinstance(value, int | float):
                     tf.summary.scalar(name, float(value), step=record["step"])
 
     def pictures(self, pictures: Arrays, step: int) -> None:
+        """Adds named pictures, each uint8 [height, width, 3]."""
         with self._writing():
             for name, picture in pictures.items():
                 tf.summary.image(name, picture[None], step=step)
 
     def histograms(self, values: Mapping[str, Any], step: int) -> None:
+        """Adds a histogram of each named array."""
         with self._writing():
             for name, value in values.items():
                 tf.summary.histogram(name, value, step=step)
 
     def text(self, name: str, text: str, step: int) -> None:
+        """Adds a text, to be shown as it is."""
         # As an indented code block, nothing in the user's text is read as Markdown or HTML.
         block = "".join(f"    {line}\n" for line in text.splitlines())
         with self._writing():
             tf.summary.text(name, block.encode(errors="backslashreplace"), step=step)
 
     def graph(self, graph: tf.Graph) -> None:
+        """Adds a graph of operations."""
         with self._writing():
             tf.summary.graph(graph)
 
     def hyperparameters(self, values: Mapping[str, Any]) -> None:
-        """TensorBoard pairs them with the scalars of this folder and of those below it."""
-        plain = {
-            name: value
-            if isinstance(value, int | float)
-            else as_typed(value).encode(errors="backslashreplace").decode()
-            for name, value in values.items()
-        }
+        """Adds config values. TensorBoard pairs them with the scalars in and below the folder."""
+        hyperparameters = {name: _as_hyperparameter(value) for name, value in values.items()}
+        escaped_name = ascii(self._folder.name)[1:-1]  # Without the quotes.
         with self._writing():
-            hparams.hparams(plain, trial_id=ascii(self._folder.name)[1:-1])
+            hparams.hparams(hyperparameters, trial_id=escaped_name)
 
     def close(self) -> None:
+        """Closes the event file."""
         self._writer.close()
 
     @contextlib.contextmanager
@@ -67,3 +69,10 @@ class Summaries:
         with files.writing(self._folder, tf.errors.OpError), self._writer.as_default():
             yield
             self._writer.flush()
+
+
+def _as_hyperparameter(value: Any) -> int | float | str:
+    """TensorBoard takes only numbers and valid UTF-8, which a path need not be."""
+    if isinstance(value, int | float):
+        return value
+    return as_typed(value).encode(errors="backslashreplace").decode()

@@ -8,7 +8,11 @@ from pathlib import Path
 
 from tftrain.errors import InputError
 from tftrain.rundir import files, locks
+from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
+
+_OVERRIDES_FILE = "overrides.json"
+_MAX_READABLE_LENGTH = 60  # Of a name that is made from the overrides.
 
 
 def folder_for(run: RunDir, name: str, overrides: Mapping[str, str]) -> Path:
@@ -18,9 +22,9 @@ def folder_for(run: RunDir, name: str, overrides: Mapping[str, str]) -> Path:
     if name and not re.fullmatch(r"[\w.=,+-]{1,100}", name):
         raise InputError(f"--name={name} must be up to 100 letters, digits and _.=,+- only.")
     folder = run.path / f"eval-{name or _name_from(overrides)}"
-    stored = folder / "overrides.json"
-    if (folder / "metrics.jsonl").exists() and stored.exists():
-        earlier = json.loads(stored.read_text(encoding="utf-8"))
+    overrides_file = folder / _OVERRIDES_FILE
+    if Records(folder).path.exists() and overrides_file.exists():
+        earlier = json.loads(overrides_file.read_text(encoding="utf-8"))
         if earlier != overrides:
             raise InputError(f"{folder} holds scores with the overrides {earlier}. Change --name.")
     return folder
@@ -30,11 +34,14 @@ def claim(run: RunDir, folder: Path, overrides: Mapping[str, str]) -> None:
     """Makes the folder, and notes what its scores were computed with."""
     with files.writing(folder), locks.records_lock(folder):
         if folder != run.eval:
-            files.replace_text(folder / "overrides.json", json.dumps(overrides, indent=2) + "\n")
+            files.replace_text(folder / _OVERRIDES_FILE, json.dumps(overrides, indent=2) + "\n")
 
 
 def _name_from(overrides: Mapping[str, str]) -> str:
+    """Spells the overrides out. If that has to be altered or cut, a digest keeps it unique."""
     text = ",".join(f"{key}={value}" for key, value in sorted(overrides.items()))
-    plain = re.sub(r"[^A-Za-z0-9_.=,-]+", "_", text)[:60]
+    readable = re.sub(r"[^A-Za-z0-9_.=,-]+", "_", text)[:_MAX_READABLE_LENGTH]
+    if readable == text:
+        return text
     digest = hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:8]
-    return plain if plain == text else f"{plain}-{digest}"
+    return f"{readable}-{digest}"
