@@ -145,6 +145,6 @@ def test_50_epochs_and_evaluations_trace_nothing_anew_and_hold_no_more_objects(t
 
 
 def test_a_slow_loader_is_reported_as_the_limit(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_VERDICT_SECONDS", 0.5)
+    monkeypatch.setattr(progress, "_BOTTLENECK_SECONDS", 0.5)
     train(tmp_path, data__seconds=0.02, data__threads=1, train__steps=20)
     assert capsys.readouterr().out.count("Loading examples is the limit") == 1

@@ -1,22 +1,48 @@
 """Where a loader's time goes, so that the log can say which stage holds training back."""
 
+from __future__ import annotations
+
+import dataclasses
 import functools
 import threading
 import time
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-import numpy as np
-
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Clock(threading.local):
-    reading = 0.0
+@dataclasses.dataclass(frozen=True)
+class LoaderTime:
+    """Seconds that loading took. The last two are parts of the first, and may overlap."""
+
+    total: float = 0.0
+    on_core: float = 0.0  # Running, and not waiting for a disk or for Python's lock.
+    reading: float = 0.0  # Inside functions that are marked with `reads_files`.
+
+    def __add__(self, other: LoaderTime) -> LoaderTime:
+        return LoaderTime(
+            total=self.total + other.total,
+            on_core=self.on_core + other.on_core,
+            reading=self.reading + other.reading,
+        )
+
+    def __sub__(self, other: LoaderTime) -> LoaderTime:
+        return LoaderTime(
+            total=self.total - other.total,
+            on_core=self.on_core - other.on_core,
+            reading=self.reading - other.reading,
+        )
 
 
-_clock = _Clock()
+class _ReadingClock(threading.local):
+    """The seconds that each thread has spent reading files."""
+
+    seconds = 0.0
+
+
+_reading = _ReadingClock()
 
 
 def reads_files(function: Callable[P, T]) -> Callable[P, T]:
@@ -24,15 +50,19 @@ def reads_files(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def timed(*args: P.args, **kwargs: P.kwargs) -> T:
-        before, started = _clock.reading, time.perf_counter()
+        before = _reading.seconds
+        started = time.perf_counter()
         try:
             return function(*args, **kwargs)
         finally:
-            _clock.reading = before + time.perf_counter() - started  # Nested calls count once.
+            # This overwrites what nested calls have added, so that their time counts once.
+            _reading.seconds = before + time.perf_counter() - started
 
     return timed
 
 
-def now() -> np.ndarray:
-    """This thread's seconds so far: in all, on a core, and reading."""
-    return np.array([time.perf_counter(), time.thread_time(), _clock.reading])
+def now() -> LoaderTime:
+    """Reads this thread's clocks. Only the difference of two readings has a meaning."""
+    return LoaderTime(
+        total=time.perf_counter(), on_core=time.thread_time(), reading=_reading.seconds
+    )

@@ -4,11 +4,12 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tftrain.data import timing
+from tftrain.data.timing import LoaderTime
 from tftrain.errors import InputError, UnreadableError
 from tftrain.sampling import Stream, generator
 from tftrain.task import Arrays, Example, Split
@@ -18,15 +19,19 @@ BN_GROUPS = "_bn_groups"  # If present, its length is the number of batch-norm g
 
 _RETRY_SECONDS = 0.05
 _MAX_STAND_INS = 50
+_CACHED_STEPS = 8  # All towers of a step need its indices, and a few steps load at once.
+_LAYER_SEED_LIMIT = 2**30
 
 
 @dataclasses.dataclass(frozen=True)
 class LoadedBatch:
+    """Stacked examples, with an account of where they came from and of what went wrong."""
+
     arrays: Arrays  # Empty if no example could be read.
     indices: list[int]  # The split's index for each row that is not padding.
     unreadable: dict[int, str]  # Why an index could not be read.
-    replaced: int = 0
-    seconds: np.ndarray | float = 0.0  # What it took, as `stages.now` has it.
+    replaced: int = 0  # The number of rows that hold a stand-in for an unreadable example.
+    seconds: LoaderTime = dataclasses.field(default_factory=LoaderTime)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,93 +44,41 @@ class TowerRequest:
     reshape: Callable[[Any], Split] | None = None  # Gives the split in this step's shape.
 
 
+class _Row(NamedTuple):
+    """A loaded example, and where it is in the split."""
+
+    split_index: int
+    example: Example
+
+
 class TowerLoader:
-    """Loads any tower of any step, as a function of the seed and that position alone."""
+    """Loads any tower of any step, as a function of the seed and that position alone.
+
+    Attributes:
+        split: the training examples.
+        towers: the number of towers in a step.
+        open_sizes: per array, how many leading axes vary from step to step. Here none does.
+        run: carries out a request. It may be replaced by one that does so in another process.
+    """
 
     def __init__(self, split: Split, seed: int, batch_size: int, tower_size: int) -> None:
         self.split = split
         self.towers = batch_size // tower_size
-        self.open_sizes: dict[str, int] = {}  # As for `Pipeline`. Here all shapes are fixed.
+        self.open_sizes: dict[str, int] = {}
         self.run: Callable[[TowerRequest], LoadedBatch] = functools.partial(load_tower, split)
         self._seed = seed
-        self._sampler = functools.lru_cache(maxsize=8)(split.sampler(seed, batch_size, tower_size))
+        sampler = split.sampler(seed, batch_size, tower_size)
+        self._sampler = functools.lru_cache(maxsize=_CACHED_STEPS)(sampler)
 
     def __call__(self, step: int, tower: int) -> LoadedBatch:
+        """Loads one tower. Steps and towers are counted from 0."""
         return self.run(self.job(self._sampler(step), step, tower))
 
     def job(self, batch: np.ndarray, step: int, tower: int) -> TowerRequest:
-        """For one tower's share of the indices in `batch`."""
+        """Returns the request for one tower's share of the indices in `batch`."""
         size = len(batch) // self.towers
         slots = range(tower * size, (tower + 1) * size)
         return TowerRequest(self._seed, step, {slot: int(batch[slot]) for slot in slots})
-
-
-def load_tower(split: Split, job: TowerRequest) -> LoadedBatch:
-    started, split = timing.now(), job.reshape(split) if job.reshape else split
-    unreadable: dict[int, str] = {}
-    rows = [_fill(split, job, slot, unreadable) for slot in job.wanted]
-    indices = [index for index, _ in rows]
-    replaced = sum(got != index for got, index in zip(indices, job.wanted.values(), strict=True))
-    return LoadedBatch(_stack(split, rows), indices, unreadable, replaced, timing.now() - started)
-
-
-def _fill(
-    split: Split, job: TowerRequest, slot: int, unreadable: dict[int, str]
-) -> tuple[int, Example]:
-    index = job.wanted[slot]
-    rng = functools.partial(generator, job.seed, Stream.AUGMENT, job.step, slot)
-    for attempt in range(_MAX_STAND_INS):
-        try:
-            return index, _load(split, index, rng)
-        except UnreadableError as error:
-            unreadable[index] = str(error)
-        stand_in = generator(job.seed, Stream.STAND_IN, job.step, slot, attempt)
-        index = int(stand_in.integers(len(split)))
-    raise InputError(
-        f"{_MAX_STAND_INS} training examples in a row cannot be read. Check data.root. "
-        f"The first: {next(iter(unreadable.values()))}"
-    )
-
-
-def load_padded(split: Split, seed: int, size: int, number: int) -> LoadedBatch:
-    """Loads an evaluation batch. An unreadable example is left out, never swapped for another."""
-    rows, unreadable = [], {}
-    for index in range(number * size, min((number + 1) * size, len(split))):
-        rng = functools.partial(generator, seed, Stream.EVALUATE, index)
-        try:
-            rows.append((index, _load(split, index, rng)))
-        except UnreadableError as error:
-            unreadable[index] = str(error)
-    # Padding repeats a real example, since zeros can make a model divide by zero.
-    arrays = _stack(split, rows + rows[:1] * (size - len(rows))) if rows else {}
-    return LoadedBatch(arrays, [index for index, _ in rows], unreadable)
-
-
-def _load(split: Split, index: int, rng: Callable[[], np.random.Generator]) -> Example:
-    """Tries twice, for network file systems, with the same random numbers both times."""
-    try:
-        return split.load(index, rng())
-    except (UnreadableError, OSError):
-        time.sleep(_RETRY_SECONDS)
-    try:
-        return split.load(index, rng())
-    except OSError as error:
-        raise UnreadableError(f"{split.name(index)}: {error}") from error
-
-
-def _stack(split: Split, rows: list[tuple[int, Example]]) -> Arrays:
-    arrays = {}
-    for key in rows[0][1]:
-        column = [np.asarray(example[key]) for _, example in rows]
-        for (index, _), value in zip(rows, column, strict=True):
-            if value.shape != column[0].shape:
-                raise InputError(
-                    f"{key!r} has shape {value.shape} in {split.name(index)} and "
-                    f"{column[0].shape} in {split.name(rows[0][0])}. Split.load must pad or "
-                    "resize every example to one shape."
-                )
-        arrays[key] = np.stack(column)
-    return arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +90,91 @@ class SeededTowers:
     random_layers: int
 
     def __call__(self, step: int, tower: int) -> LoadedBatch:
+        """Loads one tower, with its seeds as the entry `SEEDS`."""
         loaded = self.loader(step, tower)
         rng = generator(self.seed, Stream.LAYERS, step, tower)
-        seeds = rng.integers(2**30, size=(max(self.random_layers, 1), 2), dtype=np.int32)
+        shape = (max(self.random_layers, 1), 2)
+        seeds = rng.integers(_LAYER_SEED_LIMIT, size=shape, dtype=np.int32)
         return dataclasses.replace(loaded, arrays=loaded.arrays | {SEEDS: seeds})
+
+
+def load_tower(split: Split, request: TowerRequest) -> LoadedBatch:
+    """Loads a training tower. A random other example stands in for an unreadable one."""
+    started = timing.now()
+    if request.reshape:
+        split = request.reshape(split)
+    rows = []
+    unreadable: dict[int, str] = {}
+    replaced = 0
+    for slot, wanted in request.wanted.items():
+        row = _fill_slot(split, request, slot, unreadable)
+        rows.append(row)
+        if row.split_index != wanted:
+            replaced += 1
+    arrays = _stack(split, rows)
+    indices = [row.split_index for row in rows]
+    return LoadedBatch(arrays, indices, unreadable, replaced, seconds=timing.now() - started)
+
+
+def load_padded(split: Split, seed: int, size: int, number: int) -> LoadedBatch:
+    """Loads an evaluation batch. An unreadable example is left out, never swapped for another."""
+    rows = []
+    unreadable = {}
+    for index in range(number * size, min((number + 1) * size, len(split))):
+        make_rng = functools.partial(generator, seed, Stream.EVALUATE, index)
+        try:
+            rows.append(_load_row(split, index, make_rng))
+        except UnreadableError as error:
+            unreadable[index] = str(error)
+    if not rows:
+        return LoadedBatch(arrays={}, indices=[], unreadable=unreadable)
+    # Padding repeats a real example, since zeros can make a model divide by zero.
+    padding = [rows[0]] * (size - len(rows))
+    indices = [row.split_index for row in rows]
+    return LoadedBatch(_stack(split, rows + padding), indices, unreadable)
+
+
+def _fill_slot(split: Split, request: TowerRequest, slot: int, unreadable: dict[int, str]) -> _Row:
+    """Loads the slot's example or else a stand-in, and adds each failure to `unreadable`."""
+    index = request.wanted[slot]
+    make_rng = functools.partial(generator, request.seed, Stream.AUGMENT, request.step, slot)
+    for attempt in range(_MAX_STAND_INS):
+        try:
+            return _load_row(split, index, make_rng)
+        except UnreadableError as error:
+            unreadable[index] = str(error)
+        stand_in_rng = generator(request.seed, Stream.STAND_IN, request.step, slot, attempt)
+        index = int(stand_in_rng.integers(len(split)))
+    first_reason = next(iter(unreadable.values()))
+    raise InputError(
+        f"{_MAX_STAND_INS} training examples in a row cannot be read. Check data.root. "
+        f"The first: {first_reason}"
+    )
+
+
+def _load_row(split: Split, index: int, make_rng: Callable[[], np.random.Generator]) -> _Row:
+    """Tries twice, for network file systems, with the same random numbers both times."""
+    try:
+        return _Row(index, split.load(index, make_rng()))
+    except (UnreadableError, OSError):
+        time.sleep(_RETRY_SECONDS)
+    try:
+        return _Row(index, split.load(index, make_rng()))
+    except OSError as error:
+        raise UnreadableError(f"{split.name(index)}: {error}") from error
+
+
+def _stack(split: Split, rows: list[_Row]) -> Arrays:
+    first = rows[0]
+    arrays = {}
+    for key in first.example:
+        column = [np.asarray(row.example[key]) for row in rows]
+        for row, value in zip(rows, column, strict=True):
+            if value.shape != column[0].shape:
+                raise InputError(
+                    f"{key!r} has shape {value.shape} in {split.name(row.split_index)} and "
+                    f"{column[0].shape} in {split.name(first.split_index)}. Split.load must pad "
+                    "or resize every example to one shape."
+                )
+        arrays[key] = np.stack(column)
+    return arrays

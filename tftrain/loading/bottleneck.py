@@ -1,28 +1,43 @@
 """Says which stage of the input is slow, and which key to change."""
 
-import numpy as np
 from ml_collections import ConfigDict
 
+from tftrain.data.timing import LoaderTime
 
-def input_bottleneck_message(waiting: float, loader_seconds: np.ndarray, data: ConfigDict) -> str:
-    """`waiting` is a share of the time. `loader_seconds` are as `data.stages.now` has them."""
-    total, on_core, reading = loader_seconds.tolist()
-    is_reading = reading > total / 2
-    stage = "reading and decoding files" if is_reading else "augmenting, and the rest of Split.load"
-    remedies = []
+
+def input_bottleneck_message(input_wait: float, loading: LoaderTime, data: ConfigDict) -> str:
+    """Returns the warning for a run whose devices wait for their input.
+
+    Args:
+        input_wait: the share of the time in which the devices waited.
+        loading: the loaders' time, summed over all towers so far.
+        data: the config's data section.
+    """
+    is_reading = loading.reading > loading.total / 2
+    if is_reading:
+        stage = "reading and decoding files"
+        stage_seconds = loading.reading
+        lighter_work = "store smaller files"
+    else:
+        stage = "augmenting, and the rest of Split.load"
+        stage_seconds = loading.total - loading.reading
+        lighter_work = "augment less, or lower data.resize"
+
+    sentences = [
+        f"Loading examples is the limit: the devices wait for input {input_wait:.0%} of the time, "
+        f"and {stage_seconds / loading.total:.0%} of the loaders' time goes to {stage}."
+    ]
     if is_reading and "cache_gb" in data:
         verb = "If this is past the first epoch, raise" if data.cache_gb else "Set"
-        remedies.append(f"{verb} data.cache_gb, to decode each file only once.")
-    if on_core < total / 2:
-        remedies.append(
-            f"The loaders are on a core only {on_core / total:.0%} of their time. If they wait for "
-            "a disk or a network, raise data.threads; if for Python's lock, set data.processes."
+        sentences.append(f"{verb} data.cache_gb, to decode each file only once.")
+    if loading.on_core < loading.total / 2:
+        sentences.append(
+            f"The loaders are on a core only {loading.on_core / loading.total:.0%} of their time. "
+            "If they wait for a disk or a network, raise data.threads; if for Python's lock, set "
+            "data.processes."
         )
     else:
-        lighter = "store smaller files" if is_reading else "augment less, or lower data.resize"
-        remedies.append(f"Give them more cores (data.threads or data.processes), or {lighter}.")
-    share = (reading if is_reading else total - reading) / total
-    return (
-        f"Loading examples is the limit: the devices wait for input {waiting:.0%} of the time, and "
-        f"{share:.0%} of the loaders' time goes to {stage}. {' '.join(remedies)}"
-    )
+        sentences.append(
+            f"Give them more cores (data.threads or data.processes), or {lighter_work}."
+        )
+    return " ".join(sentences)

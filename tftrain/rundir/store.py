@@ -1,4 +1,4 @@
-"""The numbered checkpoints of a run: finding, adding and removing them."""
+"""The numbered checkpoints of a run: finding, saving and pruning them."""
 
 import contextlib
 import shutil
@@ -15,39 +15,93 @@ from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
 
+# Folders that are not checkpoints yet, or not any more. A kill may leave them behind.
+_PARTIAL = ".partial-"
+_REMOVED = ".removed-"
+
+_MAX_NAMED_STEPS = 12
+_MAX_NAMED_VARIABLES = 3
+
 
 class CheckpointStore:
-    """Folders appear and vanish by renaming, so a reader never meets half of one."""
+    """A run's checkpoints on disk: a folder for each saved step.
+
+    Folders appear and vanish by renaming, so a reader never meets half of one.
+    """
 
     def __init__(self, run: RunDir) -> None:
         self._run = run
 
     def folder(self, step: int) -> Path:
+        """Returns where a step's checkpoint is, or would be."""
         return self._run.checkpoints / f"{step:08d}"
 
     def steps(self) -> list[int]:
+        """Returns the saved steps in order, whether their checkpoints are intact or not."""
         paths = self._run.checkpoints.glob("*")
         return sorted(int(path.name) for path in paths if path.name.isdecimal())
 
+    def has_best(self) -> bool:
+        """Whether an evaluation has left a checkpoint in best/."""
+        return (self._run.best / checkpoint.META_FILE).exists()
+
     def read(self, which: str = "latest") -> Checkpoint:
-        """Reads "latest" (the newest whole one), "best", or a step."""
-        steps = self.steps()
+        """Reads "latest" (the newest intact one), "best", or a step."""
         if which == "best":
-            if not (self._run.best / "meta.json").exists():
+            if not self.has_best():
                 raise InputError(f"{self._run.path} has no best/ yet. Evaluate it, or use latest.")
             return checkpoint.read(self._run.best)
+        steps = self.steps()
         if not steps:
             raise InputError(f"{self._run.path} has no checkpoint yet. Train first.")
         if which == "latest":
-            return self._newest_whole(steps)
+            return self._read_newest_intact(steps)
         if not which.isdecimal() or int(which) not in steps:
+            newest_steps = abbreviate(reversed(steps), _MAX_NAMED_STEPS)
             raise InputError(
                 f"{self._run.path} has no checkpoint {which!r}. "
-                f"Use latest, best or one of the steps {abbreviate(reversed(steps), 12)}."
+                f"Use latest, best or one of the steps {newest_steps}."
             )
         return checkpoint.read(self.folder(int(which)))
 
-    def _newest_whole(self, steps: list[int]) -> Checkpoint:
+    def add(self, new: Checkpoint) -> None:
+        """Writes a checkpoint, which becomes visible only once all of it is on the disk."""
+        partial = self._hidden_folder(_PARTIAL)
+        folder = self.folder(new.step)
+        try:
+            checkpoint.write(partial, new)
+            with files.writing(folder):
+                partial.rename(folder)
+                files.sync(self._run.checkpoints)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def clear_after(self, step: int) -> None:
+        """Removes what killed saves left, and sets aside the damaged checkpoints past `step`."""
+        for prefix in (_PARTIAL, _REMOVED):
+            for path in self._run.checkpoints.glob(f"{prefix}*"):
+                shutil.rmtree(path, ignore_errors=True)
+        for saved_step in self.steps():
+            if saved_step > step:
+                folder = self.folder(saved_step)
+                folder.rename(f"{folder}.damaged-{uuid.uuid4().hex[:8]}")
+
+    def prune(self, keep: int) -> None:
+        """Removes all checkpoints but the newest `keep`, or none if that is 0.
+
+        Milestones stay too, and so does any checkpoint that a live evaluator has yet to score.
+        """
+        old_steps = self.steps()[:-keep] if keep else []
+        if not old_steps:
+            return
+        watched = [folder for folder in self._run.eval_folders() if locks.is_watched(folder)]
+        records_per_watcher = [Records(folder).read() for folder in watched]
+        for step in old_steps:
+            is_awaited = any(step not in records for records in records_per_watcher)
+            if not is_awaited and not self._is_milestone(step):
+                self._remove(step)
+
+    def _read_newest_intact(self, steps: list[int]) -> Checkpoint:
         for step in reversed(steps):
             try:
                 return checkpoint.read(self.folder(step))
@@ -58,49 +112,28 @@ class CheckpointStore:
             "or start again in another --workdir."
         )
 
-    def add(self, new: Checkpoint) -> None:
-        partial = self._run.checkpoints / f".partial-{uuid.uuid4().hex}"
-        try:
-            checkpoint.write(partial, new)
-            with files.writing(self.folder(new.step)):
-                partial.rename(self.folder(new.step))
-                files.sync(self._run.checkpoints)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-
-    def clear_after(self, step: int) -> None:
-        """Removes what killed saves left, and sets aside the damaged checkpoints past `step`."""
-        for pattern in (".partial-*", ".removed-*"):
-            for path in self._run.checkpoints.glob(pattern):
-                shutil.rmtree(path, ignore_errors=True)
-        for later in (each for each in self.steps() if each > step):
-            folder = self.folder(later)
-            folder.rename(f"{folder}.damaged-{uuid.uuid4().hex[:8]}")
-
-    def prune(self, keep: int) -> None:
-        """Keeps the newest few, milestones, and all that a live evaluator has yet to score."""
-        old = self.steps()[:-keep] if keep else []
-        if not old:
-            return
-        watched = [folder for folder in self._run.eval_folders() if locks.is_watched(folder)]
-        scored = [Records(folder).read() for folder in watched]
-        for step in old:
-            if all(step in records for records in scored) and not self._is_milestone(step):
-                removed = self._run.checkpoints / f".removed-{uuid.uuid4().hex}"
-                # The trainer and the evaluator both prune; the other may have been faster.
-                with contextlib.suppress(FileNotFoundError):
-                    self.folder(step).rename(removed)
-                    shutil.rmtree(removed, ignore_errors=True)
-
     def _is_milestone(self, step: int) -> bool:
         try:
             return bool(checkpoint.read_meta(self.folder(step)).get("milestone"))
         except DamagedCheckpointError:
             return False
 
+    def _remove(self, step: int) -> None:
+        removed = self._hidden_folder(_REMOVED)
+        # The trainer and the evaluator both prune; the other may have been faster.
+        with contextlib.suppress(FileNotFoundError):
+            self.folder(step).rename(removed)
+            shutil.rmtree(removed, ignore_errors=True)
+
+    def _hidden_folder(self, prefix: str) -> Path:
+        return self._run.checkpoints / f"{prefix}{uuid.uuid4().hex}"
+
 
 class BackgroundSaver:
-    """Has one save in flight at most, which bounds the memory that snapshots take."""
+    """Adds checkpoints to a store and prunes it, on a thread, while training continues.
+
+    It has one save in flight at most, which bounds the memory that snapshots take.
+    """
 
     def __init__(self, store: CheckpointStore, keep: int) -> None:
         self._store = store
@@ -108,33 +141,38 @@ class BackgroundSaver:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="saver")
         self._pending: Future[None] | None = None
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def save(self, new: Checkpoint) -> None:
+        """Waits for the save before it, and starts this one."""
         self.wait()
-        self._pending = self._thread.submit(self._write, checkpoint)
+        self._pending = self._thread.submit(self._write, new)
 
-    def check(self) -> None:
-        """Raises the error of a save that has failed."""
+    def raise_if_failed(self) -> None:
+        """Raises the error of a save that has failed, and does not wait for one in flight."""
         if self._pending and self._pending.done():
             self.wait()
 
     def wait(self) -> None:
-        pending, self._pending = self._pending, None
+        """Waits for the save in flight, and raises its error, once."""
+        pending = self._pending
+        self._pending = None
         if pending:
             pending.result()
 
     def close(self) -> None:
+        """Lets the save in flight finish, and ends the thread."""
         self._thread.shutdown()
 
-    def _write(self, checkpoint: Checkpoint) -> None:
+    def _write(self, new: Checkpoint) -> None:
         # A finite gradient can still overflow a weight, and retention must not trade good
         # checkpoints for such a one.
-        values = checkpoint.values.items()
-        broken = [name for name, value in values if not np.isfinite(np.asarray(value)).all()]
-        if broken:
+        overflowed = [
+            name for name, value in new.values.items() if not np.isfinite(np.asarray(value)).all()
+        ]
+        if overflowed:
+            names = abbreviate(overflowed, _MAX_NAMED_VARIABLES)
             raise RunError(
-                f"Step {checkpoint.step} was not saved, because {abbreviate(broken, 3)} "
-                "overflowed. "
-                "Earlier checkpoints are intact. Lower optimizer.lr, or set train.clip_norm."
+                f"Step {new.step} was not saved, because {names} overflowed. Earlier checkpoints "
+                "are intact. Lower optimizer.lr, or set train.clip_norm."
             )
-        self._store.add(checkpoint)
+        self._store.add(new)
         self._store.prune(self._keep)

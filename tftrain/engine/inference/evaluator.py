@@ -1,4 +1,4 @@
-"""Scores a checkpoint, with every example counted once."""
+"""Scores the weights of a checkpoint or of a file, with every example counted once."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,12 @@ from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.inference.precise_bn import PreciseBatchNorm
-from tftrain.engine.inference.runner import Predictor, in_order
+from tftrain.engine.inference.predictor import (
+    PredictedBatch,
+    Predictor,
+    merge_rows,
+    merge_unreadable,
+)
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, abbreviate, suggestion
 from tftrain.rundir import files
@@ -22,11 +27,14 @@ from tftrain.rundir.records import Record
 from tftrain.task import Arrays, Task
 from tftrain.weights.sources import load_weights
 
-_MAX_NAMED = 100  # Unreadable examples named in one record.
+_MAX_NAMED_UNREADABLE = 100  # In one record.
+_MAX_NAMED_METRICS = 20  # In an error message.
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
+    """All that scoring one checkpoint gives."""
+
     record: Record
     predictions: Arrays
     checkpoint: Checkpoint  # As it was scored, so with its precise statistics.
@@ -34,7 +42,13 @@ class Evaluation:
 
 
 class Evaluator:
-    """The trainer and the daemon both score through this, so they give the same numbers."""
+    """Scores checkpoints on a task's evaluation split. In a cluster, every worker takes part.
+
+    The trainer and the daemon both score through this, so they give the same numbers.
+
+    Attributes:
+        split: the evaluation examples.
+    """
 
     def __init__(self, task: Task, network: Network, cluster: Cluster, config: ConfigDict) -> None:
         self._task = task
@@ -43,78 +57,128 @@ class Evaluator:
         self._config = config
         self.split = task.open_split("eval")
         self._predictor = Predictor(task, self.split, network, cluster, config)
-        batches = config.bn.precise_batches
-        precise = network.live_batch_norms and (
-            task._precise_bn_by_default() if batches is None else batches
-        )
-        self._precise = PreciseBatchNorm(task, network, cluster, config) if precise else None
+        self._precise_bn: PreciseBatchNorm | None = None
+        if network.live_batch_norms and _wants_precise_bn(task, config):
+            self._precise_bn = PreciseBatchNorm(task, network, cluster, config)
 
-    def __call__(
-        self, checkpoint: Checkpoint, stop: Callable[[], bool] = lambda: False
+    def __call__(self, checkpoint: Checkpoint) -> Evaluation:
+        """Scores a checkpoint."""
+        evaluation = self.unless_stopped(checkpoint, should_stop=lambda: False)
+        assert evaluation
+        return evaluation
+
+    def unless_stopped(
+        self, checkpoint: Checkpoint, should_stop: Callable[[], bool]
     ) -> Evaluation | None:
-        """Returns None if `stop` asked for it on any worker."""
-        if self._precise:
-            statistics = self._precise(self._network.weights_of(checkpoint), stop)
-            extra = {PRECISE + name: value for name, value in statistics.items()}
-            checkpoint = dataclasses.replace(checkpoint, values={**checkpoint.values, **extra})
-        parts, unreadable = self._predictor(self._network.weights_of(checkpoint), lambda _: stop())
-        everyone = self._cluster.gather((parts, unreadable, stop()))
-        if any(stopped for _, _, stopped in everyone):
+        """Scores a checkpoint, or returns None if `should_stop` comes to hold on any worker.
+
+        It is asked after each batch, and once it holds it must go on holding.
+        """
+        if self._precise_bn:
+            statistics = self._precise_bn(self._network.weights_of(checkpoint), should_stop)
+            precise = {PRECISE + name: value for name, value in statistics.items()}
+            checkpoint = dataclasses.replace(checkpoint, values={**checkpoint.values, **precise})
+        batches = self._predict_on_all_workers(checkpoint, should_stop)
+        if batches is None:
             return None
-        unreadable = dict(sorted(item for _, theirs, _ in everyone for item in theirs.items()))
+        unreadable = merge_unreadable(batches)
         for reason in unreadable.values():
             log.warning("Left out of the evaluation: %s", reason)
-        predictions = in_order([part for parts, _, _ in everyone for part in parts])
-        record = {"step": checkpoint.step, "epoch": checkpoint.meta.get("epoch")}
-        metrics = self._score(predictions)
-        record["examples"] = int(metrics.pop("examples", len(predictions["index"])))
-        record |= metrics | {"unreadable": len(unreadable)}
-        if unreadable:
-            names = [self.split.name(index) for index in list(unreadable)[:_MAX_NAMED]]
-            record["unreadable_examples"] = names
-        draws = self._config.eval.pictures and self._cluster.is_chief
-        pictures = self._task.draw(predictions, self.split) if draws else {}
+        predictions = merge_rows(batches)
+        record = self._make_record(checkpoint, predictions, list(unreadable))
+        pictures = {}
+        if self._config.eval.pictures and self._cluster.is_chief:
+            pictures = self._task.draw(predictions, self.split)
         return Evaluation(record, predictions, checkpoint, pictures)
 
     def write_predictions(self, evaluation: Evaluation, folder: Path) -> None:
+        """Has the task write its prediction for each example into a folder."""
         with files.writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._task.write_predictions(evaluation.predictions, self.split, folder)
         log.info(f"The predictions are in {folder}")
 
     def needed_weights(self) -> set[str]:
-        return self._predictor.sweep.needed_weights()
+        """Returns the names of the weights that a score depends on."""
+        return self._predictor.needed_weights()
 
     def check_metric(self) -> None:
         """Finds a mistyped `eval.metric` now, and not at the first evaluation, hours from now."""
         if self._config.eval.metric == "score":
             return
-        parts, _ = self._predictor(self._network.initial_weights(), is_enough=bool)
-        if parts:
-            rows = np.arange(len(self.split))
-            repeated = {name: x[rows % len(x)] for name, x in parts[0].items()}
-            self._score(repeated | {"index": rows})
+        batches = self._predictor.batches(self._network.initial_weights())
+        rows = next((batch.rows for batch in batches if batch.rows), None)
+        if rows is None:
+            return
+        # Only the metrics' names matter, so one batch is repeated to stand for the whole split.
+        indices = np.arange(len(self.split))
+        repeated = {name: column[indices % len(column)] for name, column in rows.items()}
+        self._score(repeated | {"index": indices})
 
     def close(self) -> None:
+        """Stops loading."""
         self._predictor.close()
-        if self._precise:
-            self._precise.close()
+        if self._precise_bn:
+            self._precise_bn.close()
+
+    def _predict_on_all_workers(
+        self, checkpoint: Checkpoint, should_stop: Callable[[], bool]
+    ) -> list[PredictedBatch] | None:
+        """Returns the batches of every worker, or None if one of them has stopped."""
+        batches = []
+        for batch in self._predictor.batches(self._network.weights_of(checkpoint)):
+            batches.append(batch)
+            if should_stop():
+                break
+        if any(self._cluster.gather(should_stop())):
+            return None
+        return [batch for share in self._cluster.gather(batches) for batch in share]
+
+    def _make_record(
+        self, checkpoint: Checkpoint, predictions: Arrays, unreadable: list[int]
+    ) -> Record:
+        metrics = self._score(predictions)
+        # A task may count the examples itself, if they are not its rows.
+        examples = int(metrics.pop("examples", len(predictions["index"])))
+        record = {
+            "step": checkpoint.step,
+            "epoch": checkpoint.meta.get("epoch"),
+            "examples": examples,
+            **metrics,
+            "unreadable": len(unreadable),
+        }
+        if unreadable:
+            named = unreadable[:_MAX_NAMED_UNREADABLE]
+            record["unreadable_examples"] = [self.split.name(index) for index in named]
+        return record
 
     def _score(self, predictions: Arrays) -> dict[str, float]:
-        metrics = {k: float(v) for k, v in self._task.score(predictions, self.split).items()}
+        """Returns the task's metrics, led by "score", which repeats the first of them."""
+        reported = self._task.score(predictions, self.split)
+        metrics = {name: float(value) for name, value in reported.items()}
         if not metrics:
             raise InputError("Task.score must return at least one named metric.")
-        metrics = {"score": next(iter(metrics.values()))} | metrics
+        headline = next(iter(metrics.values()))
+        metrics = {"score": headline} | metrics
         wanted = self._config.eval.metric
         if wanted not in metrics:
             raise InputError(
                 f"eval.metric is {wanted!r}, which the task does not report."
-                f"{suggestion(wanted, metrics)} It reports {abbreviate(metrics, 20)}."
+                f"{suggestion(wanted, metrics)} "
+                f"It reports {abbreviate(metrics, _MAX_NAMED_METRICS)}."
             )
         return metrics
 
 
 def score_weights(task: Task, source: str, devices: str, predictions: Path | None) -> Record:
+    """Scores weights that belong to no run, and returns the record.
+
+    Args:
+        task: gives the model and the data.
+        source: the weights, as `init.weights` names them.
+        devices: as `--devices` names them.
+        predictions: a folder for the prediction on each example, if that is wanted.
+    """
     settled = task._keys_from_data()
     if task.config.bn.precise_batches is None:
         settled["bn.precise_batches"] = 0  # The file's statistics stand.
@@ -122,21 +186,30 @@ def score_weights(task: Task, source: str, devices: str, predictions: Path | Non
     task.config = config
     cluster = Cluster(claim_devices(devices))
     network = Network(task, config)
-    found = load_weights(source, network.model, config)
-    log.info(f"Weights from {source}:\n{found.report()}")
+    from_source = load_weights(source, network.model, config)
+    log.info(f"Weights from {source}:\n{from_source.report()}")
     weights = network.initial_weights()
-    # A head that only training uses may be missing. A score from random weights would mislead.
+    for name, value in from_source.loaded.items():
+        weights[name] = np.asarray(value, weights[name].dtype)
+
     with contextlib.closing(Evaluator(task, network, cluster, config)) as evaluator:
+        # A head that only training uses may be missing. A score from random weights would mislead.
         needed = evaluator.needed_weights() - network.constants
-        if absent := [name for name in weights if name in needed and name not in found.loaded]:
+        missing = [name for name in weights if name in needed and name not in from_source.loaded]
+        if missing:
             raise InputError(
-                f"{source} has nothing that fits {abbreviate(absent)}, so a score would be of "
-                "random "
-                "weights. Check the model.* keys; for a head of other classes, set data.classes."
+                f"{source} has nothing that fits {abbreviate(missing)}, so a score would be of "
+                "random weights. Check the model.* keys; for a head of other classes, set "
+                "data.classes."
             )
-        weights |= {name: np.asarray(x, weights[name].dtype) for name, x in found.loaded.items()}
-        evaluation = evaluator(Checkpoint(0, {MODEL + name: x for name, x in weights.items()}))
-        assert evaluation
+        values = {MODEL + name: value for name, value in weights.items()}
+        evaluation = evaluator(Checkpoint(step=0, values=values))
         if predictions:
             evaluator.write_predictions(evaluation, predictions)
     return evaluation.record
+
+
+def _wants_precise_bn(task: Task, config: ConfigDict) -> bool:
+    if config.bn.precise_batches is None:
+        return task._precise_bn_by_default()
+    return config.bn.precise_batches > 0

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
-from tftrain.engine.inference.runner import Predictor, in_order
+from tftrain.engine.inference.predictor import Predictor, merge_rows, merge_unreadable
 from tftrain.engine.network import Network
 from tftrain.errors import InputError
 from tftrain.rundir.run import RunDir
@@ -18,38 +18,60 @@ from tftrain.task import Task
 
 
 class RestoredModel:
+    """A trained model, ready to predict or to be exported.
+
+    Args:
+        task: the run's task. It is given the classes that the run stored.
+        run: the work directory.
+        which: "best", which falls back to the latest, or "latest", or a step.
+
+    Attributes:
+        task: as given.
+        step: the checkpoint's step.
+        network: the model, whose own variables hold the weights only after `model()`.
+        weights: the checkpoint's weights for inference, by name.
+    """
+
     def __init__(self, task: Task, run: RunDir, which: str) -> None:
-        """`which` is "best", which falls back to the latest, or "latest", or a step."""
-        if which == "best" and not (run.best / "meta.json").exists():
+        store = CheckpointStore(run)
+        if which == "best" and not store.has_best():
             which = "latest"
-        stored = CheckpointStore(run).read(which)
-        log.info(f"Using step {stored.step}{'' if which.isdecimal() else f', the {which}'}.")
+        stored = store.read(which)
+        remark = "" if which.isdecimal() else f", the {which}"
+        log.info(f"Using step {stored.step}{remark}.")
         task.classes = run.read().classes
-        self.task, self.step = task, stored.step
+        self.task = task
+        self.step = stored.step
         self.network = Network(task, task.config)
         self.weights = self.network.weights_of(stored)
 
     def model(self) -> keras.Model:
+        """Returns the Keras model, with the checkpoint's weights in its variables."""
         for name, weight in self.network.weights.items():
             weight.assign(self.weights[name])
         return self.network.model
 
     def predict(self, source: Path, output: Path, cluster: Cluster) -> None:
-        task, split = self.task, self.task.open_inputs(source)
+        """Predicts the unlabelled examples in a file or folder, and writes the task's output."""
+        task = self.task
+        split = task.open_inputs(source)
         predictor = Predictor(task, split, self.network, cluster, task.config)
-        bar = tqdm(total=len(predictor.sweep.numbers), file=sys.stdout, disable=None, leave=False)
-
-        def advance(_parts: object) -> None:
-            bar.update()
-
+        bar = tqdm(
+            predictor.batches(self.weights),
+            total=predictor.batch_count,
+            file=sys.stdout,
+            disable=None,  # Shown on a terminal only.
+            leave=False,
+        )
         with contextlib.closing(predictor), bar:
-            parts, unreadable = predictor(self.weights, advance)
+            batches = list(bar)
+        unreadable = merge_unreadable(batches)
         for reason in unreadable.values():
             log.warning("No prediction: %s", reason)
         try:
             output.parent.mkdir(parents=True, exist_ok=True)
-            task.write_answers(in_order(parts), split, output)
+            task.write_answers(merge_rows(batches), split, output)
         except OSError as error:
             raise InputError(f"Cannot write {output}: {error.strerror}. Change --output.") from None
-        count = f"{len(split) - len(unreadable):,} of {len(split):,} {task.unit}"
-        log.info(f"The predictions for {count} are in {output}")
+        predicted = len(split) - len(unreadable)
+        log.info(f"The predictions for {predicted:,} of {len(split):,} {task.unit} are in {output}")

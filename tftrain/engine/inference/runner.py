@@ -1,8 +1,6 @@
 """Runs a pure function of (weights, batch) over numbered batches, on all devices of a cluster."""
 
-import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,15 +11,27 @@ from ml_collections import ConfigDict
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.network import Network, needed_inputs, specs_of
 from tftrain.errors import InputError, RunError
-from tftrain.loading.batches import LoadedBatch, load_padded
+from tftrain.loading.batches import LoadedBatch
 from tftrain.loading.pipeline import Pipeline
-from tftrain.task import Arrays, Split, Task, Tensors
+from tftrain.task import Arrays, Tensors
 
 
 class BatchRunner:
-    """Batches are fixed and only dealt out, so results do not depend on the number of devices.
+    """Deals batches out to the workers and their devices, and runs a function on each.
 
-    There is no collective inside: a worker or device that has no batch left simply stops.
+    The batches themselves are fixed, so results do not depend on the number of devices. There is
+    no collective inside: a worker or device that has no batch left simply stops.
+
+    Args:
+        function: from the weights and a batch to named results. It is traced once.
+        load: loads the batch of a number.
+        count: the number of batches, over all workers.
+        network: the model whose weights `function` takes.
+        cluster: the workers and devices.
+        config: the run's config.
+
+    Attributes:
+        numbers: those of this worker's batches.
     """
 
     def __init__(
@@ -36,53 +46,61 @@ class BatchRunner:
         self.numbers = range(cluster.index, count, cluster.size)
         self._devices = cluster.devices.names
         template = _first_readable(load, count)
-
-        def load_own(position: int) -> tuple[Arrays, LoadedBatch]:
-            loaded = load(self.numbers[position])
-            return loaded.arrays, dataclasses.replace(loaded, arrays={})
-
-        self._pipeline = Pipeline(load_own, template, config.data.threads)
+        self._pipeline = Pipeline(
+            lambda position: load(self.numbers[position]), template, config.data.threads
+        )
         self._dataset = self._pipeline.dataset(len(self.numbers))
-        one = tf.function(function, jit_compile=bool(config.train.xla), autograph=False)
-        self._one = one.get_concrete_function(network.weight_specs(), specs_of(template))
-        self._round = tf.function(self._on_each_device, autograph=False)
+        compiled = tf.function(function, jit_compile=bool(config.train.xla), autograph=False)
+        self._run_batch = compiled.get_concrete_function(network.weight_specs(), specs_of(template))
+        self._run_round = tf.function(self._one_batch_per_device, autograph=False)
 
     def __call__(self, weights: Mapping[str, Any]) -> Iterator[tuple[LoadedBatch, Arrays]]:
         """Yields what was loaded and the function's result, for each of this worker's batches."""
-        placed = []
-        for device in self._devices:
-            with tf.device(device):
-                placed.append({name: tf.identity(value) for name, value in weights.items()})
-        batches, positions = iter(self._dataset), itertools.count()
-        while taken := list(itertools.islice(batches, len(placed))):
-            sources = [self._pipeline.note(next(positions)) for _ in taken]
+        weights_per_device = [_copy_to(device, weights) for device in self._devices]
+        dataset = iter(self._dataset)
+        for first in range(0, len(self.numbers), len(self._devices)):
+            batches = list(itertools.islice(dataset, len(self._devices)))
+            positions = range(first, first + len(batches))
+            sources = [self._pipeline.take_source(position) for position in positions]
             try:
-                results = self._round(placed[: len(taken)], taken)
+                results = self._run_round(weights_per_device[: len(batches)], batches)
             except tf.errors.ResourceExhaustedError as error:
                 raise RunError(
                     "The device ran out of memory in evaluation. Lower eval.batch_size, "
                     "or give the evaluator a device of its own."
                 ) from error
             for source, result in zip(sources, results, strict=True):
-                yield source, {name: _to_host(value) for name, value in result.items()}
+                yield source, {name: _to_host(tensor) for name, tensor in result.items()}
 
     def needed_weights(self) -> set[str]:
-        return needed_inputs(self._one)
+        """Returns the names of the weights that the function's results depend on."""
+        return needed_inputs(self._run_batch)
 
     def close(self) -> None:
+        """Stops loading."""
         self._pipeline.close()
 
-    def _on_each_device(self, weights: list[Tensors], batches: list[Tensors]) -> list[Tensors]:
+    def _one_batch_per_device(
+        self, weights_per_device: list[Tensors], batches: list[Tensors]
+    ) -> list[Tensors]:
         results = []
-        for device, own_weights, batch in zip(self._devices, weights, batches, strict=False):
+        # The last round may have fewer batches than there are devices.
+        for device, weights, batch in zip(self._devices, weights_per_device, batches, strict=False):
             with tf.device(device):
-                results.append(self._one(own_weights, batch))
+                results.append(self._run_batch(weights, batch))
         return results
 
 
+def _copy_to(device: str, weights: Mapping[str, Any]) -> Tensors:
+    with tf.device(device):
+        return {name: tf.identity(value) for name, value in weights.items()}
+
+
 def _to_host(tensor: tf.Tensor) -> np.ndarray:
-    is_half = tensor.dtype in (tf.float16, tf.bfloat16)
-    return tensor.numpy().astype(np.float32) if is_half else tensor.numpy()
+    """Returns a tensor's value, with 16-bit floats widened to float32."""
+    if tensor.dtype in (tf.float16, tf.bfloat16):
+        return tensor.numpy().astype(np.float32)
+    return tensor.numpy()
 
 
 def _first_readable(load: Callable[[int], LoadedBatch], count: int) -> Arrays:
@@ -93,59 +111,3 @@ def _first_readable(load: Callable[[int], LoadedBatch], count: int) -> Arrays:
             return loaded.arrays
         reason = next(iter(loaded.unreadable.values()))
     raise InputError(f"No example can be read. Check the files, and data.eval or --input. {reason}")
-
-
-class Predictor:
-    def __init__(
-        self, task: Task, split: Split, network: Network, cluster: Cluster, config: ConfigDict
-    ) -> None:
-        self._task = task
-        self._network = network
-        self._size = size = config.eval.batch_size or config.train.tower_size
-        self.sweep = BatchRunner(
-            self._predict,
-            lambda number: load_padded(split, config.seed, size, number),
-            math.ceil(len(split) / size),
-            network,
-            cluster,
-            config,
-        )
-
-    def __call__(
-        self, weights: Mapping[str, Any], is_enough: Callable[[list[Arrays]], object]
-    ) -> tuple[list[Arrays], dict[int, str]]:
-        """Returns this worker's batches, and why any index was unreadable.
-
-        `is_enough` sees the batches so far after each one, and may end the pass.
-        """
-        parts: list[Arrays] = []
-        unreadable: dict[int, str] = {}
-        for source, outputs in self.sweep(weights):
-            unreadable |= source.unreadable
-            if source.indices:
-                real = {name: value[: len(source.indices)] for name, value in outputs.items()}
-                parts.append(real | {"index": np.array(source.indices)})
-            if is_enough(parts):
-                break
-        return parts, unreadable
-
-    def close(self) -> None:
-        self.sweep.close()
-
-    def _predict(self, weights: Tensors, batch: Tensors) -> Tensors:
-        with self._network.scope(weights):
-            predictions = self._task.predict(self._network.model, dict(batch))
-        for name, value in predictions.items():
-            if not value.shape[:1].is_compatible_with([self._size]):
-                raise InputError(
-                    f"Task.predict gave {name!r} the shape {value.shape}. It needs one row for "
-                    f"each of the batch's {self._size} examples."
-                )
-        return predictions
-
-
-def in_order(parts: list[Arrays]) -> Arrays:
-    if not parts:
-        raise RunError("No example can be read any more. Is the data still there?")
-    parts.sort(key=lambda part: part["index"][0])
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

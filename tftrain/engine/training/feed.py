@@ -2,79 +2,94 @@
 
 import dataclasses
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
-import numpy as np
 import tensorflow as tf
 
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.loading.batches import LoadedBatch, SeededTowers
 from tftrain.loading.pipeline import Pipeline
-from tftrain.task import Tensors
+from tftrain.task import Arrays, Tensors
+
+_PREFETCHED_STEPS = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    towers: list[Tensors]  # For `Step`.
-    sources: list[LoadedBatch]  # What is in each of this process's towers, without the arrays.
-    waited: float  # Seconds.
+    """This worker's share of one step."""
+
+    towers: list[Tensors]  # For each local replica, arrays [its towers, tower size, ...].
+    sources: list[LoadedBatch]  # What is in each of this worker's towers, without the arrays.
+    seconds_waited: float
 
 
 class Feed:
-    """Loads only this worker's towers, from `first_step` on."""
+    """Loads this worker's towers, and no others, ahead of the steps from `first_step` on.
+
+    Attributes:
+        spec: the shapes and types of `Batch.towers`.
+    """
 
     def __init__(
         self,
         cluster: Cluster,
         towers: SeededTowers,
-        template: dict[str, np.ndarray],
+        template: Arrays,
         first_step: int,
         threads: int,
     ) -> None:
-        self._count = count = towers.loader.towers // cluster.size
-        self._taken = 0
+        self._devices = cluster.devices.names
+        towers_per_worker = towers.loader.towers // cluster.size
+        towers_per_device = towers_per_worker // len(self._devices)
+        first_tower = cluster.index * towers_per_worker
+        self._towers_per_worker = towers_per_worker
+        self._towers_taken = 0
 
-        def load(number: int) -> tuple[dict[str, np.ndarray], LoadedBatch]:
-            steps, tower = divmod(number, count)
-            loaded = towers(first_step + steps, cluster.index * count + tower)
-            return loaded.arrays, dataclasses.replace(loaded, arrays={})
+        def load(number: int) -> LoadedBatch:
+            step_offset, tower_offset = divmod(number, towers_per_worker)
+            return towers(first_step + step_offset, first_tower + tower_offset)
 
         self._pipeline = Pipeline(load, template, threads, towers.loader.open_sizes)
-        self._devices = cluster.devices.names
-        stacked = self._pipeline.dataset().batch(count // len(self._devices), drop_remainder=True)
+        per_device = self._pipeline.dataset().batch(towers_per_device, drop_remainder=True)
+        self.spec = [per_device.element_spec] * len(self._devices)
         # Not a distributed iterator: its per-device stages run an autotuner that cannot be turned
         # off, and under load that can hold up the exit after SIGTERM for as long as a minute.
-        self._iterator = iter(stacked.prefetch(2 * len(self._devices)))
-        self.spec = [stacked.element_spec] * len(self._devices)
+        self._iterator = iter(per_device.prefetch(_PREFETCHED_STEPS * len(self._devices)))
         # So a thread of ours copies the next batch to the devices while they work on this one.
         self._copier = ThreadPoolExecutor(1) if cluster.devices.has_own_memory else None
-        self._ahead = self._copier.submit(self._next_on_devices) if self._copier else None
+        self._next_copy = self._start_copy()
 
     def take(self) -> Batch:
+        """Waits for the next step's batch. If a loader failed on it, this raises that error."""
         started = time.perf_counter()
         try:
-            towers = self._ahead.result() if self._ahead else self._next()
+            towers = self._next_copy.result() if self._next_copy else self._next_on_host()
         except tf.errors.InvalidArgumentError:
-            # With open sizes, a failed loader's blank cannot be stacked with its neighbours.
+            # With open sizes, a failed loader's zeros cannot be stacked with their neighbours.
             self._pipeline.raise_any_error()
             raise
-        waited = time.perf_counter() - started
-        self._ahead = self._copier.submit(self._next_on_devices) if self._copier else None
-        numbers = range(self._taken, self._taken + self._count)
-        self._taken += self._count
-        return Batch(towers, [self._pipeline.note(number) for number in numbers], waited)
+        seconds_waited = time.perf_counter() - started
+        self._next_copy = self._start_copy()
+        numbers = range(self._towers_taken, self._towers_taken + self._towers_per_worker)
+        self._towers_taken = numbers.stop
+        sources = [self._pipeline.take_source(number) for number in numbers]
+        return Batch(towers, sources, seconds_waited)
 
     def close(self) -> None:
+        """Stops loading, and waits for the threads that are still at work."""
         self._pipeline.close()
         if self._copier:
             self._copier.shutdown()
 
-    def _next(self) -> list[Tensors]:
+    def _start_copy(self) -> Future[list[Tensors]] | None:
+        return self._copier.submit(self._next_on_devices) if self._copier else None
+
+    def _next_on_host(self) -> list[Tensors]:
         return [next(self._iterator) for _ in self._devices]
 
     def _next_on_devices(self) -> list[Tensors]:
-        placed = []
-        for device, towers in zip(self._devices, self._next(), strict=True):
+        copies = []
+        for device, towers in zip(self._devices, self._next_on_host(), strict=True):
             with tf.device(device):
-                placed.append({name: tf.identity(x) for name, x in towers.items()})
-        return placed
+                copies.append({name: tf.identity(tensor) for name, tensor in towers.items()})
+        return copies

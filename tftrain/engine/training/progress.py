@@ -1,35 +1,74 @@
 """Shows how training goes: a bar on a terminal, plain lines otherwise."""
 
+from __future__ import annotations
+
+import dataclasses
 import sys
 import time
 
-import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from tftrain.console import log
+from tftrain.data.timing import LoaderTime
 from tftrain.engine.training.feed import Batch
 from tftrain.loading.bottleneck import input_bottleneck_message
 from tftrain.rundir.records import Record, format_metrics
 
-_SLOW_INPUT = 0.1  # The share of time spent waiting above which the loader is named as the limit.
-_VERDICT_SECONDS = 30
+# The input is named as the limit once the devices have waited for it this share of the time, over
+# at least this many seconds.
+_BOTTLENECK_SHARE = 0.1
+_BOTTLENECK_SECONDS = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class _Throughput:
+    """The examples of some steps, and the time that they took."""
+
+    examples: int = 0
+    seconds: float = 0.0
+    seconds_waited: float = 0.0  # The part of `seconds` in which the input was not ready.
+
+    def __add__(self, other: _Throughput) -> _Throughput:
+        return _Throughput(
+            examples=self.examples + other.examples,
+            seconds=self.seconds + other.seconds,
+            seconds_waited=self.seconds_waited + other.seconds_waited,
+        )
+
+    @property
+    def examples_per_second(self) -> float:
+        return self.examples / self.seconds
+
+    @property
+    def input_wait(self) -> float:
+        return self.seconds_waited / self.seconds
 
 
 class Progress:
-    """Speeds count the time in steps and waiting for their input, not in evaluations."""
+    """Measures the speed of training, shows it, and warns once if the input is the limit.
+
+    Speeds count the time in steps and waiting for their input, not in evaluations. The first call
+    of the step also traces it, so the time left and the warning go by the calls after it.
+
+    Args:
+        first_step: the number of steps that were done before this process started.
+        steps: the length of the run.
+        unit: what the log calls the examples.
+        data: the config's data section.
+    """
 
     def __init__(self, first_step: int, steps: int, unit: str, data: ConfigDict) -> None:
-        self._data = data
-        self._clock = time.perf_counter()
-        self._loader_seconds = np.zeros(3)
         self._steps = steps
         self._unit = unit
-        self._first_step = first_step
-        self._since: float | None = None
-        self._window = np.zeros(3)  # Examples, seconds, and seconds of waiting.
-        self._total = np.zeros(3)
-        self._has_judged = False
+        self._data = data
+        self._counted_until = time.perf_counter()
+        self._since_record = _Throughput()
+        self._warm_at: float | None = None  # When the first call ended.
+        self._warm_step = first_step  # The step at which it ended.
+        self._since_warm = _Throughput()
+        self._loading_since_warm = LoaderTime()
+        self._has_warned = False
         self._bar = tqdm(
             total=steps,
             initial=first_step,
@@ -43,58 +82,76 @@ class Progress:
 
     def resume(self) -> None:
         """Leaves the time since the last steps out of the speeds."""
-        self._clock = time.perf_counter()
+        self._counted_until = time.perf_counter()
 
     def advance(self, scalars: dict[str, float], batches: list[Batch], workers: int) -> None:
+        """Counts the steps of a call that has just ended. `scalars` are those of its last step."""
+        now = time.perf_counter()
         sources = [source for batch in batches for source in batch.sources]
-        before, self._clock = self._clock, time.perf_counter()
-        examples = workers * sum(len(source.indices) for source in sources)
-        spent = (examples, self._clock - before, sum(batch.waited for batch in batches))
-        if self._since is None:
-            self._since = time.monotonic()  # The first call holds the tracing.
-            self._first_step += len(batches)
+        call = _Throughput(
+            examples=workers * sum(len(source.indices) for source in sources),
+            seconds=now - self._counted_until,
+            seconds_waited=sum(batch.seconds_waited for batch in batches),
+        )
+        self._counted_until = now
+        self._since_record += call
+        if self._warm_at is None:
+            self._warm_at = time.monotonic()
+            self._warm_step += len(batches)
         else:
-            self._total += spent
-            self._loader_seconds += sum(source.seconds for source in sources)
-        self._window += spent
+            self._since_warm += call
+            for source in sources:
+                self._loading_since_warm += source.seconds
         if not self._bar.disable:
-            rate = self._window[0] / self._window[1]
-            headline = format_metrics(
-                {k: v for k, v in scalars.items() if k == "loss" or k.startswith("metric/")}
-            )
-            self._bar.set_postfix_str(f"{headline}, {rate:.1f} {self._unit}/s", refresh=False)
+            headline = format_metrics(_loss_and_metrics(scalars, with_each_loss=False))
+            speed = f"{self._since_record.examples_per_second:.1f} {self._unit}/s"
+            self._bar.set_postfix_str(f"{headline}, {speed}", refresh=False)
             self._bar.update(len(batches))
 
     def take_speeds(self) -> dict[str, float]:
-        (examples, seconds, waited), self._window = self._window.tolist(), np.zeros(3)
-        return {"examples_per_second": examples / seconds, "input_wait": waited / seconds}
+        """Returns a record's fields for the speed of the steps since the last call."""
+        measured = self._since_record
+        self._since_record = _Throughput()
+        return {
+            "examples_per_second": measured.examples_per_second,
+            "input_wait": measured.input_wait,
+        }
 
     def show(self, record: Record) -> None:
+        """Logs a record as one line. Where the bar is shown, the line only goes to the file."""
         step = record["step"]
-        several = sum(name.startswith("loss/") for name in record) > 1
-        shown = ("loss", "metric/") if several else ("metric/",)
-        values = {k: v for k, v in record.items() if k.startswith(shown) or k == "loss"}
+        losses = [name for name in record if name.startswith("loss/")]
+        values = _loss_and_metrics(record, with_each_loss=len(losses) > 1)
         line = (
             f"step {step}/{self._steps}: {format_metrics(values)}, lr {record['lr']:.3g}, "
             f"{record['examples_per_second']:.1f} {self._unit}/s, "
             f"input wait {record['input_wait']:.0%}, {self._time_left(step)} left"
         )
         log.info(line, extra={"console": self._bar.disable})
-        self._judge_input()
+        self._warn_of_slow_input()
 
     def close(self) -> None:
+        """Clears the bar."""
         self._bar.close()
 
     def _time_left(self, step: int) -> str:
-        timed = step - self._first_step
-        if not timed or self._since is None:
+        timed_steps = step - self._warm_step
+        if timed_steps == 0 or self._warm_at is None:
             return "?"
-        return tqdm.format_interval((time.monotonic() - self._since) / timed * (self._steps - step))
+        seconds_per_step = (time.monotonic() - self._warm_at) / timed_steps
+        return tqdm.format_interval(seconds_per_step * (self._steps - step))
 
-    def _judge_input(self) -> None:
-        _, seconds, waited = self._total
-        if not self._has_judged and seconds > _VERDICT_SECONDS and waited > _SLOW_INPUT * seconds:
-            self._has_judged = True
-            log.warning(
-                input_bottleneck_message(waited / seconds, self._loader_seconds, self._data)
-            )
+    def _warn_of_slow_input(self) -> None:
+        if self._has_warned or self._since_warm.seconds <= _BOTTLENECK_SECONDS:
+            return
+        input_wait = self._since_warm.input_wait
+        if input_wait > _BOTTLENECK_SHARE:
+            self._has_warned = True
+            log.warning(input_bottleneck_message(input_wait, self._loading_since_warm, self._data))
+
+
+def _loss_and_metrics(values: Record, *, with_each_loss: bool) -> Record:
+    prefixes = ("loss", "metric/") if with_each_loss else ("metric/",)
+    return {
+        name: value for name, value in values.items() if name == "loss" or name.startswith(prefixes)
+    }

@@ -18,71 +18,92 @@ from tftrain.rundir.summaries import Summaries
 
 
 class Recorder:
-    """The caller holds the trainer's lock."""
+    """Writes a run's records, summaries and checkpoints. The caller holds the trainer's lock."""
 
     def __init__(
-        self, run: RunDir, config: ConfigDict, description: RunManifest, start: Checkpoint
+        self, run: RunDir, config: ConfigDict, manifest: RunManifest, start: Checkpoint
     ) -> None:
         """Brings the directory back to the step that the run starts from."""
-        self._run = run
-        self._task_name = config.task
-        self._is_profiling = False
-        self._records = Records(run.train)
-        self.scoreboard = Scoreboard(run, config.eval)
         store = CheckpointStore(run)
         store.clear_after(start.step)
-        self._records.drop_after(start.step)
-        for folder in run.eval_folders():
-            with locks.records_lock(folder):
-                Records(folder).drop_after(start.step)
-        run.write(description)
-        if start.step and start.step not in store.steps():  # A fork must not need its source again.
-            store.add(start)
+        _drop_records_after(run, start.step)
+        run.write(manifest)
+        if start.step and start.step not in store.steps():
+            store.add(start)  # A fork must not need its source again.
+
+        self.scoreboard = Scoreboard(run, config.eval)
+        self._run = run
+        self._task_name = config.task
+        self._records = Records(run.train)
         self._saver = BackgroundSaver(store, config.checkpoint.keep)
         self._saved_at = time.monotonic()
+        self._is_profiling = False
         self._summaries = Summaries(run.train)
         self._summaries.text("config", run.config_file.read_text(encoding="utf-8"), start.step)
 
-    def introduce(self, graph: tf.Graph) -> None:
-        """Shows a new run's tower and hyperparameters in TensorBoard."""
+    def add_graph_and_hyperparameters(self, graph: tf.Graph) -> None:
+        """Shows a new run's tower and config in TensorBoard."""
         self._summaries.graph(graph)
         with contextlib.closing(Summaries(self._run.path)) as summaries:
             summaries.hyperparameters(self._run.read().values)
 
     def add_histograms(self, checkpoint: Checkpoint) -> None:
+        """Shows a histogram of each of the model's weights in TensorBoard."""
         self._summaries.histograms(checkpoint.section(MODEL), checkpoint.step)
 
-    def profile(self, is_wanted: bool) -> None:
-        """Starts or ends the profiler's trace."""
-        if is_wanted and not self._is_profiling:
-            tf.profiler.experimental.start(str(self._run.train))
-        elif self._is_profiling and not is_wanted:
-            tf.profiler.experimental.stop()
-            log.info(f"The profiler's trace is in {self._run.train / 'plugins/profile'}")
-        self._is_profiling = is_wanted
-
-    def seconds_unsaved(self) -> float:
-        self._saver.check()
-        return time.monotonic() - self._saved_at
-
     def add_record(self, record: Record) -> None:
+        """Writes a training record to TensorBoard and to metrics.jsonl."""
         self._summaries.scalars(record)
         self._records.append(record)
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        self._saver.save(checkpoint)
-        self._saved_at = time.monotonic()
-
     def add_evaluation(self, evaluation: Evaluation) -> None:
-        self._saver.wait()  # No record without its checkpoint.
+        """Writes and logs an evaluation's record, and keeps its checkpoint if it is the best."""
+        self.wait_for_save()  # No record without its checkpoint.
         record = self.scoreboard.add(evaluation.record, evaluation.checkpoint, evaluation.pictures)
         log.info(describe_evaluation(record, self._task_name))
 
-    def finish(self) -> None:
+    def has_evaluation(self, step: int) -> bool:
+        """Whether any process has scored the step with the run's own settings."""
+        return step in self.scoreboard.records.read()
+
+    def set_profiling(self, *, enabled: bool) -> None:
+        """Starts or ends the profiler's trace, unless it is in that state already."""
+        if enabled == self._is_profiling:
+            return
+        if enabled:
+            tf.profiler.experimental.start(str(self._run.train))
+        else:
+            tf.profiler.experimental.stop()
+            log.info(f"The profiler's trace is in {self._run.train / 'plugins/profile'}")
+        self._is_profiling = enabled
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Starts to write a checkpoint in the background."""
+        self._saver.save(checkpoint)
+        self._saved_at = time.monotonic()
+
+    def seconds_since_save(self) -> float:
+        """Returns the time since the last save began, or since the start if there was none."""
+        return time.monotonic() - self._saved_at
+
+    def raise_if_save_failed(self) -> None:
+        """Raises the error of the last save, without waiting for one that is under way."""
+        self._saver.raise_if_failed()
+
+    def wait_for_save(self) -> None:
+        """Returns once the last checkpoint is on the disk, or raises the error of its save."""
         self._saver.wait()
 
     def close(self) -> None:
-        self.profile(False)
+        """Ends a trace, lets a save that is under way finish, and closes the event files."""
+        self.set_profiling(enabled=False)
         self._saver.close()
         self._summaries.close()
         self.scoreboard.close()
+
+
+def _drop_records_after(run: RunDir, step: int) -> None:
+    Records(run.train).drop_after(step)
+    for folder in run.eval_folders():
+        with locks.records_lock(folder):
+            Records(folder).drop_after(step)

@@ -2,131 +2,105 @@
 
 import dataclasses
 
-from tftrain.config import resolve
-from tftrain.config.loading import flatten
-from tftrain.config.task_spec import keys_of
 from tftrain.console import log
 from tftrain.engine.step.state import initial_values
+from tftrain.engine.training.changes import find_changes
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import InputError, abbreviate
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
-from tftrain.rundir.run import RunDir, RunManifest
+from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
-from tftrain.task import Arrays, Task
+from tftrain.task import Arrays
 from tftrain.weights.sources import load_weights
 from tftrain.weights.warm_start import match
 
-
-@dataclasses.dataclass(frozen=True)
-class Change:
-    text: str
-    harmless: bool
-
-
-def find_changes(task: Task, old: RunManifest, new: RunManifest, step: int) -> list[Change]:
-    """`step` is how far the old run has come."""
-    # Through today's defaults, so that a key added since the run began is no change.
-    old_config, new_config = resolve(old.values), resolve(new.values)
-    before, after = flatten(old_config), flatten(new_config)
-    if before["task"] != after["task"]:
-        return [Change(f"task: {before['task']!r} -> {after['task']!r}", harmless=False)]
-    keys = keys_of(after["task"])
-    changes = [
-        Change(
-            f"{name}: {before.get(name)!r} -> {after.get(name)!r}",
-            harmless=name in keys and keys[name].free_on_resume,
-        )
-        for name in sorted(before | after)
-        if before.get(name) != after.get(name)
-    ]
-    if old.steps != new.steps:
-        old_schedule = task._schedule_for(old_config, old.splits["train"]["examples"])
-        new_schedule = task._schedule_for(new_config, new.splits["train"]["examples"])
-        same = old_schedule.agrees_with(new_schedule, step)
-        remark = "" if same else f", which changes the schedule of the {step} steps already taken"
-        changes.append(Change(f"length: {old.steps} -> {new.steps} steps{remark}", same))
-    if old.classes != new.classes:
-        changes.append(
-            Change(f"classes: {abbreviate(old.classes)} -> {abbreviate(new.classes)}", False)
-        )
-    for name in sorted(old.splits.keys() & new.splits.keys()):
-        if old.splits[name] != new.splits[name]:
-            counts = f"{old.splits[name]['examples']} before, {new.splits[name]['examples']} now"
-            changes.append(Change(f"the list of {name} examples or their labels ({counts})", False))
-    return changes
+Fork = tuple[RunDir, str]  # A run, and which of its checkpoints: "latest", "best" or a step.
 
 
 def find_start(
-    parts: TrainingSetup, run: RunDir, fork: tuple[RunDir, str] | None, allow_changes: bool
+    setup: TrainingSetup, run: RunDir, fork: Fork | None, *, allow_changes: bool
 ) -> Checkpoint:
-    """Returns the state to train from. It reads and reports, and writes nothing."""
-    if CheckpointStore(run).steps():
-        stored = CheckpointStore(run).read()
+    """Returns the state to train from. It reads and reports, and writes nothing.
+
+    The run's own newest checkpoint comes first, so that the same command always resumes. Then
+    comes the fork's, and then a new state.
+
+    Raises:
+        InputError: the config or the data would alter the stored run, and that is not allowed.
+    """
+    store = CheckpointStore(run)
+    if store.steps():
+        stored = store.read()
         log.info(f"Resuming from step {stored.step}.")
-        _review_changes(parts, run, stored.step, allow_changes)
-        return _restore(parts, stored, allow_changes)
+        _review_changes(setup, run, stored.step, allow_changes=allow_changes)
+        return _restore(setup, stored, allow_partial=allow_changes)
     if fork:
         source, which = fork
         stored = CheckpointStore(source).read(which)
         log.info(f"Forking {source.path} at step {stored.step}.")
         # Changing something is the point of a fork, and the source run is safe from it.
-        _review_changes(parts, source, stored.step, allow_changes=True)
-        return _restore(parts, stored, allow_changes)
+        _review_changes(setup, source, stored.step, allow_changes=True)
+        return _restore(setup, stored, allow_partial=allow_changes)
     if run.best.exists():  # Its checkpoints were removed, but its results remain.
-        _review_changes(parts, run, 0, allow_changes)
-    return fresh_start(parts, initial_weights(parts))
+        _review_changes(setup, run, step=0, allow_changes=allow_changes)
+    return fresh_start(setup, initial_weights(setup))
 
 
-def initial_weights(parts: TrainingSetup) -> Arrays:
-    """Those of a new run: from its seed, then from `init.weights`, then from the task."""
-    weights = parts.network.initial_weights()
-    if source_name := parts.config.init.weights:
-        found = load_weights(source_name, parts.network.model, parts.config)
-        log.info(f"Warm start from {source_name}:\n{found.report()}")
-        weights |= {name: x.astype(weights[name].dtype) for name, x in found.loaded.items()}
-    own = match(weights, parts.task.first_weights())
-    if own.other_shape or own.unused:
-        raise InputError(
-            f"The task's first weights do not fit: {abbreviate(own.other_shape + own.unused)}."
-        )
-    return weights | own.loaded
+def initial_weights(setup: TrainingSetup) -> Arrays:
+    """Returns a new run's weights: from its seed, then from `init.weights`, then from the task."""
+    weights = setup.network.initial_weights()
+    source = setup.config.init.weights
+    if source:
+        from_source = load_weights(source, setup.network.model, setup.config)
+        log.info(f"Warm start from {source}:\n{from_source.report()}")
+        for name, value in from_source.loaded.items():
+            weights[name] = value.astype(weights[name].dtype)
+    from_task = match(weights, setup.task.first_weights())
+    misfits = from_task.other_shape + from_task.unused
+    if misfits:
+        raise InputError(f"The task's initial weights do not fit: {abbreviate(misfits)}.")
+    return weights | from_task.loaded
 
 
-def fresh_start(parts: TrainingSetup, weights: Arrays | None = None) -> Checkpoint:
-    weights = weights or parts.network.initial_weights()
-    return Checkpoint(0, initial_values(weights, parts.changing, parts.optimizer, parts.config))
+def fresh_start(setup: TrainingSetup, weights: Arrays | None = None) -> Checkpoint:
+    """Returns the state at step 0, with these weights or else those that the seed gives."""
+    weights = weights or setup.network.initial_weights()
+    return Checkpoint(0, initial_values(weights, setup.changing, setup.optimizer, setup.config))
 
 
-def _review_changes(parts: TrainingSetup, run: RunDir, step: int, allow_changes: bool) -> None:
-    changes = find_changes(parts.task, run.read(), parts.description, step)
-    serious = [change for change in changes if not change.harmless]
-    if serious and not allow_changes:
-        lines = "".join(f"\n  {change.text}" for change in serious)
+def _review_changes(setup: TrainingSetup, run: RunDir, step: int, *, allow_changes: bool) -> None:
+    """Logs how the setup differs from a stored run that is at `step`, or refuses it."""
+    changes = find_changes(setup.task, run.read(), setup.description, step)
+    altering = [change for change in changes if change.alters_run]
+    if altering and not allow_changes:
+        lines = "".join(f"\n  {change.text}" for change in altering)
         raise InputError(
             f"{run.path} holds a different run. These changes would alter it:{lines}\n"
-            "Undo them, choose another --workdir, or pass --allow_changes to go on regardless."
+            "Undo them, choose another --workdir, or pass --allow_changes to continue regardless."
         )
     for change in changes:
         log.info(f"Changed {change.text}")
-    if step > parts.schedule.steps:
+    if step > setup.schedule.steps:
         raise InputError(
-            f"The run is at step {step}, past its length of {parts.schedule.steps} steps. "
+            f"The run is at step {step}, past its length of {setup.schedule.steps} steps. "
             "Raise train.steps or train.epochs."
         )
 
 
-def _restore(parts: TrainingSetup, stored: Checkpoint, allow_changes: bool) -> Checkpoint:
+def _restore(setup: TrainingSetup, stored: Checkpoint, *, allow_partial: bool) -> Checkpoint:
+    """Returns the checkpoint with exactly the variables that this setup trains."""
     # The stored weights go in first, so that an average that is new starts from them.
-    weights = parts.network.initial_weights()
-    fresh = fresh_start(parts, weights | match(weights, stored.section(MODEL)).loaded)
-    found = match(fresh.values, stored.values)
-    lost = [name for name in found.unused if name.startswith(MODEL)]
-    if found.missing or found.other_shape or lost:
-        if not allow_changes:
+    weights = setup.network.initial_weights()
+    weights |= match(weights, stored.section(MODEL)).loaded
+    fresh = fresh_start(setup, weights)
+    restored = match(fresh.values, stored.values)
+    loses_weights = any(name.startswith(MODEL) for name in restored.unused)
+    if restored.missing or restored.other_shape or loses_weights:
+        if not allow_partial:
             raise InputError(
                 f"The checkpoint of step {stored.step} does not hold this run's state:\n"
-                f"{found.report()}\nUse init.weights to take only the weights that fit, or pass "
+                f"{restored.report()}\nUse init.weights to take only the weights that fit, or pass "
                 "--allow_changes to start the rest afresh."
             )
-        log.warning(f"Only a part of the state was restored:\n{found.report()}")
-    return dataclasses.replace(stored, values={**fresh.values, **found.loaded})
+        log.warning(f"Only a part of the state was restored:\n{restored.report()}")
+    return dataclasses.replace(stored, values={**fresh.values, **restored.loaded})

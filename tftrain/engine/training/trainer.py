@@ -4,28 +4,34 @@ import contextlib
 import dataclasses
 import logging
 import shlex
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from ml_collections import ConfigDict
 
 from tftrain import console
 from tftrain.console import log
-from tftrain.engine.distribute import cluster as clusters
+from tftrain.engine.distribute.cluster import Cluster, join
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.distribute.peers import read_tf_config
 from tftrain.engine.training.loop import Loop
 from tftrain.engine.training.plan import describe_plan
 from tftrain.engine.training.recorder import Recorder
-from tftrain.engine.training.resume import find_start, fresh_start
+from tftrain.engine.training.resume import Fork, find_start, fresh_start
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.engine.training.signals import stop_requests
 from tftrain.errors import InputError
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.rundir.origin import NOT_SHIPPED
-from tftrain.rundir.records import describe_evaluation
+from tftrain.rundir.records import Records, describe_evaluation
 from tftrain.rundir.run import RunDir, StoredRecipe
+from tftrain.rundir.scoreboard import Scoreboard
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Task
 
-Fork = tuple[RunDir, str]  # A run, and which of its checkpoints.
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def train(
@@ -37,101 +43,168 @@ def train(
     allow_changes: bool = False,
     recipe: StoredRecipe | None = NOT_SHIPPED,
 ) -> int:
-    """Trains or resumes. Returns 0 at the end, or the number of the signal that stopped it.
+    """Trains or resumes. In a cluster, every worker calls it.
 
-    `recipe` is what the run stores of the recipe that the task's config came from.
+    Args:
+        task: what to train, with its resolved config.
+        run: the work directory, which need not exist.
+        devices: this worker's devices, as `--devices` names them.
+        fork: the checkpoint of another run to start from, if this run has none yet.
+        allow_changes: whether to continue even if the config or the data alters the run.
+        recipe: what the run stores of the recipe that the task's config came from.
+
+    Returns:
+        0 at the end of the run, or the number of the signal that stopped it.
     """
-    config = task.config
-    peers = read_tf_config()
-    if peers.index:
-        log.setLevel(logging.ERROR)  # The chief speaks for all.
-    towers = config.train.batch_size // config.train.tower_size
     with contextlib.ExitStack() as stack:
         log_file = stack.enter_context(console.log_file())
-        chosen = claim_devices(devices, towers, len(peers.addresses))
-        cluster = stack.enter_context(clusters.join(chosen, peers, config.cluster))
-        locked = cluster.together(lambda: cluster.is_chief and _lock_existing(run, stack))
+        cluster = stack.enter_context(_join_cluster(task.config, devices))
+
+        # A live or foreign directory is refused early, before the slow work of building the model.
+        lock = _RunLock(run)
+        stack.callback(lock.release)
+        _on_chief(cluster, lock.acquire_if_run_exists)
         cluster.check_shared_folder(run.path)
-        parts = cluster.together(lambda: _build_parts(task, cluster, run, fork))
-        if parts.evaluator:
-            stack.callback(parts.evaluator.close)
-        if parts.workers:
-            stack.callback(parts.workers.close)
-        cluster.check_same(parts.identity())
-        log.info(describe_plan(parts))
 
-        def begin() -> tuple[Checkpoint, Recorder | None]:
-            if not cluster.is_chief:
-                return fresh_start(parts), None  # It gets the chief's values.
-            start = find_start(parts, run, fork, allow_changes)
-            # All input has been checked. Only from here on is anything written.
-            if not locked:
-                _lock_new(run, stack)
+        setup = cluster.together(lambda: _build_setup(task, cluster, run, fork))
+        if setup.evaluator:
+            stack.callback(setup.evaluator.close)
+        if setup.workers:
+            stack.callback(setup.workers.close)
+        cluster.check_same(setup.identity())
+        log.info(describe_plan(setup))
+
+        start = _on_chief(cluster, find_start, setup, run, fork, allow_changes=allow_changes)
+        if start is None:
+            start = fresh_start(setup)  # The loop replaces its values with the chief's.
+
+        # All input has been checked. Only from here on is anything written.
+        _on_chief(cluster, lock.acquire)
+        if cluster.is_chief:
             log_file.open(run.log)
-            manifest = dataclasses.replace(parts.description, recipe=recipe)
-            recorder = Recorder(run, parts.config, manifest, start)
-            stack.callback(recorder.close)
-            if not start.step:
-                recorder.introduce(parts.traced_tower.graph)
-            return start, recorder
+        recorder = _on_chief(cluster, _start_recording, run, setup, start, recipe, stack)
 
-        start, recorder = cluster.together(begin)
-        loop = Loop(parts, start, recorder, stack.enter_context(stop_requests()))
-        del start  # The state is on the devices now.
+        stop = stack.enter_context(stop_requests())
+        loop = Loop(setup, start, recorder, stop)
+        del start  # The state is on the devices, and this copy would only take memory.
         signal = loop.run()
+
         if recorder:
-            recorder.finish()
-            log.info(_farewell(run, recorder, loop.step, signal))
+            recorder.wait_for_save()
+            if signal:
+                log.info(
+                    f"Stopped and saved at step {loop.step}. Run the same command to continue."
+                )
+            else:
+                log.info(_describe_results(run, recorder.scoreboard, loop.step))
         return signal
 
 
-def _lock_existing(run: RunDir, stack: contextlib.ExitStack) -> bool:
-    """Refuses a live or foreign directory early, before the slow work of building the model."""
-    run.check_writable()
-    if not run.exists():
-        # A waiting evaluator may have been here first, but it leaves no records yet.
-        for path in (run.checkpoints, run.best, run.train, run.eval / "metrics.jsonl"):
-            if path.exists() and not run.exists():
-                raise InputError(
-                    f"{run.path} has {path.relative_to(run.path)} but no config.json, so it is "
-                    "not a run that can be resumed. Choose another --workdir."
-                )
-        return False
-    run.read()
-    stack.enter_context(locks.trainer_lock(run.path))
-    return True
+class _RunLock:
+    """The trainer's lock. It is a file, so a new run takes it only once all input has passed."""
+
+    def __init__(self, run: RunDir) -> None:
+        self._run = run
+        self._is_held = False
+        self._stack = contextlib.ExitStack()
+
+    def acquire_if_run_exists(self) -> None:
+        """Locks a stored run, and refuses a directory that cannot become one."""
+        self._run.check_writable()
+        if self._run.exists():
+            self._run.read()  # Refuses a config.json that is damaged or someone else's.
+            self._hold()
+        else:
+            _refuse_foreign_results(self._run)
+
+    def acquire(self) -> None:
+        """Locks a new run. A stored run is locked already."""
+        if self._is_held:
+            return
+        self._hold()
+        if self._run.exists():
+            raise InputError(f"Another trainer has just made a run in {self._run.path}. Try again.")
+
+    def release(self) -> None:
+        self._stack.close()
+
+    def _hold(self) -> None:
+        self._stack.enter_context(locks.trainer_lock(self._run.path))
+        self._is_held = True
 
 
-def _lock_new(run: RunDir, stack: contextlib.ExitStack) -> None:
-    stack.enter_context(locks.trainer_lock(run.path))
-    if run.exists():
-        raise InputError(f"Another trainer has just made a run in {run.path}. Try again.")
-
-
-def _build_parts(
-    task: Task, cluster: clusters.Cluster, run: RunDir, fork: Fork | None
-) -> TrainingSetup:
-    steps = CheckpointStore(run).steps()
-    source = run if steps else fork[0] if fork else None
-    # A run that moves between GPUs and CPUs stays the run that it was.
-    stored_xla = source.read().values.get("train.xla") if source else None
-    return TrainingSetup(task, cluster, first_step=max(steps, default=0), stored_xla=stored_xla)
-
-
-def _farewell(run: RunDir, recorder: Recorder, step: int, signal: int) -> str:
-    if signal:
-        return f"Stopped and saved at step {step}. Run the same command to go on."
-    lines = [f"Finished at step {step}. The results are in {run.path}"]
-    records, best = recorder.scoreboard.records.read(), recorder.scoreboard.best()
-    for title, record in (("Last", records.get(step)), ("Best", best)):
-        if record:
-            lines.append(
-                f"{title} {describe_evaluation(record, run.read().task, with_table=False)}"
+def _refuse_foreign_results(run: RunDir) -> None:
+    # A waiting evaluator may have been here first, but it leaves no records yet.
+    for path in (run.checkpoints, run.best, run.train, Records(run.eval).path):
+        # The run is looked for again, since another trainer may be making it at this moment.
+        if path.exists() and not run.exists():
+            raise InputError(
+                f"{run.path} has {path.relative_to(run.path)} but no config.json, so it is "
+                "not a run that can be resumed. Choose another --workdir."
             )
+
+
+def _join_cluster(config: ConfigDict, devices: str) -> contextlib.AbstractContextManager[Cluster]:
+    peers = read_tf_config()
+    if peers.index != 0:
+        log.setLevel(logging.ERROR)  # The chief speaks for all.
+    towers = config.train.batch_size // config.train.tower_size
+    claimed = claim_devices(devices, towers, len(peers.addresses))
+    return join(claimed, peers, config.cluster)
+
+
+def _on_chief(
+    cluster: Cluster, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+) -> T | None:
+    """Calls `work` on the chief. The other workers wait and get None, or stop with its error."""
+    return cluster.together(lambda: work(*args, **kwargs) if cluster.is_chief else None)
+
+
+def _build_setup(task: Task, cluster: Cluster, run: RunDir, fork: Fork | None) -> TrainingSetup:
+    saved_steps = CheckpointStore(run).steps()
+    # A run that moves between GPUs and CPUs stays the run that it was.
+    stored_xla = None
+    if saved_steps:
+        stored_xla = run.read().values.get("train.xla")
+    elif fork:
+        source, _ = fork
+        stored_xla = source.read().values.get("train.xla")
+    first_step = max(saved_steps, default=0)
+    return TrainingSetup(task, cluster, first_step=first_step, stored_xla=stored_xla)
+
+
+def _start_recording(
+    run: RunDir,
+    setup: TrainingSetup,
+    start: Checkpoint,
+    recipe: StoredRecipe | None,
+    stack: contextlib.ExitStack,
+) -> Recorder:
+    manifest = dataclasses.replace(setup.description, recipe=recipe)
+    recorder = Recorder(run, setup.config, manifest, start)
+    stack.callback(recorder.close)
+    if start.step == 0:
+        recorder.add_graph_and_hyperparameters(setup.traced_tower.graph)
+    return recorder
+
+
+def _describe_results(run: RunDir, scoreboard: Scoreboard, step: int) -> str:
+    """Returns the lines that close a finished run's log: its scores, and what to try next."""
+    task = run.read().task
+    last = scoreboard.records.read().get(step)
+    best = scoreboard.best()
+    lines = [f"Finished at step {step}. The results are in {run.path}"]
+    if last:
+        lines.append(f"Last {describe_evaluation(last, task, with_table=False)}")
+    if best:
+        lines.append(f"Best {describe_evaluation(best, task, with_table=False)}")
+
     folder = shlex.quote(str(run.path))
-    commands = [f"evaluate --workdir={folder}"] * (step not in records) + [
-        f"predict --workdir={folder} --input=FILES --output=PATH",
-        f"export --workdir={folder} --format=savedmodel --output=FOLDER",
-    ]
     lines += ["To try next:", f"  tensorboard --logdir={folder}"]
-    return "\n".join([*lines, *(f"  python -m tftrain.{command}" for command in commands)])
+    if not last:
+        lines.append(f"  python -m tftrain.evaluate --workdir={folder}")
+    lines += [
+        f"  python -m tftrain.predict --workdir={folder} --input=FILES --output=PATH",
+        f"  python -m tftrain.export --workdir={folder} --format=savedmodel --output=FOLDER",
+    ]
+    return "\n".join(lines)
