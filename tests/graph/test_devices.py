@@ -1,38 +1,70 @@
-"""The choice of GPUs, against stand-ins for them."""
+"""The choice of devices, against stand-ins for GPUs."""
 
 import pytest
 import tensorflow as tf
 
+from tftrain import InputError
 from tftrain.engine.distribute import devices
+from tftrain.engine.distribute.devices import Devices, claim_devices
 
 
 @pytest.fixture
 def three_gpus(monkeypatch):
-    calls = {"growth": []}
+    """Makes TensorFlow list the GPUs a, b and c. Returns what is then done to them."""
+    settings = {"growth": []}
+
+    def set_visible_devices(gpus, kind):
+        settings["visible"] = gpus
+
+    def set_memory_growth(gpu, enable):
+        if enable:
+            settings["growth"].append(gpu)
+
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["a", "b", "c"])
-    monkeypatch.setattr(
-        tf.config, "set_visible_devices", lambda gpus, _: calls.update(visible=gpus)
-    )
-    monkeypatch.setattr(
-        tf.config.experimental, "set_memory_growth", lambda gpu, _: calls["growth"].append(gpu)
-    )
-    return calls
+    monkeypatch.setattr(tf.config, "set_visible_devices", set_visible_devices)
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", set_memory_growth)
+    return settings
 
 
 def test_auto_takes_the_most_gpus_that_divide_the_towers(three_gpus, capsys):
-    assert devices.claim_devices("auto", towers=8) == devices.Devices("GPU", 2)
+    assert claim_devices("auto", towers=8) == Devices("GPU", 2)
     assert three_gpus == {"visible": ["a", "b"], "growth": ["a", "b"]}
     assert "1 of 3 GPUs stay idle" in capsys.readouterr().out
 
 
+def test_auto_counts_the_gpus_of_all_workers(three_gpus):
+    assert claim_devices("auto", towers=6).count == 3
+    assert claim_devices("auto", towers=6, workers=3).count == 2
+
+
+def test_without_towers_auto_takes_all_gpus(three_gpus):
+    assert claim_devices("auto").count == 3
+
+
 def test_gpus_are_named_by_id(three_gpus):
-    assert devices.claim_devices("gpu:2,0", towers=8).names == ["/device:GPU:0", "/device:GPU:1"]
+    assert claim_devices("GPU: 2, 0", towers=8).names == ["/device:GPU:0", "/device:GPU:1"]
     assert three_gpus["visible"] == ["c", "a"]
+
+
+@pytest.mark.parametrize(
+    ("request_text", "message"),
+    [
+        ("tpu", "is not understood"),
+        ("gpu:3", "TensorFlow sees 3"),
+        ("gpu:0,0", "must name different GPUs"),
+        ("gpu:0,1,2", "These counts can: 1, 2, 4, 8"),
+        ("cpu:0", "0 devices cannot share 8 towers"),
+    ],
+)
+def test_an_impossible_request_is_refused(three_gpus, request_text, message):
+    with pytest.raises(InputError, match=message):
+        claim_devices(request_text, towers=8)
+    assert "visible" not in three_gpus
 
 
 def test_a_gpu_that_tensorflow_cannot_use_gets_a_warning(monkeypatch, capsys):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
     monkeypatch.setattr(devices, "_nvidia_gpu_present", lambda: True)
-    monkeypatch.setattr(devices, "_claim_cpus", lambda count: count)
-    assert devices.claim_devices("auto") == 1
+    monkeypatch.setattr(devices, "_claim_cpus", lambda count: Devices("CPU", count))
+    assert claim_devices("auto") == Devices("CPU", 1)
     assert "NVIDIA GPU that TensorFlow cannot use" in capsys.readouterr().out

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import itertools
+import math
 import pickle
 import signal
 import threading
@@ -16,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 from ml_collections import ConfigDict
 
+from tftrain import internals
 from tftrain.console import log
 from tftrain.engine.distribute.devices import Devices
 from tftrain.engine.distribute.peers import Peers, Watchdog, meet
@@ -23,11 +25,14 @@ from tftrain.errors import InputError, RunError, abbreviate
 
 T = TypeVar("T")
 
-_GROUP_KEY = 2**30  # Far above the keys that tf.distribute hands out.
-_FAREWELL_KEY = _GROUP_KEY - 1  # Out of sequence, so that it never pairs with another exchange.
+# The farewell's key is out of sequence, so that it never pairs with another exchange.
+_FAREWELL_KEY = internals.FIRST_FREE_COLLECTIVE_KEY
 _FAREWELL_SECONDS = 5
 _SHARED_FOLDER_SECONDS = 10
+_POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 30
+_WORD_BYTES = 8  # Messages travel as int64, since collectives take no bytes.
+_MAX_QUOTED_CHARACTERS = 200
 _PEER_ERRORS = (
     tf.errors.AbortedError,
     tf.errors.CancelledError,
@@ -37,7 +42,16 @@ _PEER_ERRORS = (
 
 
 class Cluster:
-    """Every worker must call the same methods in the same order. One process is a cluster too."""
+    """The workers of a run, as one of them sees it. A single process is a cluster too.
+
+    Every worker must call the same methods in the same order.
+
+    Attributes:
+        devices: this worker's devices.
+        size: the number of workers.
+        index: this worker's number. The chief, who writes everything, has 0.
+        replicas: the number of devices of all workers.
+    """
 
     def __init__(self, devices: Devices, peers: Peers | None = None) -> None:
         peers = peers or Peers()
@@ -46,8 +60,8 @@ class Cluster:
         self.index = peers.index
         self.is_chief = peers.index == 0
         self.replicas = devices.count * self.size
-        self._instance_keys = itertools.count(_GROUP_KEY)
         self.strategy = self._make_strategy()
+        self._instance_keys = itertools.count(_FAREWELL_KEY + 1)
 
     def gather(self, value: T) -> list[T]:
         """Returns every worker's value, the chief's first."""
@@ -55,9 +69,11 @@ class Cluster:
             return [value]
         # Pickle adds no risk here: TensorFlow's server already runs whatever a peer sends it.
         payload = pickle.dumps(value)
-        sizes = self._all_gather(np.array([len(payload)], np.int64))[:, 0]
-        words = np.frombuffer(payload.ljust(-(-int(sizes.max()) // 8) * 8, b"\0"), np.int64)
-        return [pickle.loads(row.tobytes()) for row in self._all_gather(words)]
+        longest = self._all_gather(np.array([len(payload)], np.int64)).max()
+        words = math.ceil(longest / _WORD_BYTES)
+        padded = payload.ljust(words * _WORD_BYTES, b"\0")  # Pickle ignores what follows its end.
+        rows = self._all_gather(np.frombuffer(padded, np.int64))
+        return [pickle.loads(row.tobytes()) for row in rows]
 
     def together(self, work: Callable[[], T]) -> T:
         """Runs `work` everywhere. If it fails anywhere, all stop with that message."""
@@ -72,25 +88,27 @@ class Cluster:
         return result
 
     def check_same(self, values: dict[str, Any]) -> None:
-        for number, theirs in enumerate(everyone := self.gather(values)):
-            names = [name for name in values if theirs.get(name) != everyone[0].get(name)]
-            if names:
+        """Raises an InputError on all workers if any has other values than the chief."""
+        everyones = self.gather(values)
+        chiefs = everyones[0]
+        for number, theirs in enumerate(everyones):
+            differing = [name for name in values if theirs.get(name) != chiefs.get(name)]
+            if differing:
                 raise InputError(
-                    f"Worker {number} and the chief differ in {abbreviate(names)}. "
+                    f"Worker {number} and the chief differ in {abbreviate(differing)}. "
                     "Give every worker the same command, the same devices and the same data."
                 )
 
     def check_shared_folder(self, folder: Path) -> None:
-        """The chief leaves a file in `folder`, and all others must see it."""
+        """Raises an InputError on all workers unless all see a file that the chief puts there."""
         if self.size == 1:
             return
-        marker = folder / self.gather(f".marker-{uuid.uuid4().hex}")[0]
+        chiefs_name = self.gather(f".marker-{uuid.uuid4().hex}")[0]
+        marker = folder / chiefs_name
         with _temporary_file(marker) if self.is_chief else contextlib.nullcontext():
-            self.gather(None)
-            deadline = time.monotonic() + _SHARED_FOLDER_SECONDS
-            while not marker.exists() and time.monotonic() < deadline:
-                time.sleep(0.2)  # Network file systems show a new file late.
-            blind = [number for number, sees in enumerate(self.gather(marker.exists())) if not sees]
+            self.gather(None)  # Nobody looks before it is there.
+            sightings = self.gather(_appears(marker))
+        blind = [number for number, is_seen in enumerate(sightings) if not is_seen]
         if blind:
             raise InputError(
                 f"Worker {abbreviate(blind)} does not see the chief's work directory. "
@@ -112,33 +130,26 @@ class Cluster:
         loses it if this process exits. So the very last exchange is one that may be lost.
         """
         with contextlib.suppress(*_PEER_ERRORS):
-            self._exchange(np.zeros(1, np.int64), _FAREWELL_KEY, _FAREWELL_SECONDS)
+            internals.all_gather(np.zeros(1, np.int64), self.size, _FAREWELL_KEY, _FAREWELL_SECONDS)
 
     def _make_strategy(self) -> tf.distribute.Strategy:
         if self.size > 1:
             return tf.distribute.MultiWorkerMirroredStrategy()
         # Logical CPUs share their memory, so one plain sum beats a ring. GPUs get NCCL.
-        plain = tf.distribute.ReductionToOneDevice() if self.devices.kind == "CPU" else None
-        return tf.distribute.MirroredStrategy(self.devices.names, cross_device_ops=plain)
+        reduction = tf.distribute.ReductionToOneDevice() if self.devices.kind == "CPU" else None
+        return tf.distribute.MirroredStrategy(self.devices.names, cross_device_ops=reduction)
 
     def _all_gather(self, row: np.ndarray) -> np.ndarray:
-        return self._exchange(row, next(self._instance_keys))
-
-    def _exchange(self, row: np.ndarray, key: int, timeout_seconds: float = 0) -> np.ndarray:
-        with tf.device("CPU:0"):
-            return tf.raw_ops.CollectiveGatherV2(
-                input=row[None],
-                group_size=self.size,
-                group_key=_GROUP_KEY,
-                instance_key=key,
-                ordering_token=[],
-                timeout_seconds=timeout_seconds,
-            ).numpy()
+        return internals.all_gather(row, self.size, next(self._instance_keys))
 
 
 @contextlib.contextmanager
 def join(devices: Devices, peers: Peers, settings: ConfigDict) -> Iterator[Cluster]:
-    """Waits for all workers, and watches over them until the block ends."""
+    """Waits for all workers, watches over them until the block ends, and leaves with them.
+
+    Raises:
+        RunError: a worker did not start, or was lost before the chief had finished the block.
+    """
     if len(peers.addresses) == 1:
         yield Cluster(devices)
         return
@@ -146,15 +157,7 @@ def join(devices: Devices, peers: Peers, settings: ConfigDict) -> Iterator[Clust
         raise InputError("With TF_CONFIG, each worker is one CPU device. Use --devices=cpu.")
     log.info("Waiting for all %d workers.", len(peers.addresses))
     meet(peers, settings.start_seconds)
-    # TensorFlow holds the interpreter's lock while it connects. If a worker dies just now, only a
-    # timer outside Python can end the wait.
-    faulthandler.dump_traceback_later(max(settings.timeout_seconds, _CONNECT_SECONDS), exit=True)
-    try:
-        cluster = Cluster(devices, peers)
-    finally:
-        faulthandler.cancel_dump_traceback_later()
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # TensorFlow's server swallows it otherwise.
+    cluster = _connect(devices, peers, max(settings.timeout_seconds, _CONNECT_SECONDS))
     watchdog = Watchdog(peers, settings.timeout_seconds)
     try:
         yield cluster
@@ -163,18 +166,40 @@ def join(devices: Devices, peers: Peers, settings: ConfigDict) -> Iterator[Clust
         cluster._say_farewell()  # The others may still be receiving the reason.
         raise
     except _PEER_ERRORS as error:
+        first_line = error.message.strip().splitlines()[0]
         raise RunError(
             "Lost contact with another worker. Start all workers again to resume. "
-            f"TensorFlow says: {error.message.strip().splitlines()[0][:200]}"
+            f"TensorFlow says: {first_line[:_MAX_QUOTED_CHARACTERS]}"
         ) from error
     watchdog.stop()  # After an error it stays, in case TensorFlow hangs on its way out.
     cluster._say_farewell()
 
 
+def _connect(devices: Devices, peers: Peers, timeout_seconds: float) -> Cluster:
+    # TensorFlow holds the interpreter's lock while it connects. If a worker dies just now, only a
+    # timer outside Python can end the wait.
+    faulthandler.dump_traceback_later(timeout_seconds, exit=True)
+    try:
+        cluster = Cluster(devices, peers)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # TensorFlow's server swallows it otherwise.
+    return cluster
+
+
+def _appears(path: Path) -> bool:
+    """Waits a while for a file, since network file systems show a new one late."""
+    deadline = time.monotonic() + _SHARED_FOLDER_SECONDS
+    while not path.exists() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return path.exists()
+
+
 @contextlib.contextmanager
 def _temporary_file(path: Path) -> Iterator[None]:
-    """Also removes the folders that it had to make, so that a refused run leaves nothing."""
-    made = [folder for folder in path.parents if not folder.exists()]
+    """Makes a file, and then removes it with its new folders: a refused run leaves nothing."""
+    new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
     try:
@@ -182,5 +207,5 @@ def _temporary_file(path: Path) -> Iterator[None]:
     finally:
         path.unlink()
         with contextlib.suppress(OSError):
-            for folder in made:
+            for folder in new_folders:
                 folder.rmdir()

@@ -10,20 +10,27 @@ import tensorflow as tf
 from tftrain.console import log
 from tftrain.errors import InputError
 
+_REQUEST = re.compile(r"auto|cpu(:(?P<cpu_count>\d+))?|gpu(:(?P<gpu_ids>\d+(,\d+)*))?")
 _MAX_LOGICAL_CPUS = 64
+_PCI_VENDOR_NVIDIA = "0x10de"
+_PCI_CLASS_DISPLAY = "0x03"
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
+    """The devices that one process computes on."""
+
     kind: str  # "CPU" or "GPU".
     count: int
 
     @property
     def has_own_memory(self) -> bool:
+        """Whether input must be copied to them from the host."""
         return self.kind == "GPU"
 
     @property
     def names(self) -> list[str]:
+        """Their names for `tf.device`."""
         return [f"/device:{self.kind}:{number}" for number in range(self.count)]
 
 
@@ -34,40 +41,32 @@ def claim_devices(request: str, towers: int | None = None, workers: int = 1) -> 
         request: "auto", "cpu", "cpu:COUNT", "gpu" or "gpu:ID,ID".
         towers: the towers to share out, or None if any number of devices will do.
         workers: how many processes make the same request.
+
+    Raises:
+        InputError: there are no such devices, or they cannot share the towers evenly.
     """
-    form = re.fullmatch(
-        r"auto|cpu(?::(\d+))?|gpu(?::(\d+(?:,\d+)*))?", "".join(request.lower().split())
-    )
-    if not form:
+    normalized = "".join(request.lower().split())
+    parsed = _REQUEST.fullmatch(normalized)
+    if not parsed:
         raise InputError(f"--devices={request} is not understood. Write auto, gpu:0,1 or cpu:4.")
     gpus = tf.config.list_physical_devices("GPU")
-    if form[0] == "auto" and not gpus and _nvidia_gpu_present():
+    falls_back_to_cpu = normalized == "auto" and not gpus
+    if falls_back_to_cpu and _nvidia_gpu_present():
         log.warning(
             "This machine has an NVIDIA GPU that TensorFlow cannot use, so the CPU does the work. "
             'Install the CUDA libraries with pip install ".[gpu]", and check the driver. '
             "TF_CPP_MIN_LOG_LEVEL=0 shows what TensorFlow is missing."
         )
-    if form[0].startswith("cpu") or (form[0] == "auto" and not gpus):
-        count = int(form[1] or 1)
+    if normalized.startswith("cpu") or falls_back_to_cpu:
+        count = int(parsed["cpu_count"] or 1)
         _check_divides(count, towers, workers)
         return _claim_cpus(count)
-    chosen = _named_gpus(gpus, form[2]) if form[2] else _most_gpus(gpus, towers, workers)
+    if parsed["gpu_ids"]:
+        chosen = _named_gpus(gpus, parsed["gpu_ids"])
+    else:
+        chosen = _most_gpus(gpus, towers, workers)
     _check_divides(len(chosen), towers, workers)
     return _claim_gpus(chosen)
-
-
-def _claim_gpus(chosen: list[tf.config.PhysicalDevice]) -> Devices:
-    try:
-        tf.config.set_visible_devices(chosen, "GPU")
-        for gpu in chosen:
-            tf.config.experimental.set_memory_growth(gpu, True)
-    except RuntimeError:
-        # TensorFlow is already running, as in a notebook, and its devices are fixed.
-        if tf.config.get_visible_devices("GPU")[: len(chosen)] != chosen:
-            raise InputError(
-                "TensorFlow has already started with other GPUs. Use a new process."
-            ) from None
-    return Devices("GPU", len(chosen))
 
 
 def _nvidia_gpu_present() -> bool:
@@ -77,8 +76,8 @@ def _nvidia_gpu_present() -> bool:
         return True
     # Without a driver there is no device file, but the bus still lists NVIDIA's display controller.
     return any(
-        (card / "vendor").read_text().strip() == "0x10de"
-        and (card / "class").read_text().startswith("0x03")
+        (card / "vendor").read_text().strip() == _PCI_VENDOR_NVIDIA
+        and (card / "class").read_text().startswith(_PCI_CLASS_DISPLAY)
         for card in Path("/sys/bus/pci/devices").glob("*")
     )
 
@@ -96,11 +95,14 @@ def _named_gpus(gpus: list[tf.config.PhysicalDevice], ids: str) -> list[tf.confi
 def _most_gpus(
     gpus: list[tf.config.PhysicalDevice], towers: int | None, workers: int
 ) -> list[tf.config.PhysicalDevice]:
+    """Returns as many GPUs as can share the towers evenly, or one if no number can."""
     if not gpus:
         raise InputError("--devices=gpu, but TensorFlow sees no GPU. Use --devices=auto or cpu.")
-    fitting = [n for n in range(1, len(gpus) + 1) if not towers or towers % (n * workers) == 0]
+    if not towers:
+        return gpus
+    fitting = [count for count in range(1, len(gpus) + 1) if towers % (count * workers) == 0]
     count = max(fitting, default=1)
-    if count < len(gpus) and fitting:
+    if fitting and count < len(gpus):
         log.warning(
             f"{len(gpus) - count} of {len(gpus)} GPUs stay idle, because the step has {towers} "
             f"towers. To use all, make train.batch_size / train.tower_size a multiple of "
@@ -110,13 +112,29 @@ def _most_gpus(
 
 
 def _check_divides(count: int, towers: int | None, workers: int) -> None:
-    if towers and (not count or towers % (count * workers)):
-        counts = ", ".join(str(n) for n in range(1, towers + 1) if towers % n == 0)
-        across = f" ({count} on each of {workers} workers)" if workers > 1 else ""
-        raise InputError(
-            f"{count * workers} devices{across} cannot share {towers} towers "
-            f"(train.batch_size / train.tower_size) evenly. These counts can: {counts}."
-        )
+    replicas = count * workers
+    if not towers or (replicas and towers % replicas == 0):
+        return
+    divisors = [str(divisor) for divisor in range(1, towers + 1) if towers % divisor == 0]
+    across = f" ({count} on each of {workers} workers)" if workers > 1 else ""
+    raise InputError(
+        f"{replicas} devices{across} cannot share {towers} towers "
+        f"(train.batch_size / train.tower_size) evenly. These counts can: {', '.join(divisors)}."
+    )
+
+
+def _claim_gpus(chosen: list[tf.config.PhysicalDevice]) -> Devices:
+    try:
+        tf.config.set_visible_devices(chosen, "GPU")
+        for gpu in chosen:
+            tf.config.experimental.set_memory_growth(gpu, enable=True)
+    except RuntimeError:
+        # TensorFlow is already running, as in a notebook, and its devices are fixed.
+        if tf.config.get_visible_devices("GPU")[: len(chosen)] != chosen:
+            raise InputError(
+                "TensorFlow has already started with other GPUs. Use a new process."
+            ) from None
+    return Devices("GPU", len(chosen))
 
 
 def _claim_cpus(count: int) -> Devices:
