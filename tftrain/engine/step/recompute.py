@@ -1,96 +1,157 @@
-"""Trades time for memory: a layer keeps only its input, and runs again for its gradient."""
+"""Trades time for memory: a layer keeps only its input, and runs again for its gradient.
+
+`recomputing` routes each call of the chosen layers through `_call_recomputed`. That restates the
+call as a pure function, `_PureCall`, and gives it a custom gradient, `_with_second_pass`, which
+runs the function once more in place of keeping its activations.
+"""
 
 import contextlib
 import contextvars
 import fnmatch
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
+from tftrain import internals
 from tftrain.errors import InputError, abbreviate
 from tftrain.weights.names import named_layers
 
 
 def layers_named(model: keras.Model, patterns: Sequence[str]) -> list[keras.Layer]:
-    """The outermost layers whose own name matches a pattern."""
-    layers = {path: x for path, x in named_layers(model).items() if path}
-    names = {path: path.split("/")[-2] for path in layers}
+    """Returns the outermost layers whose own name, without its path, matches a pattern."""
+    layers = named_layers(model)
+    names = {path: path.split("/")[-2] for path in layers if path}  # A path ends in a slash.
+    matching = set()
     for pattern in patterns:
-        if not fnmatch.filter(names.values(), pattern):
+        matches = fnmatch.filter(names.values(), pattern)
+        if not matches:
             raise InputError(
                 f"train.recompute has {pattern!r}, which is no layer's name. "
                 f"The names are: {abbreviate(dict.fromkeys(names.values()), 20)}."
             )
-    paths = [path for path in layers if any(fnmatch.fnmatch(names[path], x) for x in patterns)]
-    return [layers[x] for x in paths if not any(x != y and x.startswith(y) for y in paths)]
+        matching.update(matches)
+    outermost: list[str] = []
+    for path, name in names.items():  # A layer comes before those inside it.
+        if name in matching and not path.startswith(tuple(outermost)):
+            outermost.append(path)
+    return [layers[path] for path in outermost]
 
 
 @contextlib.contextmanager
 def recomputing(layers: Sequence[keras.Layer], scope: keras.StatelessScope) -> Iterator[None]:
-    """Inside it, and inside `scope`, these layers are traced to be recomputed."""
-    for layer in layers:
-        layer.call = _recomputed(layer, layer.call, scope)
-    try:
-        yield
-    finally:
+    """Traces these layers to be recomputed. The block must lie inside `scope`."""
+    with contextlib.ExitStack() as stack:
         for layer in layers:
-            del layer.call
+            recomputed = functools.partial(_call_recomputed, layer, layer.call, scope)
+            stack.enter_context(internals.replaced_call(layer, recomputed))
+        yield
 
 
-def _recomputed(
-    layer: keras.Layer, call: Callable[..., Any], outer: keras.StatelessScope
-) -> Callable[..., Any]:
-    """Weights must be arguments and statistics results, or the second pass would lose them."""
+class _Results(NamedTuple):
+    outputs: Any
+    updates: dict[int, tf.Tensor]  # What the layer assigned, by index into its `variables`.
+    losses: list[tf.Tensor]  # What it passed to `add_loss`.
+
+
+class _PureCall:
+    """One call of a layer, as a function of its input and of the values of its variables.
+
+    Weights must be arguments, or they would get no gradient from the second pass. Statistics and
+    losses must be results, so that the second pass does not apply them again.
+    """
+
+    def __init__(
+        self, layer: keras.Layer, call: Callable[..., Any], args: tuple, kwargs: dict[str, Any]
+    ) -> None:
+        self._layer = layer
+        self._call = call
+        self._args = args
+        self._kwargs = kwargs
+        # Batch norm's mask of padded rows is a context variable, and is gone by the second pass.
+        self._context = contextvars.copy_context()
+
+    def first_pass(self, inputs: Any, values: list[tf.Tensor]) -> _Results:
+        """Runs the layer's `call` method, from within the layer's `__call__`."""
+        return self._run(self._call, inputs, values)
+
+    def second_pass(self, inputs: Any, values: list[tf.Tensor]) -> _Results:
+        """Runs the layer after the model's call has ended.
+
+        So it needs a `__call__` of its own, which is what hands `training` on to inner layers.
+        """
+        with internals.replaced_call(self._layer, self._call):
+            return self._run(self._layer, inputs, values)
+
+    def _run(self, function: Callable[..., Any], inputs: Any, values: list[tf.Tensor]) -> _Results:
+        variables = self._layer.variables
+        states = {index: state for index, state in enumerate(variables) if not state.trainable}
+        mapping = list(zip(variables, values, strict=True))
+        with keras.StatelessScope(mapping, collect_losses=True) as scope:
+            initial = {index: scope.get_current_value(state) for index, state in states.items()}
+            outputs = self._context.run(function, inputs, *self._args, **self._kwargs)
+        assigned = internals.assigned_values(scope, states, initial)
+        updates = {index: tf.stop_gradient(value) for index, value in assigned.items()}
+        return _Results(outputs, updates, list(scope.losses))
+
+
+def _call_recomputed(
+    layer: keras.Layer,
+    call: Callable[..., Any],
+    scope: keras.StatelessScope,
+    /,
+    inputs: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Stands in for the layer's `call`, and has the same effects on `scope`."""
     variables = layer.variables
-    states = [variable for variable in variables if not variable.trainable]
-
-    def wrapped(inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        context = contextvars.copy_context()
-        assigned: list[keras.Variable] = []
-
-        def pure(inputs: Any, values: list[tf.Tensor]) -> tuple[Any, ...]:
-            mapping = list(zip(variables, values, strict=True))
-            with keras.StatelessScope(mapping, collect_losses=True) as scope:
-                before = [scope.get_current_value(state) for state in states]
-                # The second pass comes after the model's call has ended. It goes through the layer
-                # itself, which is what hands `training` on to the layers inside.
-                function = call if "call" in vars(layer) else layer
-                outputs = context.run(function, inputs, *args, **kwargs)
-            pairs = zip(states, before, strict=True)
-            assigned[:] = [state for state, x in pairs if scope.get_current_value(state) is not x]
-            updates = [tf.stop_gradient(scope.get_current_value(state)) for state in assigned]
-            return outputs, updates, list(scope.losses)
-
-        values = [outer.get_current_value(variable) for variable in variables]
-        outputs, updates, losses = _with_second_pass(pure, inputs, values)
-        for update in zip(assigned, updates, strict=True):
-            outer.add_update(update)
-        for loss in losses:
-            layer.add_loss(loss)
-        return outputs
-
-    return wrapped
+    values = [scope.get_current_value(variable) for variable in variables]
+    results = _with_second_pass(_PureCall(layer, call, args, kwargs), (inputs, values))
+    for index, value in results.updates.items():
+        scope.add_update((variables[index], value))
+    for loss in results.losses:
+        layer.add_loss(loss)
+    return results.outputs
 
 
-def _with_second_pass(function: Callable[..., Any], *arguments: Any) -> Any:
+def _with_second_pass(call: _PureCall, arguments: tuple[Any, list[tf.Tensor]]) -> _Results:
+    """Returns the results of the first pass, whose gradient comes from the second."""
+
     @tf.custom_gradient
-    def first_pass(*flat: tf.Tensor) -> tuple[Any, Callable[..., Any]]:
-        def gradient(*upstream: tf.Tensor | None) -> list[tf.Tensor | None]:
-            # The second pass must wait for the gradient, or the graph optimizer would merge it
-            # with the first. A value that is always true, but cannot be proved so, sees to that.
-            probe = next(x for x in upstream if x is not None)
-            corner = tf.reshape(probe, [-1])[0]
-            is_due = tf.math.is_nan(corner) | (corner == corner)
-            inputs = [tf.where(is_due, x, tf.zeros((), x.dtype)) for x in flat]
-            with tf.GradientTape() as tape:
-                tape.watch([x for x in inputs if x.dtype.is_floating])
-                results = tf.nest.flatten(function(*tf.nest.pack_sequence_as(arguments, inputs)))
-            pairs = [(x, g) for x, g in zip(results, upstream, strict=True) if g is not None]
-            targets, weights = zip(*((x, g) for x, g in pairs if x.dtype.is_floating), strict=True)
-            return tape.gradient(list(targets), inputs, list(weights))
-
-        return function(*tf.nest.pack_sequence_as(arguments, flat)), gradient
+    def first_pass(*tensors: tf.Tensor) -> tuple[_Results, Callable[..., Any]]:
+        nested = tf.nest.pack_sequence_as(arguments, tensors)
+        return call.first_pass(*nested), functools.partial(_gradients, call, nested)
 
     return first_pass(*tf.nest.flatten(arguments))
+
+
+def _gradients(
+    call: _PureCall, arguments: tuple[Any, list[tf.Tensor]], *upstream: tf.Tensor | None
+) -> list[tf.Tensor | None]:
+    """Returns the gradient of each of the flattened arguments, from that of each result."""
+    arrived = next(gradient for gradient in upstream if gradient is not None)
+    sources = _delayed_until(arrived, tf.nest.flatten(arguments))
+    with tf.GradientTape() as tape:
+        tape.watch([source for source in sources if source.dtype.is_floating])
+        results = call.second_pass(*tf.nest.pack_sequence_as(arguments, sources))
+    targets = []
+    target_gradients = []
+    for result, gradient in zip(tf.nest.flatten(results), upstream, strict=True):
+        if gradient is not None and result.dtype.is_floating:
+            targets.append(result)
+            target_gradients.append(gradient)
+    return tape.gradient(targets, sources, target_gradients)
+
+
+def _delayed_until(signal: tf.Tensor, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Returns the same values, which seem to depend on `signal`.
+
+    Given the very same inputs, the graph optimizer would merge the second pass with the first, and
+    keep the activations after all. It cannot prove that a number either is NaN or equals itself.
+    """
+    number = tf.reshape(signal, [-1])[0]
+    always_true = tf.math.is_nan(number) | tf.equal(number, number)
+    return [tf.where(always_true, tensor, tf.zeros((), tensor.dtype)) for tensor in tensors]
