@@ -13,19 +13,38 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def size_of(shapes: Shapes) -> int:
+    """Returns the length of the vector that tensors of these shapes pack into."""
     return sum(math.prod(shape) for shape in shapes.values())
 
 
 def pack(tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
-    parts = [x if x.shape.rank == 1 else tf.reshape(x, [-1]) for x in tensors.values()]
-    return tf.concat([tf.cast(x, tf.float32) for x in parts], 0) if parts else tf.zeros(0)
+    """Joins the tensors, in their order, into one float32 vector."""
+    if not tensors:
+        return tf.zeros(0)
+    vectors = [_flatten(tensor) for tensor in tensors.values()]
+    return tf.concat([tf.cast(vector, tf.float32) for vector in vectors], 0)
 
 
 def unpack(vector: tf.Tensor, shapes: Shapes) -> dict[str, tf.Tensor]:
+    """Splits a packed vector into tensors of these shapes."""
     if not shapes:
         return {}
     pieces = tf.split(vector, [math.prod(shape) for shape in shapes.values()])
-    return {
-        name: piece if len(shape) == 1 else tf.reshape(piece, shape)
-        for (name, shape), piece in zip(shapes.items(), pieces, strict=True)
-    }
+    tensors = {}
+    for (name, shape), piece in zip(shapes.items(), pieces, strict=True):
+        tensors[name] = piece if len(shape) == 1 else tf.reshape(piece, shape)
+    return tensors
+
+
+def norm_of(vector: tf.Tensor) -> tf.Tensor:
+    """Returns the Euclidean norm, which for packed gradients is their global norm."""
+    return tf.sqrt(2 * tf.nn.l2_loss(vector))
+
+
+def clip(vector: tf.Tensor, norm: tf.Tensor, limit: float) -> tf.Tensor:
+    """Scales a vector down to the norm `limit`, if its `norm` is larger."""
+    return vector * (limit / tf.maximum(norm, limit))
+
+
+def _flatten(tensor: tf.Tensor) -> tf.Tensor:
+    return tensor if tensor.shape.rank == 1 else tf.reshape(tensor, [-1])

@@ -10,13 +10,14 @@ from ml_collections import ConfigDict
 from tftrain.engine.step.optimizer import Optimizer
 from tftrain.rundir.checkpoint import AVERAGE, MODEL
 
-LOSS_SCALE, GOOD_STEPS = "loss_scale/value", "loss_scale/good_steps"
+LOSS_SCALE = "loss_scale/value"
+GOOD_STEPS = "loss_scale/good_steps"  # How many steps in a row were finite at this scale.
 
 
 def initial_values(
     weights: Mapping[str, Any], changing: Iterable[str], optimizer: Optimizer, config: ConfigDict
 ) -> dict[str, np.ndarray]:
-    """The state at step 0. `changing` names the weights that training moves."""
+    """Returns the state at step 0. `changing` names the weights that training moves."""
     values = {MODEL + name: np.asarray(value) for name, value in weights.items()}
     values |= optimizer.initial_values()
     if config.train.ema:
@@ -29,13 +30,14 @@ def initial_values(
 
 
 class State:
-    """Every replica has a copy and applies the same update to it, so the copies stay equal.
+    """Holds the weights, their averages, the optimizer's slots and the loss scale on the devices.
 
-    A checkpoint is this set and no other, so no variable can be left out of one.
+    Every replica has a copy and applies the same update to it, so the copies stay equal. Among
+    several workers, all start from the chief's values. A checkpoint is this set and no other, so
+    no variable can be left out of one.
     """
 
     def __init__(self, strategy: tf.distribute.Strategy, values: Mapping[str, Any]) -> None:
-        """Among several workers, all start from the chief's values."""
         self.strategy = strategy
         with strategy.scope():
             self.variables = {
@@ -43,14 +45,21 @@ class State:
             }
 
     def section(self, prefix: str) -> dict[str, tf.Variable]:
-        items = self.variables.items()
-        return {name.removeprefix(prefix): v for name, v in items if name.startswith(prefix)}
+        """Returns the variables whose names start with `prefix`, under the rest of their names."""
+        return {
+            name.removeprefix(prefix): variable
+            for name, variable in self.variables.items()
+            if name.startswith(prefix)
+        }
 
     def snapshot(self) -> dict[str, tf.Tensor]:
-        """Host tensors that later steps do not alter.
+        """Returns the values as host tensors that later steps do not alter.
 
         On the CPU this copies nothing: the next update moves a variable to a new buffer instead.
         """
-        local = self.strategy.experimental_local_results
+        copies_of = self.strategy.experimental_local_results
         with tf.device("CPU:0"):
-            return {name: tf.identity(local(v)[0]) for name, v in self.variables.items()}
+            return {
+                name: tf.identity(copies_of(variable)[0])
+                for name, variable in self.variables.items()
+            }

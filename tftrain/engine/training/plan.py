@@ -7,82 +7,140 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
+from tftrain import internals
 from tftrain.config.rules import lr_multipliers
+from tftrain.engine.network import Network
 from tftrain.engine.step.tower import BACKWARD
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import abbreviate
 
+_RATE_SAMPLES = 5
+_MAX_FROZEN_NAMES = 12
 
-def describe_plan(parts: TrainingSetup) -> str:
-    config, cluster, description = parts.config, parts.cluster, parts.description
-    train, weights = config.train, parts.network.weights
 
-    def size(names: Iterable[str]) -> int:
-        return sum(math.prod(weights[name].shape) for name in names)
-
-    hosts = f" on each of {cluster.size} workers" if cluster.size > 1 else ""
-    modes = [train.precision] + ["XLA"] * train.xla + ["deterministic"] * train.deterministic
-    counts = [f"{split['examples']:,} {name}" for name, split in description.splits.items()]
-    count = len(description.classes)
-    classes = f", {count:,} class{'es' * (count > 1)}" if count else ""
-    work = multiply_adds(parts.traced_tower.graph) // train.tower_size
+def describe_plan(setup: TrainingSetup) -> str:
+    """Returns what the run is going to do, one subject a line."""
     lines = [
-        f"Devices: {cluster.devices.count} {cluster.devices.kind}{hosts} ({', '.join(modes)})",
-        f"Step: {train.batch_size} examples in {parts.towers.loader.towers} towers of "
-        f"{train.tower_size}; {description.steps:,} steps, "
-        f"{parts.schedule.epoch(description.steps):.1f} epochs",
-        _describe_rate(parts),
-        f"Data: {' and '.join(counts)} examples{classes}",
-        f"Model: {size(parts.network.trained):,} trainable and "
-        f"{size(weights) - size(parts.changing):,} frozen parameters; "
-        f"{work:,} multiply-adds per example",
+        _describe_devices(setup),
+        _describe_step(setup),
+        _describe_rate(setup),
+        _describe_data(setup),
+        _describe_model(setup),
+        _describe_frozen(setup),
+        *_describe_multipliers(setup),
+        setup.schedule.describe(),
     ]
-    moving = {*parts.changing, *parts.network.constants}
-    frozen = [name for name in weights if name not in moving]
-    if frozen:
-        lines.append(f"Frozen: {abbreviate(_shortest_prefixes(frozen, parts.changing), 12)}")
-    for pattern, factor in lr_multipliers(config).items():
-        names = parts.optimizer.groups[pattern]
-        lines.append(
-            f"Rate x{factor:g}: {pattern} ({len(names)} variables, {size(names):,} parameters)"
-        )
-    return "\n".join(filter(None, [*lines, parts.schedule.describe()]))
+    return "\n".join(line for line in lines if line)
 
 
-def _describe_rate(parts: TrainingSetup) -> str:
-    config, last = parts.config, parts.schedule.steps - 1
-    steps = np.unique(np.linspace(0, last, 5).astype(int))
-    rates = zip(parts.schedule.learning_rate(steps), steps, strict=True)
-    samples = ", ".join(f"{rate:.3g} at step {step + 1:,}" for rate, step in rates)
-    return f"Schedule: {config.optimizer.name}, {config.schedule.name}; {samples}"
+def _describe_devices(setup: TrainingSetup) -> str:
+    cluster = setup.cluster
+    train = setup.config.train
+    hosts = f" on each of {cluster.size} workers" if cluster.size > 1 else ""
+    modes = [train.precision]
+    if train.xla:
+        modes.append("XLA")
+    if train.deterministic:
+        modes.append("deterministic")
+    return f"Devices: {cluster.devices.count} {cluster.devices.kind}{hosts} ({', '.join(modes)})"
+
+
+def _describe_step(setup: TrainingSetup) -> str:
+    train = setup.config.train
+    steps = setup.schedule.steps
+    return (
+        f"Step: {train.batch_size} examples in {setup.towers.loader.towers} towers of "
+        f"{train.tower_size}; {steps:,} steps, {setup.schedule.epoch(steps):.1f} epochs"
+    )
+
+
+def _describe_rate(setup: TrainingSetup) -> str:
+    config = setup.config
+    steps = np.unique(np.linspace(0, setup.schedule.steps - 1, _RATE_SAMPLES).astype(int))
+    rates = setup.schedule.learning_rate(steps)
+    samples = [f"{rate:.3g} at step {step + 1:,}" for rate, step in zip(rates, steps, strict=True)]
+    return f"Schedule: {config.optimizer.name}, {config.schedule.name}; {', '.join(samples)}"
+
+
+def _describe_data(setup: TrainingSetup) -> str:
+    manifest = setup.description
+    counts = [f"{split['examples']:,} {name}" for name, split in manifest.splits.items()]
+    line = f"Data: {' and '.join(counts)} examples"
+    if manifest.classes:
+        noun = "class" if len(manifest.classes) == 1 else "classes"
+        line += f", {len(manifest.classes):,} {noun}"
+    return line
+
+
+def _describe_model(setup: TrainingSetup) -> str:
+    network = setup.network
+    trainable = _parameters(network, network.trained)
+    frozen = _parameters(network, network.weights) - _parameters(network, setup.changing)
+    work = multiply_adds(setup.traced_tower.graph) // setup.config.train.tower_size
+    return (
+        f"Model: {trainable:,} trainable and {frozen:,} frozen parameters; "
+        f"{work:,} multiply-adds per example"
+    )
+
+
+def _describe_frozen(setup: TrainingSetup) -> str:
+    unlisted = {*setup.changing, *setup.network.constants}
+    frozen = [name for name in setup.network.weights if name not in unlisted]
+    if not frozen:
+        return ""
+    return f"Frozen: {abbreviate(_shortest_prefixes(frozen, setup.changing), _MAX_FROZEN_NAMES)}"
+
+
+def _describe_multipliers(setup: TrainingSetup) -> list[str]:
+    lines = []
+    for pattern, multiplier in lr_multipliers(setup.config).items():
+        names = setup.optimizer.groups[pattern]
+        size = f"{len(names)} variables, {_parameters(setup.network, names):,} parameters"
+        lines.append(f"Rate x{multiplier:g}: {pattern} ({size})")
+    return lines
+
+
+def _parameters(network: Network, names: Iterable[str]) -> int:
+    return sum(math.prod(network.weights[name].shape) for name in names)
 
 
 def _shortest_prefixes(names: Iterable[str], others: Iterable[str]) -> list[str]:
     """Shortens each name as far as it stays apart from all of `others`."""
+    taken = {prefix for name in others for prefix in _prefixes(name)}
+    shortest = []
+    for name in names:
+        free = [prefix for prefix in _prefixes(name) if prefix not in taken]
+        shortest.append(free[0])
+    return list(dict.fromkeys(shortest))
 
-    def prefixes(name: str) -> list[str]:
-        return [name[: found.end()] for found in re.finditer("/|$", name)]
 
-    taken = {prefix for name in others for prefix in prefixes(name)}
-    return list(dict.fromkeys(next(x for x in prefixes(name) if x not in taken) for name in names))
+def _prefixes(name: str) -> list[str]:
+    """For stem/conv/kernel: stem/, stem/conv/ and stem/conv/kernel."""
+    return [name[: boundary.end()] for boundary in re.finditer("/|$", name)]
 
 
 def multiply_adds(graph: tf.Graph) -> int:
     """Counts the forward pass's convolutions and matrix products, outside any loop."""
-    total = 0
-    for op in graph.get_operations():
-        is_backward = op.name.startswith((BACKWARD, "gradient_tape/"))
-        if is_backward or not op.outputs or len(op.inputs) != 2:
-            continue
-        shapes = [op.outputs[0].shape, op.inputs[1].shape]
-        if not all(shape.is_fully_defined() for shape in shapes):
-            continue
-        outputs, kernel = shapes[0].num_elements(), shapes[1]
-        if op.type in ("Conv2D", "Conv3D"):
-            total += outputs * math.prod(kernel[:-1])
-        elif op.type == "DepthwiseConv2dNative":
-            total += outputs * math.prod(kernel[:2])
-        elif op.type in ("MatMul", "BatchMatMulV2", "BatchMatMulV3"):
-            transposed = op.get_attr("transpose_b" if op.type == "MatMul" else "adj_y")
-            total += outputs * kernel[-1 if transposed else -2]
-    return total
+    backward_scopes = (BACKWARD, internals.GRADIENT_SCOPE)
+    forward = [op for op in graph.get_operations() if not op.name.startswith(backward_scopes)]
+    return sum(_multiply_adds_of(op) for op in forward)
+
+
+def _multiply_adds_of(op: tf.Operation) -> int:
+    """Each number of the output takes one multiply-add for each input number that it sums over."""
+    if not op.outputs or len(op.inputs) != 2:
+        return 0
+    output = op.outputs[0].shape
+    kernel = op.inputs[1].shape
+    if not (output.is_fully_defined() and kernel.is_fully_defined()):
+        return 0
+    if op.type in ("Conv2D", "Conv3D"):  # The kernel is [*window, inputs, outputs].
+        terms = math.prod(kernel[:-1])
+    elif op.type == "DepthwiseConv2dNative":  # It is [height, width, inputs, multiplier].
+        terms = math.prod(kernel[:2])
+    elif op.type in ("MatMul", "BatchMatMulV2", "BatchMatMulV3"):  # It is [..., inputs, outputs].
+        is_transposed = op.get_attr("transpose_b" if op.type == "MatMul" else "adj_y")
+        terms = kernel[-1] if is_transposed else kernel[-2]
+    else:
+        return 0
+    return output.num_elements() * terms

@@ -1,8 +1,8 @@
 """Builds all that training needs, and so finds bad input before anything is written."""
 
+import copy
 import dataclasses
 import hashlib
-from typing import Any
 
 import tensorflow as tf
 from ml_collections import ConfigDict
@@ -20,106 +20,162 @@ from tftrain.errors import InputError
 from tftrain.loading.batches import SeededTowers, TowerLoader
 from tftrain.loading.processes import LoaderProcesses
 from tftrain.rundir.run import RunManifest
-from tftrain.task import Split, Task
+from tftrain.task import Arrays, Split, Task
+
+_DIGEST_LENGTH = 32  # Hexadecimal digits.
 
 
 class TrainingSetup:
-    """The parts of a run that follow from its config alone."""
+    """The parts of a run that follow from its config alone.
+
+    Making one opens the data, builds the model and traces it. It has two effects outside itself:
+    the task gets the settled config, and a deterministic run switches the whole process over to
+    deterministic kernels.
+
+    Args:
+        task: what to train.
+        cluster: where to train it.
+        first_step: where the run will probably start. Nothing earlier is loaded.
+        stored_xla: what an earlier start of this run made of an automatic `train.xla`.
+
+    Attributes:
+        config: the config that the run stores, in which nothing is left open.
+        towers: loads any tower of any step, in this process.
+        template: the arrays of one tower from `towers`.
+        traced_tower: the tower's graph for the shapes that the config states.
+        workers: the loader processes, if `data.processes` asks for any. The owner closes them.
+        evaluator: the inline evaluator, if `eval.every` asks for one. The owner closes it.
+        description: what the run's config.json is to hold.
+    """
 
     def __init__(
         self, task: Task, cluster: Cluster, *, first_step: int = 0, stored_xla: bool | None = None
     ) -> None:
-        """`first_step` is where the run will probably start: nothing earlier is loaded."""
-        config = task.config
-        self.cluster = cluster
-        self.task = task
-        if config.train.deterministic:
+        if task.config.train.deterministic:
             tf.config.experimental.enable_op_determinism()
-        self.split = task.open_split("train")
-        if not len(self.split):
-            raise InputError("The training split is empty. Check data.root and data.train.")
-        self.network = network = Network(task, config)
-        # The task goes on with the config that the run stores, in which nothing is left open.
-        settled = task._keys_from_data() | {
-            "train.xla": _uses_xla(config, network, cluster, stored_xla)
-        }
-        config = with_values(config, settled)
-        task.config = config
-        self.config = config
-        self.schedule = task._schedule_for(config, len(self.split))
-        trained = {name: network.weights[name] for name in network.trained}
-        self.optimizer = Optimizer(config, trained)
-        loader = TowerLoader(
-            self.split, config.seed, config.train.batch_size, config.train.tower_size
-        )
-        self.towers = SeededTowers(loader, config.seed, len(network.seeds))
-        self.template = self.towers(
-            first_step, cluster.index * loader.towers // cluster.size
-        ).arrays
-        self.tower = Tower(task, network, config)
-        self.tower.check(specs_of(self.template))
-        self.traced_tower = self.tower.traced(specs_of(self.template))
+        self.task = task
+        self.cluster = cluster
+        self.split = _open_training_split(task)
+        self.network = Network(task, task.config)
+
+        self.config = _settled_config(task, self.network, cluster, stored_xla=stored_xla)
+        task.config = self.config
+        self.schedule = task._schedule_for(self.config, len(self.split))
+        trained = {name: self.network.weights[name] for name in self.network.trained}
+        self.optimizer = Optimizer(self.config, trained)
+
+        fixed_towers = self._fixed_shape_towers()
+        fixed_template = self._first_tower(fixed_towers, first_step)
+        self.tower = Tower(task, self.network, self.config)
+        self.tower.check(specs_of(fixed_template))
+        self.traced_tower = self.tower.traced(specs_of(fixed_template))
+
         varying_loader = task._varying_tower_loader(self.split, self.schedule)
         if varying_loader:
-            self.towers = dataclasses.replace(self.towers, loader=varying_loader)
-            self.template = self.towers(first_step, 0).arrays
-        # No process starts before the first job.
-        self.workers = (
-            LoaderProcesses(self.split, config.data.processes) if config.data.processes else None
-        )
-        self.evaluator = Evaluator(task, network, cluster, config) if config.eval.every else None
-        splits = {"train": _summarize(self.split)}
-        if self.evaluator:
-            self.evaluator.check_metric()
-            splits["eval"] = _summarize(self.evaluator.split)
-        classes = [str(name) for name in task.classes]
-        self.description = RunManifest(config.to_dict(), classes, self.schedule.steps, splits)
+            self.towers = dataclasses.replace(fixed_towers, loader=varying_loader)
+            self.template = self._first_tower(self.towers, first_step)
+        else:
+            self.towers = fixed_towers
+            self.template = fixed_template
+
+        self.workers = self._loader_processes()
+        self.evaluator = self._checked_evaluator()
+        self.description = self._manifest()
 
     @property
     def changing(self) -> list[str]:
         """The weights that training moves: by their gradient, or as statistics."""
-        return [*self.network.trained, *self.tower.statistics]
+        return [*self.network.trained, *self.traced_tower.layout.statistic_shapes]
 
     def training_towers(self) -> SeededTowers:
         """Returns the loader for the training steps, which uses `data.processes` if it is set."""
-        if self.workers:
-            self.towers.loader.run = self.workers
-        return self.towers
+        if not self.workers:
+            return self.towers
+        loader = copy.copy(self.towers.loader)
+        loader.run = self.workers
+        return dataclasses.replace(self.towers, loader=loader)
 
-    def make_step(self, state: State, towers_spec: Any) -> Step:
+    def make_step(self, state: State, towers_spec: list[dict[str, tf.TensorSpec]]) -> Step:
         """Returns the training step that updates `state`."""
         return Step(self.tower, self.optimizer, state, self.config, towers_spec)
 
     def identity(self) -> dict[str, object]:
-        """What must be equal on all workers. Their data may be mounted in different places."""
-        description = self.description
+        """Returns what must be equal on all workers. Their data may lie under different paths."""
+        manifest = self.description
         per_host = per_host_names()
-        values = {k: v for k, v in description.values.items() if k not in per_host}
-        devices = dataclasses.astuple(self.cluster.devices)
+        values = {name: value for name, value in manifest.values.items() if name not in per_host}
         return values | {
-            "classes": description.classes,
-            "examples": description.splits,
-            "devices": devices,
+            "classes": manifest.classes,
+            "examples": manifest.splits,
+            "devices": self.cluster.devices,
         }
 
+    def _fixed_shape_towers(self) -> SeededTowers:
+        config = self.config
+        train = config.train
+        loader = TowerLoader(self.split, config.seed, train.batch_size, train.tower_size)
+        return SeededTowers(loader, config.seed, len(self.network.seeds))
 
-def _uses_xla(config: ConfigDict, network: Network, cluster: Cluster, stored: bool | None) -> bool:
-    """Decides an automatic `train.xla` for good, since XLA changes dropout masks and rounding."""
-    xla = stored if config.train.xla is None else config.train.xla
-    if xla is None:
+    def _first_tower(self, towers: SeededTowers, step: int) -> Arrays:
+        """Loads the first of this worker's own towers, since a host reads no others."""
+        towers_per_worker = towers.loader.towers // self.cluster.size
+        return towers(step, self.cluster.index * towers_per_worker).arrays
+
+    def _loader_processes(self) -> LoaderProcesses | None:
+        """No process starts before the first request."""
+        count = self.config.data.processes
+        return LoaderProcesses(self.split, count) if count else None
+
+    def _checked_evaluator(self) -> Evaluator | None:
+        if not self.config.eval.every:
+            return None
+        evaluator = Evaluator(self.task, self.network, self.cluster, self.config)
+        evaluator.check_metric()
+        return evaluator
+
+    def _manifest(self) -> RunManifest:
+        splits = {"train": _summarize(self.split)}
+        if self.evaluator:
+            splits["eval"] = _summarize(self.evaluator.split)
+        classes = [str(name) for name in self.task.classes]
+        return RunManifest(self.config.to_dict(), classes, self.schedule.steps, splits)
+
+
+def _open_training_split(task: Task) -> Split:
+    split = task.open_split("train")
+    if not len(split):
+        raise InputError("The training split is empty. Check data.root and data.train.")
+    return split
+
+
+def _settled_config(
+    task: Task, network: Network, cluster: Cluster, *, stored_xla: bool | None
+) -> ConfigDict:
+    """Returns the task's config, with the keys filled in that depend on the data or the devices.
+
+    An automatic `train.xla` is decided for good, since XLA changes dropout masks and rounding.
+    """
+    from_data = task._keys_from_data()
+    train = task.config.train
+    if train.xla is not None:
+        xla = train.xla
+    elif stored_xla is not None:
+        xla = stored_xla
+    else:
         xla = cluster.devices.kind == "GPU" and not network.synchronized
-    towers = config.train.batch_size // config.train.tower_size
+    towers = train.batch_size // train.tower_size
     if network.synchronized and (xla or towers != cluster.replicas):
         raise InputError(
             "Synchronised batch norm (bn.sync, or a layer's synchronized=True) needs "
             f"train.xla=false and one tower per device; here {towers} towers meet "
             f"{cluster.replicas} devices. Change train.tower_size or --devices, or turn it off."
         )
-    return xla
+    return with_values(task.config, from_data | {"train.xla": xla})
 
 
 def _summarize(split: Split) -> dict[str, object]:
+    """Returns what a resume compares, to notice that the examples have changed."""
     digest = hashlib.sha256()
     for index in range(len(split)):
         digest.update(split.identity(index).encode(errors="surrogateescape") + b"\0")
-    return {"examples": len(split), "digest": digest.hexdigest()[:32]}
+    return {"examples": len(split), "digest": digest.hexdigest()[:_DIGEST_LENGTH]}
