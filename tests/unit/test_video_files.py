@@ -1,8 +1,9 @@
 """Decoding, on clips whose frames show their own number, and on awkward real files."""
 
+import contextlib
 import csv
-import fractions
 import io
+import itertools
 import sqlite3
 import wave
 
@@ -11,176 +12,195 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.numbered_videos import RATE, number_in, numbered_frame, write_numbered
 from tftrain import UnreadableError
-from tftrain.data.videos import decode as video_file
-from tftrain.data.videos import frames as video_frames
-from tftrain.data.videos.frame_cache import FrameCache
-from tftrain.tasks.video.splits import frame_numbers
+from tftrain.data.videos import decode
+from tftrain.data.videos.frames import count_frames, duration, frame_at, read_frames
 
-
-def numbered(number):
-    """Eight bars that spell the number in binary."""
-    bits = (number >> np.arange(8) & 1).astype(np.uint8)
-    return np.broadcast_to((bits.repeat(8) * 255)[None, :, None], (32, 64, 3)).copy()
-
-
-def number_in(frame):
-    return int(
-        (frame[frame.shape[0] // 2, frame.shape[1] // 16 :: frame.shape[1] // 8, 0] > 128)
-        @ 2 ** np.arange(8)
-    )
-
-
-def write(path, count=60, codec="libx264", times=None, container=None, muxer=None, **options):
-    with av.open(f"file:{path}", "w", format=container, options=muxer or {}) as output:
-        stream = output.add_stream(codec, 25, {"g": "12", "bf": "3"} | options)
-        stream.width, stream.height = 64, 32
-        for number in range(count):
-            frame = av.VideoFrame.from_ndarray(numbered(number), "rgb24")
-            frame.pts, frame.time_base = (
-                (times[number] if times else number),
-                fractions.Fraction(1, 25),
-            )
-            output.mux(stream.encode(frame))
-        output.mux(stream.encode())
-    return path
+UNEVEN_TIMESTAMPS = list(itertools.accumulate([1, 1, 7] * 20))
+FAST_VPX = {"deadline": "realtime", "cpu-used": "8"}
+AWKWARD_VIDEOS = {
+    "b_frames.mp4": {},
+    "open_gop.mp4": {"codec_options": {"x264-params": "open-gop=1:scenecut=0:b-adapt=0"}},
+    "variable_rate.mkv": {"timestamps": UNEVEN_TIMESTAMPS},
+    "late_start.mp4": {"timestamps": range(500, 560)},
+    "raw_stream.mp4": {"container": "h264"},
+    "xvid.avi": {"codec": "mpeg4"},
+    "h264.avi": {},
+    "stream.ts": {},
+    "with: colon é.MOV": {},
+    "ten_bits.mp4": {"pixel_format": "yuv420p10le"},
+    "odd_sides.mp4": {"pixel_format": "yuv444p", "size": (33, 65)},
+    "vp8.webm": {"codec": "libvpx", "codec_options": FAST_VPX},
+    "vp9_odd_sides.mp4": {"codec": "libvpx-vp9", "codec_options": FAST_VPX, "size": (33, 65)},
+    "h265.mp4": {
+        "codec": "libx265",
+        "codec_options": {"preset": "ultrafast", "x265-params": "log-level=none:pools=none"},
+    },
+}
 
 
 def read_numbers(path, wanted):
-    return video_frames.read_frames(path, wanted, number_in)
+    return read_frames(path, wanted, number_in)
 
 
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        ("b_frames.mp4", {}),
-        ("open_gop.mp4", {"x264-params": "open-gop=1:scenecut=0:b-adapt=0"}),
-        ("variable.mkv", {"times": np.cumsum([1, 1, 7] * 20).tolist()}),
-        ("late.mp4", {"times": list(range(500, 560))}),
-        ("bare.mp4", {"container": "h264"}),
-        ("xvid.avi", {"codec": "mpeg4"}),
-        ("h264.avi", {}),
-        ("stream.ts", {}),
-        ("with: colon é.MOV", {}),
-    ],
-)
-def test_the_frames_are_those_asked_for(tmp_path, name, settings):
-    path = write(tmp_path / name, **settings)
-    assert video_frames.count_frames(path) == 60
+@pytest.mark.parametrize("name", AWKWARD_VIDEOS)
+def test_the_frames_are_those_asked_for(tmp_path, name):
+    settings = AWKWARD_VIDEOS[name]
+    path = write_numbered(tmp_path / name, **settings)
+    assert count_frames(path) == 60
     for wanted in ([59], [0], [11, 12, 13], [47, 3, 3, 58, 23], [35], list(range(60))):
         assert read_numbers(path, wanted) == wanted
+    (frame,) = decode.read_frames(path, [0])
+    assert frame.shape == (*settings.get("size", (32, 64)), 3)
+    assert frame.dtype == np.uint8
 
 
-def test_a_false_header_and_metadata_that_is_not_utf8(tmp_path):
-    data = bytearray(write(tmp_path / "a.avi", codec="mpeg4", bf="0").read_bytes())
-    for tag, offset in ((b"avih", 24), (b"strh", 40)):
-        assert data[data.index(tag) + offset] == 60
-        data[data.index(tag) + offset] = 61
-    (tmp_path / "b.avi").write_bytes(data.replace(b"Lavf", b"\xff\xfe\xe9\xe9"))
-    assert video_frames.count_frames(tmp_path / "b.avi") == 60
-    assert read_numbers(tmp_path / "b.avi", [30, 59]) == [30, 59]
+def test_frames_that_an_edit_list_hides_do_not_count(tmp_path):
+    # The first keyframe is among the five hidden frames, and the others depend on it.
+    path = write_numbered(tmp_path / "trimmed.mp4", timestamps=range(-5, 25))
+    assert count_frames(path) == 25
+    assert read_numbers(path, [0, 1, 24]) == [5, 6, 29]
+
+
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuvj420p"])
+def test_limited_and_full_range_give_the_same_grey(tmp_path, pixel_format):
+    with av.open(tmp_path / "grey.mp4", "w") as output:
+        stream = output.add_stream("libx264", RATE, width=16, height=16, pix_fmt=pixel_format)
+        dark_grey = av.VideoFrame.from_ndarray(np.full((16, 16, 3), 30, np.uint8), "rgb24")
+        output.mux(stream.encode(dark_grey))
+        output.mux(stream.encode())
+    (frame,) = decode.read_frames(tmp_path / "grey.mp4", [0])
+    np.testing.assert_allclose(frame.astype(int), 30, atol=3)
+
+
+def test_a_false_header_and_metadata_that_is_not_utf8_do_no_harm(tmp_path):
+    original = write_numbered(tmp_path / "a.avi", codec="mpeg4", codec_options={"bf": "0"})
+    data = bytearray(original.read_bytes())
+    for frame_count_at in (data.index(b"avih") + 24, data.index(b"strh") + 40):
+        assert data[frame_count_at] == 60
+        data[frame_count_at] = 61
+    path = tmp_path / "b.avi"
+    path.write_bytes(data.replace(b"Lavf", b"\xff\xfe\xe9\xe9"))
+    assert count_frames(path) == 60
+    assert read_numbers(path, [30, 59]) == [30, 59]
+
+
+def test_times_follow_the_timestamps_of_a_video_with_a_variable_rate(tmp_path):
+    path = write_numbered(tmp_path / "a.mkv", timestamps=[50, 51, 60, 61])
+    seconds = np.array([0, 1, 9, 10, 11]) / RATE
+    assert [frame_at(path, second, folder_rate=1) for second in seconds] == [0, 1, 1, 2, 3]
+    assert duration(path, folder_rate=1, exact=True) == pytest.approx(12 / RATE)
+
+
+class CountingContainer:
+    """Wraps an open video, and notes each packet or frame that is taken from it."""
+
+    def __init__(self, container, taken):
+        self._container = container
+        self._taken = taken
+
+    def __getattr__(self, name):
+        return getattr(self._container, name)
+
+    def decode(self, *args, **options):
+        return self._noted(self._container.decode(*args, **options))
+
+    def demux(self, *args, **options):
+        return self._noted(self._container.demux(*args, **options))
+
+    def _noted(self, items):
+        for item in items:
+            self._taken.append(item.pts)
+            yield item
 
 
 def test_a_late_clip_is_reached_by_seeking(tmp_path, monkeypatch):
-    path = write(tmp_path / "long.mp4", count=250)
-    video_frames.count_frames(path)
-    decoded, original = [], av.open
+    path = write_numbered(tmp_path / "long.mp4", count=250)
+    count_frames(path)  # Builds the index, which does read every packet.
+    taken = []
+    real_open = av.open
 
-    class Counting:
-        def __init__(self, *args, **options):
-            self.container = original(*args, **options)
+    @contextlib.contextmanager
+    def counting_open(*args, **options):
+        with real_open(*args, **options) as container:
+            yield CountingContainer(container, taken)
 
-        def __getattr__(self, name):
-            return getattr(self.container, name)
-
-        def __enter__(self):
-            return self
-
-        def __exit__(self, *_):
-            self.container.close()
-
-        def decode(self, *args, **options):
-            return (decoded.append(1) or frame for frame in self.container.decode(*args, **options))
-
-        def demux(self, *args, **options):
-            return (decoded.append(1) or each for each in self.container.demux(*args, **options))
-
-    monkeypatch.setattr(av, "open", Counting)
-    assert read_numbers(path, [100, 240]) == [100, 240]
-    assert 2 <= len(decoded) <= 24
-    for first in range(200, 224):  # Across a keyframe at every offset, with no start from the top.
-        decoded.clear()
-        assert read_numbers(path, [first, first + 2, first + 3]) == [first, first + 2, first + 3]
-        assert len(decoded) <= 24
+    monkeypatch.setattr(av, "open", counting_open)
+    two_keyframe_intervals = 24
+    across_keyframes = [[first, first + 2, first + 3] for first in range(200, 224)]
+    for wanted in ([100, 240], *across_keyframes):
+        taken.clear()
+        assert read_numbers(path, wanted) == wanted
+        assert len(wanted) <= len(taken) <= two_keyframe_intervals
 
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])
 def test_rotation_tags_are_followed(tmp_path, degrees):
-    data = write(tmp_path / "a.mp4", count=4).read_bytes()
-    # The track's matrix turns the picture clockwise by this angle when it is shown.
-    cos, sin = (round(f(np.radians(degrees))) << 16 for f in (np.cos, np.sin))
+    data = write_numbered(tmp_path / "a.mp4", count=4).read_bytes()
+    # The track's matrix, in fixed point, rotates the picture clockwise when it is shown.
+    cos = round(np.cos(np.radians(degrees))) << 16
+    sin = round(np.sin(np.radians(degrees))) << 16
     matrix = np.array([cos, sin, 0, -sin, cos, 0, 0, 0, 1 << 30], ">i4").tobytes()
     start = data.index(b"tkhd") + 44
-    (tmp_path / "b.mp4").write_bytes(data[:start] + matrix + data[start + 36 :])
-    (frame,) = video_file.read_frames(tmp_path / "b.mp4", [3])
-    assert np.abs(frame.astype(int) - np.rot90(numbered(3), -degrees // 90)).mean() < 5
+    (tmp_path / "b.mp4").write_bytes(data[:start] + matrix + data[start + len(matrix) :])
+    (frame,) = decode.read_frames(tmp_path / "b.mp4", [3])
+    upright = np.rot90(numbered_frame(3), -degrees // 90)
+    assert np.abs(frame.astype(int) - upright).mean() < 5
 
 
-def test_bad_files_are_named_with_the_reason(tmp_path):
-    (tmp_path / "empty.mp4").touch()
-    for name, muxer in (("cut.mp4", {}), ("cut_fast.mp4", {"movflags": "faststart"})):
-        data = write(tmp_path / name, muxer=muxer).read_bytes()
-        (tmp_path / name).write_bytes(data[:-500] if muxer else data[: len(data) // 3])
-    with wave.open(str(tmp_path / "sound.mp4"), "wb") as sound:
+def write_without_index(path):
+    data = write_numbered(path).read_bytes()
+    path.write_bytes(data[: len(data) // 3])
+
+
+def write_without_last_frames(path):
+    data = write_numbered(path, muxer_options={"movflags": "faststart"}).read_bytes()
+    path.write_bytes(data[:-500])
+
+
+def write_sound_only(path):
+    with wave.open(str(path), "wb") as sound:
         sound.setparams((1, 2, 8000, 0, "NONE", ""))
         sound.writeframes(bytes(8000))
-    reasons = {"empty": "is empty", "cut": "cut off", "cut_fast": "cut off", "gone": "missing"}
-    for name, reason in (reasons | {"sound": "no video stream"}).items():
-        with pytest.raises(UnreadableError, match=f"{name}.mp4: .*{reason}"):
-            read_numbers(tmp_path / f"{name}.mp4", [0])
 
 
-def test_frame_folders_and_sqlite_frames(tmp_path):
-    for name in ("files", "data base#"):
-        (tmp_path / name).mkdir()
-    with sqlite3.connect(tmp_path / "data base#/frames.db") as database:
+@pytest.mark.parametrize(
+    ("write", "reason"),
+    [
+        (lambda path: None, "missing"),
+        (lambda path: path.touch(), "is empty"),
+        (write_without_index, "cut off"),
+        (write_without_last_frames, "cut off"),
+        (write_sound_only, "no video stream"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_reason(tmp_path, write, reason):
+    write(tmp_path / "bad.mp4")
+    with pytest.raises(UnreadableError, match=f"bad.mp4: .*{reason}"):
+        read_numbers(tmp_path / "bad.mp4", [0])
+
+
+def test_a_folder_of_frames_is_read_in_natural_order(tmp_path):
+    for number in range(12):
+        Image.fromarray(numbered_frame(number)).save(tmp_path / f"img_{number + 1}.JPG")
+    (tmp_path / "Thumbs.db").touch()
+    assert count_frames(tmp_path) == 12
+    assert read_numbers(tmp_path, [11, 1, 9]) == [11, 1, 9]
+
+
+def test_an_sqlite_file_of_frames_is_read_in_order_of_their_names(tmp_path):
+    folder = tmp_path / "data base#"
+    folder.mkdir()
+    with contextlib.closing(sqlite3.connect(folder / "frames.db")) as database, database:
         database.execute("CREATE TABLE Images (ObjId TEXT, frames BLOB, size INT)")
         for number in reversed(range(12)):
-            Image.fromarray(numbered(number)).save(tmp_path / f"files/img_{number + 1}.JPG")
-            Image.fromarray(numbered(number)).save(encoded := io.BytesIO(), "jpeg")
+            encoded = io.BytesIO()
+            Image.fromarray(numbered_frame(number)).save(encoded, "jpeg")
             row = (f"clip/frame_{number + 1:05d}", encoded.getvalue())
             database.execute("INSERT INTO Images VALUES (?, ?, 0)", row)
-    (tmp_path / "files/Thumbs.db").touch()
-    for name in ("files", "data base#"):
-        assert video_frames.count_frames(tmp_path / name) == 12
-        assert read_numbers(tmp_path / name, [11, 1, 9]) == [11, 1, 9]
-
-
-def test_clips_span_their_video_and_short_videos_loop():
-    assert frame_numbers(10, 3, 2, 0) == [0, 2, 4]
-    assert frame_numbers(10, 3, 2, 1) == [5, 7, 9]
-    assert frame_numbers(5, 4, 2, 0.7) == [0, 2, 4, 1]
-
-
-def test_the_cache_gives_the_same_pixels_follows_changes_and_keeps_its_bound(tmp_path, monkeypatch):
-    monkeypatch.setenv("TFTRAIN_CACHE", str(tmp_path / "cache"))
-    paths = [write(tmp_path / f"{n}.mp4", count=20) for n in range(4)]
-
-    def cache(folder=tmp_path):
-        return FrameCache(folder, [16], gigabytes=8e-5)  # Room for two: each takes 30,720 bytes.
-
-    first, plain = cache(), FrameCache(tmp_path, [16], gigabytes=0)
-    for path in paths * 2:
-        np.testing.assert_array_equal(first.read(path, [19, 2]), plain.read(path, [19, 2]))
-    kept = set(tmp_path.glob("cache/*/*.npy"))
-    assert len(kept) == 2
-    with monkeypatch.context() as patch:
-        patch.setattr(video_frames, "read_frames", None)
-        assert number_in(cache().read(paths[0], [7])[0]) == 7
-    assert cache().count(write(paths[0], count=9)) == 9
-    cache(tmp_path / "other").read(paths[3], [0])
-    now = set(tmp_path.glob("cache/*/*.npy"))
-    assert now - kept and sum(path.stat().st_size for path in now) <= 80_000
+    assert count_frames(folder) == 12
+    assert read_numbers(folder, [11, 1, 9]) == [11, 1, 9]
 
 
 def test_every_awkward_real_file_gives_its_frames_upright(real_data):
@@ -188,13 +208,12 @@ def test_every_awkward_real_file_gives_its_frames_upright(real_data):
         rows = list(csv.DictReader(file))
     assert len(rows) == 18
     for row in rows:
-        path, count = real_data / "videos" / row["file"], int(row["frames"])
-        assert video_file.count_frames(path) == count, path
-        frames = video_file.read_frames(path, [count // 2, count - 1])
-        assert frames[1].shape == (int(row["upright_height"]), int(row["upright_width"]), 3), path
+        path = real_data / "videos" / row["file"]
+        count = int(row["frames"])
+        assert count_frames(path) == count, path
+        middle, last = decode.read_frames(path, [count // 2, count - 1])
+        assert last.shape == (int(row["upright_height"]), int(row["upright_width"]), 3), path
         with av.open(str(path)) as container:
-            in_turn = list(container.decode(video=0))
-        expected = np.rot90(
-            in_turn[count // 2].to_ndarray(format="rgb24"), in_turn[0].rotation // 90
-        )
-        np.testing.assert_array_equal(frames[0], expected, path)
+            from_start = list(itertools.islice(container.decode(video=0), count // 2 + 1))
+        pixels = from_start[-1].to_ndarray(format="rgb24")
+        np.testing.assert_array_equal(middle, np.rot90(pixels, from_start[0].rotation // 90), path)
