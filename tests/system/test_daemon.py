@@ -1,13 +1,22 @@
+"""`evaluate --watch`, beside a trainer and after it."""
+
+import contextlib
+import os
+import shutil
+import signal
+
 import pytest
 
+from tests import faults, toy
+from tests.configs import make_config
 from tests.helpers import (
     column,
     evaluate,
     exit_status,
     process,
-    records,
     saved_steps,
     train,
+    train_task,
     wait_until,
 )
 from tftrain import InputError
@@ -16,57 +25,85 @@ from tftrain.errors import RunError
 WATCH = ("--watch", "--poll_seconds=0.05")
 
 
-def test_a_slow_evaluator_beside_a_fast_trainer_that_keeps_one_checkpoint(tmp_path):
-    run = tmp_path / "run"
-    with process("evaluate", run, *WATCH, "--devices=cpu:2") as watcher:
+@pytest.fixture(scope="module")
+def trained_once(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("trained"), checkpoint__every=2)
+
+
+@pytest.fixture
+def finished(trained_once, tmp_path):
+    """A run with checkpoints at the steps 2, 4 and 6, of which none has been scored."""
+    return shutil.copytree(trained_once, tmp_path / "run")
+
+
+@contextlib.contextmanager
+def waiting_watcher(run, *flags):
+    """Yields a watcher that has announced itself. After the block, it must end by itself."""
+    with process("evaluate", run, *WATCH, *flags) as watcher:
         wait_until((run / "eval/log.txt").exists)
+        yield watcher
+        assert exit_status(watcher) == 0, watcher.output.read_text()
+
+
+def test_retention_spares_every_checkpoint_until_a_slow_watcher_has_scored_it(tmp_path):
+    run = tmp_path / "run"
+    with waiting_watcher(run, "--devices=cpu:2") as watcher:
+        os.kill(watcher.pid, signal.SIGSTOP)  # It could not be slower.
         with pytest.raises(InputError, match="Another evaluator"):
             evaluate(run, *WATCH)
-        train(
-            run, train__steps=12, checkpoint__every=1, checkpoint__keep=1, data__eval_seconds=0.02
-        )
-        assert exit_status(watcher) == 0, watcher.output.read_text()
-    assert column(run, "step", "eval") == list(range(1, 13))
-    assert saved_steps(run) == [12]
-
-
-def test_started_late_and_killed_midway_it_scores_each_checkpoint_once(tmp_path):
-    run = train(tmp_path / "run", checkpoint__every=1, checkpoint__keep=0, data__eval_seconds=0.05)
-    with process("evaluate", run, *WATCH):
-        wait_until(lambda: len(records(run, "eval")) >= 2)
-    assert len(records(run, "eval")) < 6
-    evaluate(run, *WATCH)
+        train(run, checkpoint__every=1, checkpoint__keep=1)
+        assert saved_steps(run) == [1, 2, 3, 4, 5, 6]
+        os.kill(watcher.pid, signal.SIGCONT)
     assert column(run, "step", "eval") == [1, 2, 3, 4, 5, 6]
+    assert saved_steps(run) == [6]
+
+
+def test_started_late_and_killed_midway_it_scores_each_checkpoint_once(finished):
+    fault = faults.kill_before_record("eval", 4)
+    with process("evaluate", finished, *WATCH, prepare=fault) as watcher:
+        assert exit_status(watcher) == -signal.SIGKILL
+    assert column(finished, "step", "eval") == [2]
+    evaluate(finished, *WATCH)
+    assert column(finished, "step", "eval") == [2, 4, 6]
 
 
 def test_the_trainer_and_the_daemon_never_write_a_step_twice(tmp_path):
     run = tmp_path / "run"
-    with process("evaluate", run, *WATCH) as watcher:
-        wait_until((run / "eval/log.txt").exists)
-        train(run, train__steps=40, checkpoint__every=1, eval__every=2, data__eval_seconds=0.04)
-        assert exit_status(watcher) == 0, watcher.output.read_text()
-    assert sorted(column(run, "step", "eval")) == list(range(1, 41))
+
+    class Overtaken(toy.Toy):
+        """Its first evaluation, of step 2, ends only after the watcher's of that step."""
+
+        def score(self, predictions, split):
+            wait_until(lambda: 2 in column(run, "step", "eval"))
+            return super().score(predictions, split)
+
+    with waiting_watcher(run):
+        config = make_config(train__steps=20, checkpoint__every=1, eval__every=2)
+        train_task(Overtaken(config), run)
+    assert sorted(column(run, "step", "eval")) == list(range(1, 21))
 
 
-def test_newest_only(tmp_path):
-    evaluate(train(tmp_path, checkpoint__every=2), *WATCH, "--newest_only")
-    assert column(tmp_path, "step", "eval") == [6]
+def test_newest_only_skips_the_checkpoints_that_were_overtaken(finished):
+    evaluate(finished, *WATCH, "--newest_only")
+    assert column(finished, "step", "eval") == [6]
 
 
-def test_a_damaged_checkpoint_is_passed_over_unless_it_is_the_last(tmp_path, capsys):
-    train(tmp_path, checkpoint__every=2)
+def test_a_damaged_checkpoint_is_skipped_unless_it_is_the_last(finished, capsys):
     for step in (2, 6):
-        (tmp_path / f"checkpoints/{step:08d}/variables.index").write_bytes(b"")
+        (finished / f"checkpoints/{step:08d}/variables.index").write_bytes(b"")
     with pytest.raises(RunError, match="final checkpoint"):
-        evaluate(tmp_path, *WATCH)
-    assert column(tmp_path, "step", "eval") == [4]
+        evaluate(finished, *WATCH)
+    assert column(finished, "step", "eval") == [4]
     assert capsys.readouterr().out.count("Not scored") == 2
 
 
-def test_it_gives_up_after_the_timeout(tmp_path, capsys):
+def test_it_gives_up_on_a_run_that_never_starts(tmp_path, capsys):
     evaluate(tmp_path, *WATCH, "--timeout_seconds=0.1")
-    train(tmp_path, checkpoint__every=3)
-    (tmp_path / "checkpoints/00000006").rename(tmp_path / "away")
-    evaluate(tmp_path, *WATCH, "--timeout_seconds=0.1")
-    assert column(tmp_path, "step", "eval") == [3]
-    assert capsys.readouterr().out.count("Nothing new for 0.1 seconds") == 2
+    assert "Nothing new for 0.1 seconds" in capsys.readouterr().out
+
+
+def test_it_gives_up_on_a_run_that_never_ends(finished, capsys):
+    shutil.rmtree(finished / "checkpoints/00000006")
+    evaluate(finished, *WATCH, "--timeout_seconds=0.1")
+    assert column(finished, "step", "eval") == [2, 4]
+    assert "Nothing new for 0.1 seconds" in capsys.readouterr().out

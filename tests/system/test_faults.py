@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests import faults
 from tests.configs import TOY
 from tests.helpers import (
     assert_same_state,
@@ -19,52 +20,75 @@ from tests.helpers import (
 )
 from tftrain import InputError
 
-LONG = {"train__steps": 100_000, "data__seconds": 0.002}
+ENDLESS = {"train__steps": 10**7, "checkpoint__every": 0, "data__seconds": 0.002}
 
 
-def test_killed_twice_in_an_epoch_and_during_a_save_it_ends_bit_identical(tmp_path):
-    keys = {"data__examples": 4000, "train__steps": 120, "checkpoint__every": 7, "eval__every": 20}
-    keys |= {"data__seconds": 0.004, "optimizer__name": "adam", "optimizer__lr": 0.01}
+def train_with_fault(run, fault, status, **keys):
+    """Trains in a child process, which must end with this status. Returns what it printed."""
+    with process("train", run, f"--config={TOY}", prepare=fault, **keys) as child:
+        assert exit_status(child) == status, child.output.read_text()
+    return child.output.read_text()
+
+
+def test_killed_in_a_step_a_save_and_an_evaluation_it_ends_bit_identical(tmp_path):
+    keys = {
+        "data__examples": 4000,  # So all of it happens within one epoch.
+        "train__steps": 24,
+        "checkpoint__every": 7,
+        "eval__every": 10,
+        "optimizer__name": "adam",
+        "optimizer__lr": 0.01,
+    }
     run = tmp_path / "run"
-    for moment in (
-        lambda: len(records(run)) > 25,
-        lambda: len(records(run)) > 50 and any(run.glob("checkpoints/.partial-*")),
-    ):
-        with process("train", run, f"--config={TOY}", **keys):
-            wait_until(moment)
-        assert 0 < saved_steps(run)[-1] < 120
-    with (
-        process("train", run) as last,
-        process("train", tmp_path / "unbroken", f"--config={TOY}", **keys) as unbroken,
-    ):
-        assert exit_status(last) == exit_status(unbroken) == 0
-    assert_same_state(state(run), state(tmp_path / "unbroken"))
-    assert column(run, "loss") == column(tmp_path / "unbroken", "loss")
-    assert records(run, "eval") == records(tmp_path / "unbroken", "eval")
+
+    train_with_fault(run, faults.kill_before_record("train", 13), -signal.SIGKILL, **keys)
+    assert saved_steps(run)[-1] == 10
+    assert column(run, "step")[-1] == 12
+
+    train_with_fault(run, faults.kill_during_save(14), -signal.SIGKILL, **keys)
+    assert saved_steps(run)[-1] == 10
+    assert any(run.glob("checkpoints/.partial-*/variables.index"))
+
+    train_with_fault(run, faults.kill_before_record("eval", 20), -signal.SIGKILL, **keys)
+    assert saved_steps(run)[-1] == 20
+    assert column(run, "step", "eval") == [10]
+
+    with process("train", run) as child:
+        assert exit_status(child) == 0, child.output.read_text()
+    unbroken = train(tmp_path / "unbroken", **keys)
+    assert_same_state(state(run), state(unbroken))
+    assert_same_state(state(run, "best"), state(unbroken, "best"))
+    assert column(run, "loss") == column(unbroken, "loss")
+    assert records(run, "eval") == records(unbroken, "eval")
     assert not any(run.glob("checkpoints/.*"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_the_step_and_a_second_trainer_is_refused(tmp_path, number):
     run = tmp_path / "run"
-    with process("train", run, f"--config={TOY}", **LONG) as child:
+    with process("train", run, f"--config={TOY}", **ENDLESS) as child:
         wait_until(lambda: len(records(run)) > 3)
         with pytest.raises(InputError, match="Another trainer"):
-            train(run, **LONG)
+            train(run, **ENDLESS)
         os.kill(child.pid, number)
         assert exit_status(child) == 128 + number
     assert saved_steps(run) == column(run, "step")[-1:]
     assert "Traceback" not in child.output.read_text()
 
 
+def test_a_second_ctrl_c_ends_the_run_without_a_save(tmp_path):
+    run = tmp_path / "run"
+    fault = faults.press_ctrl_c_twice(step=3)
+    printed = train_with_fault(run, fault, 128 + signal.SIGINT, checkpoint__every=2)
+    assert saved_steps(run) == [2]
+    assert "Traceback" not in printed
+
+
 def test_a_signal_cuts_an_evaluation_short_and_the_next_start_makes_up_for_it(tmp_path):
-    run, keys = (
-        tmp_path / "run",
-        {"eval__every": 3, "data__eval_examples": 400, "data__eval_seconds": 0.02},
-    )
-    with process("train", run, f"--config={TOY}", **keys) as child:
-        wait_until(lambda: saved_steps(run))
-        child.terminate()
-        assert exit_status(child) == 128 + signal.SIGTERM
+    run = tmp_path / "run"
+    fault = faults.terminate_during_evaluation(index=5)
+    train_with_fault(run, fault, 128 + signal.SIGTERM, eval__every=3)
+    assert saved_steps(run) == [3]
     assert not records(run, "eval")
-    assert column(train(run, **keys), "step", "eval") == [3, 6]
+    train(run, eval__every=3)
+    assert column(run, "step", "eval") == [3, 6]

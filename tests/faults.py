@@ -1,0 +1,72 @@
+"""Signals that a child process sends itself at an exact moment, so that no test has to race it.
+
+Each function returns a `prepare` for `helpers.process`.
+"""
+
+import functools
+import signal
+
+from tests import toy
+from tftrain.engine.training import signals
+from tftrain.rundir import files
+from tftrain.rundir.records import Records
+
+
+def kill_before_record(folder, step):
+    """Kills the child when it is about to add a step's record to "train" or "eval"."""
+    return functools.partial(_signal_before_record, folder, step, [signal.SIGKILL])
+
+
+def kill_during_save(step):
+    """Kills the child when a checkpoint has its variables on the disk, but no meta.json."""
+    return functools.partial(_kill_during_save, step)
+
+
+def press_ctrl_c_twice(step):
+    """Interrupts the child twice when it is about to add a step's training record."""
+    return functools.partial(_press_ctrl_c_twice, step)
+
+
+def terminate_during_evaluation(index):
+    """Sends the child SIGTERM when it loads this example of the toy's evaluation split."""
+    return functools.partial(_terminate_during_evaluation, index)
+
+
+def _before_each_call(owner, name, hook):
+    original = getattr(owner, name)
+
+    def hooked(*arguments):
+        hook(*arguments)
+        return original(*arguments)
+
+    setattr(owner, name, hooked)
+
+
+def _signal_before_record(folder, step, numbers):
+    def hook(records, record):
+        if records.path.parent.name == folder and record["step"] == step:
+            for number in numbers:
+                signal.raise_signal(number)
+
+    _before_each_call(Records, "append", hook)
+
+
+def _kill_during_save(step):
+    def hook(path, fields):
+        if fields.get("step") == step:
+            signal.raise_signal(signal.SIGKILL)
+
+    _before_each_call(files, "write_versioned", hook)
+
+
+def _press_ctrl_c_twice(step):
+    signals._ECHO_SECONDS = -1  # Or the second would be taken for an echo of the first.
+    _signal_before_record("train", step, [signal.SIGINT, signal.SIGINT])
+
+
+def _terminate_during_evaluation(index):
+    def hook(split, loaded_index, rng):
+        if not split.training and loaded_index == index:
+            signal.raise_signal(signal.SIGTERM)
+
+    _before_each_call(toy.Points, "load", hook)
