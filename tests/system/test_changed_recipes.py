@@ -1,15 +1,26 @@
-"""A run goes on with the values of the shipped recipe that it began with."""
+"""A run continues with the values of the shipped recipe that it began with."""
 
 import json
 import shutil
 
 import pytest
 
+from tests.configs import as_overrides
 from tests.helpers import assert_same_state, column, command, state, train
 from tftrain import InputError, api
 from tftrain.config import recipes
 
 QUICK = {"model__width": 2, "train__steps": 2, "checkpoint__every": 1, "eval__every": 0}
+
+# Added to a recipe's file, this changes its learning rate.
+NEXT_RELEASE = """
+earlier = get_config
+
+def get_config():
+    config = earlier()
+    config.optimizer.lr = 0.75
+    return config
+"""
 
 
 @pytest.fixture(scope="module")
@@ -29,18 +40,9 @@ def changed_recipe(finished, tmp_path, monkeypatch):
     """Ships an image/small with another learning rate, and returns its file."""
     folder = shutil.copytree(recipes.recipes_folder(), tmp_path / "configs")
     file = folder / "image/small.py"
-    file.write_text(file.read_text() + "\n".join(["", *_NEXT_RELEASE]))
+    file.write_text(file.read_text() + NEXT_RELEASE)
     monkeypatch.setattr(recipes, "recipes_folder", lambda: folder)
     return file
-
-
-_NEXT_RELEASE = (
-    "earlier = get_config",
-    "def get_config():",
-    "    config = earlier()",
-    "    config.optimizer.lr = 0.75",
-    "    return config",
-)
 
 
 def stored_rate(run):
@@ -51,19 +53,19 @@ def stored_rate(run):
 def test_the_same_command_resumes_with_the_stored_values_and_says_so(
     finished, interrupted, changed_recipe, capsys, named_by
 ):
-    train(interrupted, recipe="image/small" if named_by == "name" else changed_recipe, **QUICK)
+    recipe = "image/small" if named_by == "name" else changed_recipe
+    train(interrupted, recipe=recipe, **QUICK)
     assert_same_state(state(interrupted), state(finished))
-    said = f"optimizer.lr={stored_rate(finished):g} (the recipe now has 0.75)"
-    assert said in capsys.readouterr().out
+    message = f"optimizer.lr={stored_rate(finished):g} (the recipe now has 0.75)"
+    assert message in capsys.readouterr().out
 
 
 def test_the_recipe_outlives_a_resume_without_it_and_its_own_removal(
     finished, interrupted, changed_recipe, capsys
 ):
-    assert not command("train", interrupted, "--devices=cpu")
+    assert command("train", interrupted, "--devices=cpu") == 0
     changed_recipe.unlink()
-    overrides = {name.replace("__", "."): value for name, value in QUICK.items()}
-    api.train("image/small", interrupted, overrides, devices="cpu")
+    api.train("image/small", interrupted, as_overrides(QUICK), devices="cpu")
     assert "no longer shipped" in capsys.readouterr().out
     assert column(interrupted, "loss") == column(finished, "loss")
 
@@ -74,9 +76,12 @@ def test_a_new_run_takes_the_changed_recipe(changed_recipe, tmp_path, capsys):
     assert "has changed" not in capsys.readouterr().out
 
 
-def test_another_command_is_still_refused(interrupted, changed_recipe):
+def test_the_new_value_as_a_flag_is_refused(interrupted, changed_recipe):
     with pytest.raises(InputError, match=r"optimizer\.lr: .* -> 0\.75"):
         train(interrupted, recipe="image/small", optimizer__lr=0.75, **QUICK)
+
+
+def test_the_new_value_in_a_users_own_file_is_refused(interrupted, changed_recipe):
     own_copy = shutil.copy(changed_recipe, interrupted.parent / "mine.py")
     with pytest.raises(InputError, match=r"optimizer\.lr: .* -> 0\.75"):
         train(interrupted, recipe=own_copy, **QUICK)

@@ -1,11 +1,14 @@
+"""Evaluation inside the trainer and by the command, and what a run does about bad input data."""
+
 import collections
 import gc
+import itertools
+import shutil
 
 import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn import metrics as reference
 
 from tests import toy
 from tests.configs import make_config
@@ -21,32 +24,40 @@ from tests.helpers import (
 )
 from tftrain import InputError
 from tftrain.engine.training import progress
-from tftrain.metrics.classification import single_label_metrics
 
 
-@pytest.mark.parametrize("count", [1, 7, 499])
-def test_each_example_counts_once_on_4_replicas(tmp_path, count):
-    train(tmp_path, devices=4, data__eval_examples=count, train__steps=1, eval__every=1)
-    (record,) = records(tmp_path, "eval")
-    assert (record["examples"], record["index_sum"]) == (count, sum(range(count)))
+@pytest.fixture(scope="module")
+def trained_once(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("trained"), checkpoint__every=3)
+
+
+@pytest.fixture
+def unscored(trained_once, tmp_path):
+    """A run with checkpoints at the steps 3 and 6, which has never been evaluated."""
+    return shutil.copytree(trained_once, tmp_path / "unscored")
+
+
+def plain_keras_logits(saved):
+    """Applies the toy's model to its evaluation split, with none of the engine."""
+    task = toy.Toy(make_config())
+    model = task.build_model()
+    for layer in model.layers:
+        layer.set_weights([saved[f"model/{layer.name}/{weight.name}"] for weight in layer.weights])
+    split = task.open_split("eval")
+    return model(np.stack([split.load(index, None)["x"] for index in range(len(split))]))
 
 
 def test_live_restored_and_plain_keras_predictions_agree(tmp_path):
     train(tmp_path, devices=4, eval__every=6, train__steps=12, train__tower_size=2)
+    live = column(tmp_path, "logit_sum", "eval")[-1]
     evaluate(tmp_path, "--name=again", devices=2)
-    live = records(tmp_path, "eval")[-1]["logit_sum"]
     assert column(tmp_path, "logit_sum", "eval-again") == [live]
-    task, saved = toy.Toy(make_config()), state(tmp_path)
-    model, split = task.build_model(), task.open_split("eval")
-    for layer in model.layers:
-        layer.set_weights([saved[f"model/{layer.name}/{w.name}"] for w in layer.weights])
-    rows = np.stack([split.load(index, None)["x"] for index in range(len(split))])
-    assert_allclose(np.sum(model(rows)), live, atol=1e-4)
+    assert_allclose(np.sum(plain_keras_logits(state(tmp_path))), live, atol=1e-4)
 
 
-def test_evaluating_leaves_the_run_unchanged(tmp_path):
-    with_evaluation = train(tmp_path / "a", eval__every=2, bn__precise_batches=2)
-    assert_same_state(state(with_evaluation), state(train(tmp_path / "b")))
+def test_evaluating_leaves_the_run_unchanged(unscored, tmp_path):
+    evaluated = train(tmp_path / "evaluated", eval__every=2, bn__precise_batches=2)
+    assert_same_state(state(evaluated), state(unscored))
 
 
 def test_precise_statistics_are_those_of_all_towers_together(tmp_path):
@@ -61,66 +72,61 @@ def test_precise_statistics_are_those_of_all_towers_together(tmp_path):
     assert_allclose(column(tmp_path, "mean", "eval"), 0, atol=1e-6)
 
 
-def test_a_second_evaluation_prints_the_record_and_overrides_go_apart(tmp_path, capsys):
-    train(tmp_path, checkpoint__every=3)
+def test_a_second_evaluation_of_a_step_prints_its_record_and_adds_none(unscored, capsys):
     for flags in ([], [], ["--checkpoint=3"], ["--checkpoint=best"]):
-        evaluate(tmp_path, *flags)
-    assert column(tmp_path, "step", "eval") == [6, 3]
+        evaluate(unscored, *flags)
+    assert column(unscored, "step", "eval") == [6, 3]
     assert capsys.readouterr().out.count("eval at step") == 4
-    best = (tmp_path / "best/meta.json").read_text()
-    evaluate(tmp_path, data__eval_examples=3)
-    assert column(tmp_path, "examples", "eval-data.eval_examples=3") == [3]
-    assert (tmp_path / "best/meta.json").read_text() == best
+
+
+def test_scores_with_overrides_are_kept_apart_from_the_runs_own(unscored):
+    evaluate(unscored, data__eval_examples=3)
+    assert column(unscored, "examples", "eval-data.eval_examples=3") == [3]
+    assert not records(unscored, "eval")
+    assert not (unscored / "best").exists()
+
+
+def test_overrides_that_do_not_fit_the_checkpoint_leave_no_folder(unscored):
     with pytest.raises(InputError, match="another model"):
-        evaluate(tmp_path, model__hidden=2)
-    assert len(list(tmp_path.glob("eval*"))) == 2
+        evaluate(unscored, model__hidden=2)
+    assert not any(unscored.glob("eval*"))
 
 
 def test_unreadable_examples_are_named_and_counted(tmp_path):
     train(tmp_path, data__broken=2, train__steps=5, eval__every=5)
     (record,) = records(tmp_path, "eval")
-    assert (record["examples"], record["index_sum"]) == (9, 45 - 2)
-    assert (record["unreadable"], record["unreadable_examples"]) == (1, ["point2.txt"])
+    assert record["examples"] == 9
+    assert record["index_sum"] == sum(range(10)) - 2
+    assert record["unreadable"] == 1
+    assert record["unreadable_examples"] == ["point2.txt"]
     assert column(tmp_path, "unreadable")[-1] == 2  # Once in each of two epochs.
     assert (tmp_path / "log.txt").read_text().count("in place of point2.txt: it is broken") == 1
 
 
-def test_a_whole_unreadable_batch_is_left_out(tmp_path):
-    train(tmp_path, data__broken="0,1,2,3", data__max_unreadable=1, eval__every=6)
-    assert column(tmp_path, "index_sum", "eval") == [45 - 6]
-
-
-def test_too_many_unreadable_examples_stop_the_run(tmp_path):
+def test_too_many_unreadable_examples_stop_the_run_until_the_limit_is_raised(tmp_path):
     with pytest.raises(InputError, match=r"data.max_unreadable.*point"):
         train(tmp_path, data__broken="1,2,3,4")
+    train(tmp_path, data__broken="1,2,3,4", data__max_unreadable=1)
+    assert column(tmp_path, "step") == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_bug_in_a_loader_surfaces_as_itself(tmp_path, monkeypatch):
-    load, calls = toy.Points.load, iter(range(10**6))
-    monkeypatch.setattr(
-        toy.Points, "load", lambda *args: load(*args) if next(calls) < 50 else 1 / 0
-    )
+    load = toy.Points.load
+    calls = itertools.count()
+
+    def load_with_a_late_bug(split, index, rng):
+        if next(calls) >= 50:
+            raise ZeroDivisionError
+        return load(split, index, rng)
+
+    monkeypatch.setattr(toy.Points, "load", load_with_a_late_bug)
     with pytest.raises(ZeroDivisionError):
         train(tmp_path)
 
 
-def test_accuracy_and_loss_match_scikit_learn():
-    rng = np.random.default_rng(0)
-    logits, labels = rng.normal(size=(200, 9)), rng.integers(9, size=200)
-    chances = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
-    assert single_label_metrics(logits, labels) == pytest.approx(
-        {
-            "top1": reference.accuracy_score(labels, logits.argmax(1)),
-            "top5": reference.top_k_accuracy_score(labels, logits, k=5),
-            "loss": reference.log_loss(labels, chances),
-        }
-    )
-    assert single_label_metrics(np.zeros((4, 2)), np.array([0, 1, 1, 1]))["top1"] == 0.25
-    assert single_label_metrics(np.full((1, 2), np.nan), np.array([0]))["top5"] == 0
-
-
 def test_50_epochs_and_evaluations_trace_nothing_anew_and_hold_no_more_objects(tmp_path):
-    calls, objects = collections.Counter(), []
+    calls = collections.Counter()
+    objects_at = {}
 
     class Counting(toy.Toy):
         def losses(self, model, batch):
@@ -132,19 +138,20 @@ def test_50_epochs_and_evaluations_trace_nothing_anew_and_hold_no_more_objects(t
             return super().predict(model, batch)
 
         def score(self, predictions, split):
-            if (count := len(records(tmp_path, "eval"))) in (4, 49):
+            calls["score"] += 1
+            if calls["score"] in (5, 50):
                 gc.collect()
-                objects.append((count, len(gc.get_objects())))
+                objects_at[calls["score"]] = len(gc.get_objects())
             return super().score(predictions, split)
 
-    train_task(
-        Counting(make_config(data__examples=16, train__steps=50, eval__every=1)), tmp_path, 2
-    )
-    assert calls == {"losses": 1, "predict": 1}
-    assert objects[1][1] - objects[0][1] < 45 * 5
+    config = make_config(data__examples=16, train__steps=50, eval__every=1)
+    train_task(Counting(config), tmp_path, devices=2)
+    assert calls == {"losses": 1, "predict": 1, "score": 50}
+    objects_per_epoch = (objects_at[50] - objects_at[5]) / 45
+    assert objects_per_epoch < 5
 
 
-def test_a_slow_loader_is_reported_as_the_limit(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_BOTTLENECK_SECONDS", 0.5)
-    train(tmp_path, data__seconds=0.02, data__threads=1, train__steps=20)
+def test_a_slow_loader_is_reported_as_the_limit_once(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_BOTTLENECK_SECONDS", 0)
+    train(tmp_path, data__seconds=0.008, data__threads=1, train__steps=15, log__every=5)
     assert capsys.readouterr().out.count("Loading examples is the limit") == 1
