@@ -1,4 +1,4 @@
-"""Small tasks made of stock Keras layers, as a user would write them."""
+"""Small tasks made of stock Keras layers, as a user would write them. It is also their recipe."""
 
 import time
 
@@ -8,11 +8,18 @@ import tensorflow as tf
 
 import tftrain
 
+_FEATURES = 5
+_CLASSES = 3
+
 
 def get_config():
     config = tftrain.default_config("tests.toy:Toy")
-    config.data.update(examples=40, eval_examples=10, broken=(-1,), poisoned=(-1,))
-    config.data.update(seconds=0.0, eval_seconds=0.0)
+    config.data.examples = 40
+    config.data.eval_examples = 10
+    config.data.broken = (-1,)  # The examples that cannot be read.
+    config.data.poisoned = (-1,)  # Those that hold a NaN.
+    config.data.seconds = 0.0  # How long it takes to load a training example.
+    config.data.eval_seconds = 0.0
     config.model.hidden = 6
     config.train.update(steps=6, batch_size=16, tower_size=4, clip_norm=1.0, deterministic=True)
     config.schedule.name = "constant"
@@ -22,8 +29,11 @@ def get_config():
 
 
 class Points(tftrain.Split):
+    """Random points around one centre for each class. In training they are jittered."""
+
     def __init__(self, data, training):
-        self.data, self.training = data, training
+        self.data = data
+        self.training = training
         self.size = data.examples if training else data.eval_examples
 
     def __len__(self):
@@ -36,34 +46,39 @@ class Points(tftrain.Split):
         time.sleep(self.data.seconds if self.training else self.data.eval_seconds)
         if index in self.data.broken:
             raise tftrain.UnreadableError(f"{self.name(index)}: it is broken")
-        x = np.random.default_rng(index).normal(size=5) + index % 3
+        label = index % _CLASSES
+        point = np.random.default_rng(index).normal(size=_FEATURES) + label
         if self.training:
-            x += rng.normal(scale=0.1, size=5)
+            point += rng.normal(scale=0.1, size=_FEATURES)
         if index in self.data.poisoned:
-            x[0] = np.nan
-        return {"x": x.astype(np.float32), "label": index % 3}
+            point[0] = np.nan
+        return {"x": point.astype(np.float32), "label": label}
 
 
 class Penalty(keras.Layer):
+    """Adds a loss of a hundredth of its input's mean square."""
+
     def call(self, x):
         self.add_loss(0.01 * keras.ops.mean(keras.ops.cast(x, "float32") ** 2))
         return x
 
 
 class Toy(tftrain.Task):
+    """Classifies `Points`, with one of each kind of layer that has state or adds a loss."""
+
     def open_split(self, name):
-        return Points(self.config.data, name == "train")
+        return Points(self.config.data, training=name == "train")
 
     def build_model(self):
         layers = keras.layers
         return keras.Sequential(
             [
-                keras.Input((5,)),
+                keras.Input((_FEATURES,)),
                 layers.Dense(self.config.model.hidden, kernel_regularizer="l2", name="body"),
                 layers.BatchNormalization(name="norm"),
                 layers.Dropout(0.3),
                 Penalty(),
-                layers.Dense(3, name="head", dtype="float32"),
+                layers.Dense(_CLASSES, name="head", dtype="float32"),
             ]
         )
 
@@ -100,11 +115,12 @@ class Rows(tftrain.Split):
 
 
 class Worked(Toy):
-    """The loss is the mean output of some layers. For one weight, the gradient is the mean row."""
+    """The loss is the mean output of `layers()`. For one `weight`, the gradient is the mean row."""
 
     def __init__(self, config, rows, layers):
         super().__init__(config)
-        self.rows, self.layers = Rows(rows), layers
+        self.rows = Rows(rows)
+        self.layers = layers
 
     def open_split(self, name):
         return self.rows
@@ -113,7 +129,8 @@ class Worked(Toy):
         return keras.Sequential([keras.Input(self.rows.rows.shape[1:]), *self.layers()])
 
     def losses(self, model, batch):
-        return {"mean": tf.reduce_mean(tf.cast(model(batch["x"], training=True), tf.float32))}, {}
+        outputs = model(batch["x"], training=True)
+        return {"mean": tf.reduce_mean(tf.cast(outputs, tf.float32))}, {}
 
     def predict(self, model, batch):
         return {"y": model(batch["x"])}
@@ -123,4 +140,5 @@ class Worked(Toy):
 
 
 def weight(**options):
+    """Returns a layer named w that sums its inputs, each times a weight that starts at 1."""
     return keras.layers.Dense(1, use_bias=False, kernel_initializer="ones", name="w", **options)
