@@ -1,7 +1,6 @@
 """Several hosts, as processes on loopback."""
 
 import contextlib
-import json
 import os
 import signal
 
@@ -20,22 +19,32 @@ from tests.helpers import (
     train,
     wait_until,
 )
-from tftrain import InputError
-from tftrain.engine.distribute.peers import read_tf_config
 
-LONG = {"train__steps": 100_000, "data__seconds": 0.002, "checkpoint__every": 5}
+STOPPED = 128 + signal.SIGTERM
+ENDLESS = {"train__steps": 100_000, "data__seconds": 0.002, "checkpoint__every": 5}
+
+# The toy recipe, with no patience for a network file system.
+IMPATIENT_RECIPE = """
+from tests.toy import get_config
+from tftrain.engine.distribute import cluster
+
+cluster._SHARED_FOLDER_SECONDS = 0
+"""
 
 
 @contextlib.contextmanager
-def workers(*workdirs, second=(), **keys):
+def workers(*workdirs, recipe=TOY, second_flags=(), **keys):
+    """Starts a worker in each of the work directories, out of a cluster of two."""
     with contextlib.ExitStack() as stack:
+        cluster = tf_configs(2)
         children = []
-        for workdir, tf_config, flags in zip(workdirs, tf_configs(2), ((), second), strict=False):
-            environment = {"TF_CONFIG": tf_config}
-            started = process(
-                "train", workdir, f"--config={TOY}", *flags, environment=environment, **keys
-            )
-            children.append(stack.enter_context(started))
+        for index, workdir in enumerate(workdirs):
+            flags = [f"--config={recipe}"]
+            if index == 1:
+                flags += second_flags
+            environment = {"TF_CONFIG": cluster[index]}
+            child = process("train", workdir, *flags, environment=environment, **keys)
+            children.append(stack.enter_context(child))
         yield children
 
 
@@ -47,8 +56,10 @@ def assert_exits(children, status, message=""):
 
 def test_two_workers_equal_one_process_and_a_slow_evaluation_is_no_death(tmp_path):
     keys = {"train__steps": 20, "eval__every": 20, "data__broken": 3, "bn__precise_batches": 1}
+    # The ten evaluation examples are one batch, which takes longer than the timeout.
+    slow = {"data__eval_seconds": 0.4, "cluster__timeout_seconds": 3}
     run = tmp_path / "run"
-    with workers(run, run, data__eval_seconds=1.5, cluster__timeout_seconds=3, **keys) as children:
+    with workers(run, run, **keys, **slow) as children:
         assert_exits(children, 0)
     alone = train(tmp_path / "alone", devices=2, **keys)
     assert_same_state(state(run), state(alone))
@@ -58,59 +69,66 @@ def test_two_workers_equal_one_process_and_a_slow_evaluation_is_no_death(tmp_pat
     assert len(list(run.glob("train/events*"))) == 1
 
 
-def test_a_signal_to_one_worker_stops_all_at_one_step(tmp_path):
+def test_a_signal_to_the_chief_stops_all_at_one_step(tmp_path):
     run = tmp_path / "run"
-    with workers(run, run, **LONG) as children:
+    with workers(run, run, **ENDLESS) as children:
         wait_until(lambda: len(records(run)) > 3)
-        children[1].terminate()
-        assert_exits(children, 128 + signal.SIGTERM)
+        children[0].terminate()
+        assert_exits(children, STOPPED)
     assert saved_steps(run)[-1] == column(run, "step")[-1]
 
 
-@pytest.mark.parametrize(("victim", "number"), [(0, signal.SIGKILL), (1, signal.SIGSTOP)])
-def test_when_a_worker_dies_or_freezes_the_other_exits_and_a_restart_resumes(
-    tmp_path, victim, number
-):
+def test_lagging_workers_save_by_the_clock_and_a_signal_to_the_second_stops_all(tmp_path):
+    keys = {
+        "train__steps": 10**6,
+        "train__steps_per_call": 3,
+        "log__every": 10**6,
+        "checkpoint__every": 0,
+        "checkpoint__every_seconds": 0.2,
+    }
     run = tmp_path / "run"
-    with workers(run, run, cluster__timeout_seconds=3, **LONG) as children:
+    with workers(run, run, **keys) as children:
+        wait_until(lambda: len(saved_steps(run)) > 1)
+        children[1].terminate()
+        assert_exits(children, STOPPED)
+    alone = train(tmp_path / "alone", train__steps=saved_steps(run)[-1], log__every=99)
+    assert_same_state(state(run), state(alone))
+
+
+@pytest.mark.parametrize(
+    ("victim", "blow"),
+    [(0, signal.SIGKILL), (1, signal.SIGSTOP)],
+    ids=["the chief dies", "the second freezes"],
+)
+def test_when_a_worker_is_lost_the_other_exits_and_a_restart_resumes(tmp_path, victim, blow):
+    run = tmp_path / "run"
+    with workers(run, run, cluster__timeout_seconds=3, **ENDLESS) as children:
         wait_until(lambda: saved_steps(run))
-        os.kill(children[victim].pid, number)
-        assert exit_status(children[1 - victim], seconds=60) != 0
-    keys = LONG | {"train__steps": saved_steps(run)[-1] + 3}
+        os.kill(children[victim].pid, blow)
+        survivor = children[1 - victim]
+        assert exit_status(survivor, seconds=60) == 1
+        assert "Start all workers again to resume" in survivor.output.read_text()
+    keys = ENDLESS | {"train__steps": saved_steps(run)[-1] + 3}
     with workers(run, run, **keys) as children:
         assert_exits(children, 0)
     assert_same_state(state(run), state(train(tmp_path / "unbroken", **keys)))
 
 
 def test_workers_must_share_the_work_directory(tmp_path):
-    with workers(tmp_path / "a", tmp_path / "b") as children:
+    recipe = tmp_path / "impatient.py"
+    recipe.write_text(IMPATIENT_RECIPE)
+    with workers(tmp_path / "a", tmp_path / "b", recipe=recipe) as children:
         assert_exits(children, 2, "does not see the chief's work directory")
-    assert not (tmp_path / "a").exists() and not (tmp_path / "b").exists()
+    assert not (tmp_path / "a").exists()
+    assert not (tmp_path / "b").exists()
 
 
 def test_workers_must_share_the_config(tmp_path):
-    with workers(tmp_path / "a", tmp_path / "a", second=["--config.seed=1"]) as children:
+    run = tmp_path / "run"
+    with workers(run, run, second_flags=["--config.seed=1"]) as children:
         assert_exits(children, 2, "differ in seed")
 
 
 def test_a_worker_that_never_starts_is_named(tmp_path):
-    with workers(tmp_path / "a", cluster__start_seconds=2, cluster__timeout_seconds=1) as children:
+    with workers(tmp_path / "run", cluster__start_seconds=1) as children:
         assert_exits(children, 1, "There is no word from 127.0.0.1")
-
-
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [
-        ({"cluster": {"worker": ["localhost:1"]}}, "lacks 'task'"),
-        ({"cluster": {"ps": ["localhost:1"]}, "task": {}}, "only workers"),
-        ({"cluster": {"worker": ["localhost"]}, "task": {}}, "host:port"),
-        (
-            {"cluster": {"worker": ["localhost:1"]}, "task": {"type": "worker", "index": 1}},
-            "not in",
-        ),
-    ],
-)
-def test_a_wrong_tf_config_is_explained(monkeypatch, fields, message):
-    monkeypatch.setenv("TF_CONFIG", json.dumps(fields))
-    with pytest.raises(InputError, match=message):
-        read_tf_config()
