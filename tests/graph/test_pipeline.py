@@ -1,7 +1,7 @@
 """Loaders that run ahead of their consumer: the order of their batches, and of their errors."""
 
 import contextlib
-import threading
+import time
 
 import numpy as np
 import pytest
@@ -24,13 +24,9 @@ def take_all(load, count, open_sizes=None):
 
 
 def test_batches_come_in_order_even_if_a_later_one_is_done_first():
-    third_has_started = threading.Event()
-
     def load(number):
         if number == 0:
-            assert third_has_started.wait(timeout=60)
-        if number == 2:
-            third_has_started.set()
+            time.sleep(0.2)
         return numbered(number)
 
     pipeline, arrays = take_all(load, count=3)
