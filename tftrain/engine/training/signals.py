@@ -26,7 +26,7 @@ class StopRequest:
         return self.signal != 0
 
     def handle(self, number: int, _frame: object) -> None:
-        """Notes a signal. A second Ctrl-C does not wait for the save, but interrupts at once."""
+        """Notes a signal. A second Ctrl-C interrupts the step, which is then not saved."""
         if not self.is_set():
             self._received_at = time.monotonic()
             self.signal = number
