@@ -1,1 +1,1 @@
-"""Scores, in NumPy alone."""
+"""The scores of evaluations, computed in NumPy alone."""
