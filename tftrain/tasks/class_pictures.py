@@ -1,4 +1,4 @@
-"""Examples with their predicted classes, and the confusion matrix."""
+"""Draws examples with their predicted classes, and the confusion matrix."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,8 +8,15 @@ from tftrain import canvas
 from tftrain.canvas import BLACK, GREEN, LINE, RED
 from tftrain.data.labels.listing import classes_in
 
-_MOST_CLASSES = 40
-_CELL, _MARGIN = 28, 150
+_DRAWN_EXAMPLES = 16
+_MAX_CLASSES = 40
+_FULL_SHADE = (200, 130, 30)  # What a cell with all of its row takes from white, leaving blue.
+
+# In pixels.
+_CELL = 28
+_MARGIN = 150  # The room for a class's name.
+_TEXT_LEFT = 2
+_TEXT_TOP = 7
 
 
 def classification_pictures(
@@ -18,44 +25,73 @@ def classification_pictures(
     classes: Sequence[str],
     picture_of: Callable[[int], np.ndarray],
 ) -> dict[str, np.ndarray]:
-    """`scores` are probabilities; `labels` are numbers, or rows with 1 for each class present."""
+    """Returns a sheet of "examples" and, if each has one label, the "confusion" matrix.
+
+    Args:
+        scores: Probabilities, [n, classes].
+        labels: Class numbers [n], or multi-hot [n, classes].
+        classes: The class names.
+        picture_of: Draws the example of a row.
+    """
     tiles = []
-    for row in canvas.spread(len(scores), 16):
-        top = int(scores[row].argmax())
-        true = classes_in(labels[row])
-        guess = (f"{classes[top]} {scores[row, top]:.2f}", GREEN if top in true else RED)
-        truth = (f"true: {', '.join(classes[number] for number in true)}", BLACK)
-        tiles.append(canvas.captioned(picture_of(row), guess, truth))
-    pictures = {"examples": canvas.grid(tiles, 4)}
+    for row in canvas.spread(len(scores), _DRAWN_EXAMPLES):
+        top_class = int(scores[row].argmax())
+        true_classes = classes_in(labels[row])
+        colour = GREEN if top_class in true_classes else RED
+        prediction = f"{classes[top_class]} {scores[row, top_class]:.2f}"
+        truth = "true: " + ", ".join(classes[number] for number in true_classes)
+        tiles.append(canvas.captioned(picture_of(row), (prediction, colour), (truth, BLACK)))
+    pictures = {"examples": canvas.grid(tiles, columns=4)}
     if labels.ndim == 1:
-        pictures["confusion"] = confusion_matrix(scores.argmax(1), labels, classes)
+        pictures["confusion"] = confusion_matrix(scores.argmax(axis=1), labels, classes)
     return pictures
 
 
-def confusion_matrix(guesses: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """Of many classes it shows the 40 that are in the most mistakes. Shades are shares of a row."""
-    wrong = guesses != labels
-    mistakes = np.bincount(np.append(guesses[wrong], labels[wrong]), minlength=len(classes))
-    shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
+def confusion_matrix(
+    predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]
+) -> np.ndarray:
+    """Draws how often each true class, in a row, was predicted as each class, in a column.
+
+    A cell's shade is its share of the true class. Of more than 40 classes, those are shown that
+    take part in the most mistakes.
+    """
+    shown = _most_confused(predicted, labels, len(classes))
     counts = np.array(
-        [np.bincount(guesses[labels == true], minlength=len(classes)) for true in shown]
+        [np.bincount(predicted[labels == label], minlength=len(classes)) for label in shown]
     )
-    shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[:, shown]
-    cells = (255 - shares[..., None] * (200, 130, 30)).astype(np.uint8)
-    cells = canvas.written(
-        cells.repeat(_CELL, 0).repeat(_CELL, 1),
-        [
-            (column * _CELL + 2, row * _CELL + 7, str(count), BLACK)
-            for (row, column), count in np.ndenumerate(counts[:, shown])
-            if count
-        ],
-    )
-    names = [(2, place * _CELL + 7, classes[number], BLACK) for place, number in enumerate(shown)]
-    side = canvas.written(canvas.blank(len(cells), _MARGIN), names)
-    legend = [
-        (2, _MARGIN - 2 * LINE, "columns: predicted", RED),
-        (2, _MARGIN - LINE, "rows: true", GREEN),
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    cells = _draw_cells(counts[:, shown], shares[:, shown])
+    row_names = _draw_names([classes[number] for number in shown])
+    column_names = np.rot90(row_names)
+    return np.vstack([np.hstack([_draw_legend(), column_names]), np.hstack([row_names, cells])])
+
+
+def _most_confused(predicted: np.ndarray, labels: np.ndarray, class_count: int) -> np.ndarray:
+    is_wrong = predicted != labels
+    involved = np.concatenate([predicted[is_wrong], labels[is_wrong]])
+    mistakes = np.bincount(involved, minlength=class_count)
+    return np.sort(np.argsort(-mistakes, kind="stable")[:_MAX_CLASSES])
+
+
+def _draw_cells(counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    colours = (255 - shares[..., None] * _FULL_SHADE).astype(np.uint8)
+    image = colours.repeat(_CELL, axis=0).repeat(_CELL, axis=1)
+    texts = [
+        (column * _CELL + _TEXT_LEFT, row * _CELL + _TEXT_TOP, str(count), BLACK)
+        for (row, column), count in np.ndenumerate(counts)
+        if count
     ]
-    corner = canvas.written(canvas.blank(_MARGIN, _MARGIN), legend)
-    top = np.rot90(side)
-    return np.vstack([np.hstack([corner, top]), np.hstack([side, cells])])
+    return canvas.written(image, texts)
+
+
+def _draw_names(names: Sequence[str]) -> np.ndarray:
+    texts = [(_TEXT_LEFT, row * _CELL + _TEXT_TOP, name, BLACK) for row, name in enumerate(names)]
+    return canvas.written(canvas.blank(len(names) * _CELL, _MARGIN), texts)
+
+
+def _draw_legend() -> np.ndarray:
+    texts = [
+        (_TEXT_LEFT, _MARGIN - 2 * LINE, "columns: predicted", RED),
+        (_TEXT_LEFT, _MARGIN - LINE, "rows: true", GREEN),
+    ]
+    return canvas.written(canvas.blank(_MARGIN, _MARGIN), texts)

@@ -1,4 +1,4 @@
-"""What the tasks that give each example one class share."""
+"""The base class of the tasks that classify whole examples: videos, images and point clouds."""
 
 import abc
 import functools
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import override
 
 from tftrain import canvas
 from tftrain.data.labels.layout import Layout
@@ -16,39 +17,50 @@ from tftrain.tasks.class_pictures import classification_pictures
 
 
 class Classifier(Task):
+    """A task whose examples and predictions have a "label". It writes and draws their classes."""
+
     @abc.abstractmethod
     def find_layout(self) -> Layout:
-        """Finds the data set."""
+        """Finds the data set that the config names."""
 
     @abc.abstractmethod
     def probabilities(self, predictions: Arrays) -> np.ndarray:
-        """[examples, classes]."""
+        """Returns each class's probability, [examples, classes], from what `predict` gave."""
 
     @abc.abstractmethod
     def picture(self, example: Example) -> np.ndarray:
-        """Of a training or an evaluation example."""
+        """Draws a training or an evaluation example, as uint8 [height, width, 3]."""
 
     @functools.cached_property
     def layout(self) -> Layout:
+        """The data set. It is found on first use, so that a run can predict without it."""
         return self.find_layout()
 
+    @override
     def find_classes(self) -> Sequence[str]:
         return self.layout.classes()
 
+    @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
-        answers = [self.classes[top] for top in self.probabilities(predictions).argmax(1)]
-        write_by_name(folder / "class.json", split, predictions, answers)
+        """Writes each example's top class to class.json."""
+        top_classes = self.probabilities(predictions).argmax(axis=1)
+        names = [self.classes[number] for number in top_classes]
+        write_by_name(folder / "class.json", split, predictions, names)
 
+    @override
     def write_answers(self, predictions: Arrays, split: Split, path: Path) -> None:
         write_classes(path, split, predictions, self.probabilities(predictions), self.classes)
 
+    @override
     def draw(self, predictions: Arrays, split: Split) -> Arrays:
         def picture_of(row: int) -> np.ndarray:
-            return self.picture(split.load(predictions["index"][row], np.random.default_rng(0)))
+            example = split.load(predictions["index"][row], np.random.default_rng(0))
+            return self.picture(example)
 
         scores = self.probabilities(predictions)
         return classification_pictures(scores, predictions["label"], self.classes, picture_of)
 
+    @override
     def draw_example(self, example: Example) -> np.ndarray:
-        names = (self.classes[number] for number in classes_in(example["label"]))
-        return canvas.captioned(self.picture(example), (", ".join(names), canvas.BLACK))
+        names = ", ".join(self.classes[number] for number in classes_in(example["label"]))
+        return canvas.captioned(self.picture(example), (names, canvas.BLACK))
