@@ -14,6 +14,7 @@ from tftrain.metrics import retrieval
 from tftrain.metrics.classification import multi_view_metrics
 from tftrain.metrics.precision import multi_label_metrics
 from tftrain.tasks import losses as objectives
+from tftrain.tasks.reid import losses as reid_losses
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(8, 5)).astype(np.float32)
@@ -53,13 +54,17 @@ def test_the_pair_loss_matches_its_definition():
         return softplus(-score if LABELS[i] == LABELS[j] else score)
 
     expected = np.mean([loss(i, i + 1) for i in range(0, 8, 2)])
-    assert_allclose(objectives.pair_loss(layer(X), tf.constant(LABELS), True), expected, rtol=1e-5)
+    assert_allclose(
+        reid_losses.pair_loss(layer(X), tf.constant(LABELS), neighbours_only=True),
+        expected,
+        rtol=1e-5,
+    )
     sides = [
         [loss(i, j) for i in range(8) for j in range(i) if same == (LABELS[i] == LABELS[j])]
         for same in (0, 1)
     ]
     assert_allclose(
-        objectives.pair_loss(layer(X), tf.constant(LABELS), False),
+        reid_losses.pair_loss(layer(X), tf.constant(LABELS), neighbours_only=False),
         np.mean([np.mean(x) for x in sides]),
         rtol=1e-5,
     )
@@ -67,7 +72,7 @@ def test_the_pair_loss_matches_its_definition():
 
 def test_proxy_nca_matches_its_definition():
     layer = ProxyDistances(5)
-    ours = objectives.proxy_nca_loss(layer(X), LABELS)
+    ours = reid_losses.proxy_nca_loss(layer(X), LABELS)
     f, proxies = (
         4 * x / np.linalg.norm(x, axis=1, keepdims=True) for x in (X, layer.get_weights()[0])
     )
@@ -93,11 +98,11 @@ def test_the_triplet_loss_matches_its_definition_and_survives_equal_embeddings(m
     )
     expected = np.maximum(gaps + margin, 0) if margin else softplus(gaps)
     assert_allclose(
-        objectives.triplet_loss(X, tf.constant(LABELS), margin), expected.mean(), rtol=1e-5
+        reid_losses.triplet_loss(X, tf.constant(LABELS), margin), expected.mean(), rtol=1e-5
     )
     with tf.GradientTape() as tape:
         tape.watch(equal := tf.ones((8, 5)))
-        loss = objectives.triplet_loss(equal, tf.constant(LABELS), margin)
+        loss = reid_losses.triplet_loss(equal, tf.constant(LABELS), margin)
     assert np.isfinite(tape.gradient(loss, equal)).all()
 
 

@@ -1,67 +1,72 @@
-"""The losses and training metrics of the built-in tasks. Each is a mean over one tower."""
+"""The losses and training metrics that built-in tasks share. A `_loss` is a mean over one tower."""
 
 import tensorflow as tf
 
 
-def softmax_loss(logits: tf.Tensor, targets: tf.Tensor, smoothing: float) -> tf.Tensor:
-    """`targets` are class numbers [n], or shares [n, classes]."""
-    classes = logits.shape[-1]
-    if targets.dtype.is_integer:
-        targets = tf.one_hot(targets, classes)
-    targets = targets * (1 - smoothing) + smoothing / classes
-    return -tf.reduce_mean(tf.reduce_sum(targets * tf.nn.log_softmax(logits), -1))
+def masked_mean(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """Returns the mean of the values where `mask` is true, or 0 if it is true nowhere."""
+    count = tf.reduce_sum(tf.cast(mask, tf.float32))
+    # A product with the mask would let a NaN through from the values that do not count.
+    total = tf.reduce_sum(tf.where(mask, values, 0.0))
+    return total / tf.maximum(count, 1)
 
 
 def accuracy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(tf.cast(tf.argmax(logits, -1) == tf.cast(labels, tf.int64), tf.float32))
+    """Returns the share of rows whose highest logit is that of their label."""
+    is_right = tf.argmax(logits, -1) == tf.cast(labels, tf.int64)
+    return tf.reduce_mean(tf.cast(is_right, tf.float32))
 
 
-def masked_mean(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-    count = tf.reduce_sum(tf.cast(mask, tf.float32))
-    return tf.reduce_sum(tf.where(mask, values, 0.0)) / tf.maximum(count, 1)
+def smooth_labels(targets: tf.Tensor, smoothing: float, *, outcomes: int) -> tf.Tensor:
+    """Spreads a share of each target evenly over the outcomes: a softmax's classes, or else 2."""
+    return targets * (1 - smoothing) + smoothing / outcomes
+
+
+def softmax_cross_entropy(logits: tf.Tensor, targets: tf.Tensor, smoothing: float) -> tf.Tensor:
+    """Returns the cross-entropy of each row, with label smoothing.
+
+    Args:
+        logits: [..., classes].
+        targets: Class numbers [...], or each class's share [..., classes].
+        smoothing: The share of each target that is spread over all classes.
+    """
+    classes = logits.shape[-1]
+    if targets.dtype.is_integer:
+        targets = tf.one_hot(targets, classes)
+    targets = smooth_labels(targets, smoothing, outcomes=classes)
+    return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), -1)
+
+
+def softmax_loss(logits: tf.Tensor, targets: tf.Tensor, smoothing: float) -> tf.Tensor:
+    """Returns the mean of `softmax_cross_entropy`."""
+    return tf.reduce_mean(softmax_cross_entropy(logits, targets, smoothing))
 
 
 def sigmoid_loss(
-    logits: tf.Tensor, targets: tf.Tensor, counted: tf.Tensor, gamma: float, alpha: float | None
+    logits: tf.Tensor, targets: tf.Tensor, mask: tf.Tensor, gamma: float, alpha: float | None
 ) -> tf.Tensor:
-    """Cross-entropy over the counted labels. With `gamma`, the focal loss (Lin et al., 2017)."""
+    """Returns the binary cross-entropy or, with `gamma`, the focal loss (Lin et al., 2017).
 
-    def term(signed: tf.Tensor) -> tf.Tensor:
-        # As an exponential, because the derivative of x**gamma is infinite at 0 for gamma < 1.
-        focus = tf.exp(-gamma * tf.math.softplus(signed)) if gamma else 1.0
-        return focus * tf.math.softplus(-signed)
+    With p = sigmoid(logit) and the target y, one label's loss is
 
-    positive, negative = (1.0, 1.0) if alpha is None else (alpha, 1 - alpha)
-    losses = positive * targets * term(logits) + negative * (1 - targets) * term(-logits)
-    return masked_mean(losses, counted)
+        -alpha y (1 - p)^gamma log(p) - (1 - alpha) (1 - y) p^gamma log(1 - p).
 
-
-def pair_loss(scores: tf.Tensor, labels: tf.Tensor, neighbours_only: bool) -> tf.Tensor:
-    """For scores [n, n]. Matching and other pairs weigh half each, however many there are."""
-    rows = tf.range(tf.shape(labels)[0])
-    counted = rows[:, None] < rows
-    if neighbours_only:
-        counted &= rows[:, None] // 2 == rows // 2
-    same = labels[:, None] == labels
-    losses = tf.math.softplus(tf.where(same, -scores, scores))
-    return (masked_mean(losses, counted & same) + masked_mean(losses, counted & ~same)) / 2
+    Args:
+        logits: [n, classes].
+        targets: [n, classes], from 0 to 1.
+        mask: [n, classes], true for the labels that count.
+        gamma: The focal exponent, or 0.
+        alpha: The weight of positives. With None, positives and negatives both weigh 1.
+    """
+    positive_weight = 1.0 if alpha is None else alpha
+    negative_weight = 1.0 if alpha is None else 1 - alpha
+    positive_losses = positive_weight * targets * _focal_term(logits, gamma)
+    negative_losses = negative_weight * (1 - targets) * _focal_term(-logits, gamma)
+    return masked_mean(positive_losses + negative_losses, mask)
 
 
-def proxy_nca_loss(distances: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """The own proxy is left out of the sum, as published, so the loss can be negative."""
-    is_own = tf.one_hot(labels, distances.shape[-1], True, False)
-    others = tf.reduce_logsumexp(tf.where(is_own, -1e9, -distances), -1)
-    return tf.reduce_mean(tf.reduce_sum(tf.where(is_own, distances, 0.0), -1) + others)
-
-
-def triplet_loss(embeddings: tf.Tensor, labels: tf.Tensor, margin: float) -> tf.Tensor:
-    """Batch-hard (Hermans et al., 2017). A margin of 0 selects the soft form."""
-    norms = tf.reduce_sum(tf.square(embeddings), -1)
-    squared = norms[:, None] + norms - 2 * tf.matmul(embeddings, embeddings, transpose_b=True)
-    distances = tf.sqrt(tf.maximum(squared, 1e-12))  # The root has no derivative at 0.
-    same = labels[:, None] == labels
-    positive = same & ~tf.eye(tf.shape(labels)[0], dtype=tf.bool)
-    farthest = tf.reduce_max(tf.where(positive, distances, 0.0), -1)
-    gap = farthest - tf.reduce_min(tf.where(same, 1e9, distances), -1)
-    losses = tf.nn.relu(gap + margin) if margin else tf.math.softplus(gap)
-    return masked_mean(losses, tf.reduce_any(positive, -1) & tf.reduce_any(~same, -1))
+def _focal_term(logits: tf.Tensor, gamma: float) -> tf.Tensor:
+    """-(1 - p)^gamma log(p), for p = sigmoid(logits)."""
+    # As an exponential, because the derivative of x**gamma is infinite at 0 for gamma < 1.
+    focus = tf.exp(-gamma * tf.math.softplus(logits)) if gamma else 1.0
+    return focus * tf.math.softplus(-logits)

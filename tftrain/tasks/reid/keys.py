@@ -15,17 +15,22 @@ from tftrain.config.task_spec import TaskSpec
 from tftrain.errors import InputError
 
 _KEYS = (
-    Key("model.embedding", 128, "The embedding's width; 0 uses the backbone's features."),
+    Key(
+        "model.embedding",
+        128,
+        "The embedding has this many dimensions. With 0, it is the backbone's features.",
+    ),
     Key(
         "model.proxies",
         "",
-        "A .npy file of first proxies, [identities, width].",
+        "Names a .npy file of initial proxies for the `proxy_nca` loss, of shape [identities, "
+        "embedding width].",
         free_on_resume=True,
     ),
     Key(
         "data.query",
         "",
-        "The queries' folder or list file, if not the usual one.",
+        "Names the folder or list file of the query images, if it is not the usual one.",
         is_path=True,
         per_host=True,
         free_on_resume=True,
@@ -33,38 +38,52 @@ _KEYS = (
     Key(
         "data.sampler",
         "auto",
-        "`pk` fills a tower with P identities of K images; auto takes what the losses need.",
+        "Chooses the images of a tower: `shuffle` takes any, `pair` takes pairs of which half "
+        "match, `pk` takes P identities with K images each, and `auto` takes what the losses need.",
         choices=("auto", "shuffle", "pair", "pk"),
     ),
-    Key("data.images_per_identity", 4, "That K.", minimum=2),
+    Key(
+        "data.images_per_identity",
+        4,
+        "The `pk` sampler puts this many images, K, of each identity into a tower.",
+        minimum=2,
+    ),
     Key(
         "data.turns",
         1,
-        "Count each half turn (2) or quarter turn (4) of an identity as another "
-        "one, which helps when there are few.",
+        "Train on this many rotations of each identity, each as an identity of its own: 2 rotates "
+        "by 180 degrees, and 4 by steps of 90. It helps when there are few identities.",
         choices=(1, 2, 4),
     ),
-    Key("train.margin", 0.3, "The triplet loss's margin; 0 is the soft margin."),
-    Key("train.loss_weights", (), "Items `LOSS=WEIGHT`; the rest weigh 1."),
+    Key("train.margin", 0.3, "The triplet loss has this margin. With 0, it uses the soft margin."),
+    Key(
+        "train.loss_weights",
+        (),
+        "Weighs the losses, with items of the form `LOSS=WEIGHT`. A loss that is not listed weighs "
+        "1.",
+    ),
     Key(
         "eval.distance",
         "cosine",
-        "What ranks the gallery.",
+        "The gallery is ranked by this distance between embeddings.",
         choices=("cosine", "euclidean"),
         free_on_resume=True,
     ),
     Key(
-        "eval.same_camera", False, "Count matches from the query's own camera.", free_on_resume=True
+        "eval.same_camera",
+        False,
+        "Count matches from the query's own camera, which the standard protocol drops.",
+        free_on_resume=True,
     ),
 )
 
 
-def _check_quarter_turns(config: ConfigDict) -> None:
+def _check_rotations(config: ConfigDict) -> None:
     if config.data.turns == 4 and len(set(config.data.crop)) > 1:
         raise InputError("data.turns=4 needs a square data.crop. Set data.turns to 1 or 2.")
 
 
 SPEC = TaskSpec(
     keys=(*SHARED_KEYS, *CLASS_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
-    rules=(check_geometry, check_image_model, _check_quarter_turns),
+    rules=(check_geometry, check_image_model, _check_rotations),
 )

@@ -1,4 +1,4 @@
-"""Queries beside their nearest gallery images."""
+"""Draws queries beside their nearest gallery images."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,10 @@ import numpy as np
 
 from tftrain import canvas
 
-_RANKS = 10
+_DRAWN_QUERIES = 8
+_DRAWN_RANKS = 10
+_HEIGHT = 72
+_BORDER = 3  # In pixels, as is the height.
 
 
 def rank_lists(
@@ -17,21 +20,35 @@ def rank_lists(
     gallery: np.ndarray,
     picture_of: Callable[[int], np.ndarray],
 ) -> dict[str, np.ndarray]:
-    """Takes what `retrieval_metrics` does. A match has a green frame, and a mistake a red one."""
+    """Returns a sheet with a row for each of some queries, or nothing if there is no query.
 
-    def framed(row: int, colour: canvas.Colour) -> np.ndarray:
-        image = canvas.enlarged(picture_of(row), 72)
-        tile = np.full((image.shape[0] + 6, image.shape[1] + 6, 3), colour, np.uint8)
-        tile[3:-3, 3:-3] = image
-        return tile
+    A match has a green border, and a mistake a red one. The arguments are those of
+    `retrieval_metrics`, and a function that gives the image of a row.
+    """
+    query_rows = np.flatnonzero(queries)
+    squared_norms = np.einsum("ij,ij->i", embeddings, embeddings)
+    tiles = []
+    for query in query_rows[canvas.spread(len(query_rows), _DRAWN_QUERIES)]:
+        is_match = identities == identities[query]
+        is_dropped = is_match & (cameras == cameras[query])
+        candidates = np.flatnonzero(gallery & ~is_dropped)
+        # Squared distances less the query's squared norm, which does not affect the order.
+        distances = squared_norms - 2 * embeddings @ embeddings[query]
+        nearest = candidates[np.argsort(distances[candidates])[:_DRAWN_RANKS]]
 
-    tiles, norms = [], np.einsum("ij,ij->i", embeddings, embeddings)
-    for query in np.flatnonzero(queries)[canvas.spread(int(queries.sum()), 8)]:
-        alike = identities == identities[query]
-        ranked = np.flatnonzero(gallery & ~(alike & (cameras == cameras[query])))
-        distances = (norms - 2 * embeddings @ embeddings[query])[ranked]
-        nearest = ranked[np.argsort(distances)[:_RANKS]]
-        tiles.append(framed(query, canvas.BLACK))
-        tiles += [framed(row, canvas.GREEN if alike[row] else canvas.RED) for row in nearest]
-        tiles += [canvas.blank(1, 1)] * (_RANKS - len(nearest))
-    return {"rank_lists": canvas.grid(tiles, 1 + _RANKS, gap=4)} if tiles else {}
+        tiles.append(_with_border(picture_of(query), canvas.BLACK))
+        for row in nearest:
+            colour = canvas.GREEN if is_match[row] else canvas.RED
+            tiles.append(_with_border(picture_of(row), colour))
+        tiles += [canvas.blank(1, 1)] * (_DRAWN_RANKS - len(nearest))  # Fills the row.
+    if not tiles:
+        return {}
+    return {"rank_lists": canvas.grid(tiles, columns=1 + _DRAWN_RANKS, gap=4)}
+
+
+def _with_border(image: np.ndarray, colour: canvas.Colour) -> np.ndarray:
+    image = canvas.enlarged(image, _HEIGHT)
+    height, width, _ = image.shape
+    tile = np.full((height + 2 * _BORDER, width + 2 * _BORDER, 3), colour, np.uint8)
+    tile[_BORDER:-_BORDER, _BORDER:-_BORDER] = image
+    return tile

@@ -1,16 +1,19 @@
-"""The splits of re-identification."""
+"""The splits of re-identification: identities to train on, and queries with their gallery."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
+from typing_extensions import override
 
 from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.images.splits import EvaluationImages, TrainingImages
-from tftrain.data.labels.listing import Item, Listing
+from tftrain.data.labels.listing import Listing
 from tftrain.errors import InputError, abbreviate
 from tftrain.metrics.retrieval import has_match
 from tftrain.sampling import Sampler, Stream, generator
@@ -18,103 +21,137 @@ from tftrain.task import Example
 from tftrain.tasks.reid.layouts import ReidLayout
 from tftrain.tasks.reid.samplers import IdentitySampler, PairSampler
 
-_VEHICLE_ID_DRAWS = 10
+_VEHICLE_ID_TRIALS = 10
 
 
 class IdentityImages(TrainingImages):
-    """With `data.turns`, the list repeats: each turn of an identity counts as another identity."""
+    """Training images, labelled by identity.
+
+    The files are listed once for each of `data.turns` rotations, and each rotation of an identity
+    is another identity: rotation r of class c has the label r * len(classes) + c.
+    """
 
     def __init__(
-        self, listing: Listing, classes: Sequence[str], data: ConfigDict, sampling: str
+        self, listing: Listing, classes: Sequence[str], data: ConfigDict, sampler_name: str
     ) -> None:
-        self._files, self._sampling = len(listing.items), sampling
-        labels = listing.labels(classes) + len(classes) * np.arange(data.turns)[:, None]
-        super().__init__(listing.only([*range(self._files)] * data.turns), labels.ravel(), data)
+        self._file_count = len(listing.items)
+        self._sampler_name = sampler_name
+        upright_labels = listing.labels(classes)
+        labels = [upright_labels + rotation * len(classes) for rotation in range(data.turns)]
+        repeated = listing.only(list(range(self._file_count)) * data.turns)
+        super().__init__(repeated, np.concatenate(labels), data)
 
+    @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        turn, file = divmod(index, self._files)
-        image = np.rot90(super().load(file, rng)["image"], turn * 4 // self.data.turns)
-        return {"image": image, "label": self.labels[index]}
+        rotation, file_index = divmod(index, self._file_count)
+        right_angles = rotation * 4 // self.data.turns
+        upright = super().load(file_index, rng)["image"]
+        return {"image": np.rot90(upright, right_angles), "label": self.labels[index]}
 
+    @override
     def classes_of(self, index: int) -> Sequence[int]:
-        return super().classes_of(index) if index < self._files else ()
+        """Counts each file once, and not again for each rotation."""
+        return super().classes_of(index) if index < self._file_count else ()
 
+    @override
     def inspect(self, index: int) -> Sequence[str]:
-        return super().inspect(index) if index < self._files else ()
+        """Reads each file once, and not again for each rotation."""
+        return super().inspect(index) if index < self._file_count else ()
 
+    @override
     def sampler(self, seed: int, batch_size: int, tower_size: int) -> Sampler:
-        if self._sampling == "pair":
+        if self._sampler_name == "pair":
             return PairSampler(self.labels, seed, batch_size, tower_size)
-        if self._sampling == "pk":
-            images = self.data.images_per_identity
-            return IdentitySampler(self.labels, seed, batch_size, tower_size, images)
+        if self._sampler_name == "pk":
+            images_per_identity = self.data.images_per_identity
+            return IdentitySampler(self.labels, seed, batch_size, tower_size, images_per_identity)
         return super().sampler(seed, batch_size, tower_size)
 
 
+class Trial(NamedTuple):
+    """One search. Its masks over a split say which images are queries, and which the gallery."""
+
+    queries: np.ndarray
+    gallery: np.ndarray
+
+
 class RetrievalSplit(EvaluationImages):
-    """The queries, then the gallery. `trials` holds pairs of masks that say which is which."""
+    """The queries, if the data set has any, and then the gallery.
+
+    Attributes:
+        cameras: A number for each image. A query's matches with its own number do not count.
+        trials: The searches whose scores are averaged. Only VehicleID has more than one.
+    """
 
     def __init__(self, layout: ReidLayout, config: ConfigDict) -> None:
-        gallery, queries = layout.listing("eval"), layout.queries()
-        listing = _joined(queries, gallery) if queries else gallery
+        gallery = layout.listing("eval")
+        queries = layout.queries()
+        listing = _concatenate(queries, gallery) if queries else gallery
         super().__init__(listing, listing.labels(listing.classes()), config.data)
+
         # Where cameras are unknown or not to count, each picture is its own "camera". That still
-        # keeps a query from finding itself, or its copy in the gallery.
-        pictures = [
-            (x.label, x.path.rpartition("/")[2] if queries else x.path) for x in listing.items
-        ]
+        # keeps a query from finding itself, or its copy of the same name in the gallery.
         by_camera = not config.eval.same_camera and all(item.camera for item in listing.items)
-        keys = [x.camera for x in listing.items] if by_camera else [str(x) for x in pictures]
-        self.cameras = np.unique(keys, return_inverse=True)[1]
-        everyone = np.ones(len(self), bool)
+        if by_camera:
+            cameras = [item.camera for item in listing.items]
+        elif queries:
+            cameras = [item.path.rpartition("/")[2] for item in listing.items]
+        else:
+            cameras = [item.path for item in listing.items]
+        _, self.cameras = np.unique(cameras, return_inverse=True)
+
         if queries:
             is_query = np.arange(len(self)) < len(queries.items)
-            self.trials = [(is_query, ~is_query)]
-        elif layout.vehicle_id:
-            galleries = [
-                self._one_of_each(config.data.split_seed, n) for n in range(_VEHICLE_ID_DRAWS)
-            ]
-            self.trials = [(~chosen, chosen) for chosen in galleries]
+            self.trials = [Trial(queries=is_query, gallery=~is_query)]
+        elif layout.vehicle_id_root:
+            seed = config.data.split_seed
+            self.trials = [self._draw_trial(seed, number) for number in range(_VEHICLE_ID_TRIALS)]
         else:
-            self.trials = [(everyone, everyone)]
-        self._check_matches(by_camera)
+            all_images = np.ones(len(self), bool)
+            self.trials = [Trial(queries=all_images, gallery=all_images)]
+        self._check_matches(by_camera=by_camera)
 
+    @override
     def classes_of(self, index: int) -> Sequence[int]:
         return ()  # Its identities are not the training split's.
 
-    def _one_of_each(self, seed: int, draw: int) -> np.ndarray:
-        order = generator(seed, Stream.GALLERY, draw).permutation(len(self))
-        first = order[np.unique(self.labels[order], return_index=True)[1]]
-        return np.isin(np.arange(len(self)), first)
+    def _draw_trial(self, seed: int, number: int) -> Trial:
+        """VehicleID's protocol: the gallery is one image of each identity, and the rest query."""
+        order = generator(seed, Stream.GALLERY, number).permutation(len(self))
+        _, first_of_each = np.unique(self.labels[order], return_index=True)
+        in_gallery = np.zeros(len(self), bool)
+        in_gallery[order[first_of_each]] = True
+        return Trial(queries=~in_gallery, gallery=in_gallery)
 
-    def _check_matches(self, by_camera: bool) -> None:
-        queries, gallery = self.trials[0]
-        matched = has_match(self.labels, self.cameras, queries, gallery)
-        if not matched.any():
-            raise_or_collect(
-                InputError(
-                    f"No query of {self.listing.source} has a match in the gallery. "
-                    + (
-                        "The protocol drops matches from the query's own camera; if the data comes "
-                        "from one camera, set eval.same_camera=true."
-                        if by_camera
-                        else "Each identity needs two images, with one of them in the gallery."
-                    )
+    def _check_matches(self, *, by_camera: bool) -> None:
+        """Refuses a split in which no query can be scored, and warns if some cannot."""
+        trial = self.trials[0]
+        is_matched = has_match(self.labels, self.cameras, trial.queries, trial.gallery)
+        if not is_matched.any():
+            if by_camera:
+                advice = (
+                    "The protocol drops matches from the query's own camera; if the data comes "
+                    "from one camera, set eval.same_camera=true."
                 )
-            )
-        elif not matched.all():
-            names = abbreviate(map(self.name, np.flatnonzero(queries)[~matched]))
+            else:
+                advice = "Each identity needs two images, with one of them in the gallery."
+            problem = f"No query of {self.listing.source} has a match in the gallery."
+            raise_or_collect(InputError(f"{problem} {advice}"))
+        elif not is_matched.all():
+            unmatched = np.flatnonzero(trial.queries)[~is_matched]
+            names = abbreviate(self.name(index) for index in unmatched)
             log.warning(
-                f"{np.sum(~matched):,} of {len(matched):,} queries have no match, and are "
+                f"{len(unmatched):,} of {len(is_matched):,} queries have no match, and are "
                 f"skipped: {names}."
             )
 
 
-def _joined(queries: Listing, gallery: Listing) -> Listing:
+def _concatenate(queries: Listing, gallery: Listing) -> Listing:
+    """Lists the queries and then the gallery, with paths from the folder that holds both."""
     folder = Path(os.path.commonpath([queries.folder, gallery.folder]))
-    items = [
-        Item((part.folder.relative_to(folder) / item.path).as_posix(), item.label, item.camera)
-        for part in (queries, gallery)
-        for item in part.items
-    ]
+    items = []
+    for listing in (queries, gallery):
+        prefix = listing.folder.relative_to(folder)
+        for item in listing.items:
+            items.append(dataclasses.replace(item, path=(prefix / item.path).as_posix()))
     return Listing(queries.source, folder, items)

@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from typing_extensions import override
 
 from tftrain import canvas
 from tftrain.config.rules import factors, select
@@ -21,129 +22,179 @@ from tftrain.models.embedder import embedder
 from tftrain.models.image_nets import ImageBackbone
 from tftrain.outputs import write_by_name
 from tftrain.task import Arrays, Example, Split, Task, Tensors
-from tftrain.tasks import losses as objectives
 from tftrain.tasks.common import from_keys, random_pixels
+from tftrain.tasks.losses import accuracy, softmax_loss
 from tftrain.tasks.reid.layouts import ReidLayout
+from tftrain.tasks.reid.losses import pair_loss, proxy_nca_loss, triplet_loss
 from tftrain.tasks.reid.pictures import rank_lists
 from tftrain.tasks.reid.splits import IdentityImages, RetrievalSplit
 from tftrain.tasks.reid.synthetic import write_identities
 
 LOSSES = ("pair", "proxy_nca", "softmax", "triplet")
+_LOSSES_THAT_NEED_MATCHES = ("pair", "triplet")  # They need a tower to repeat an identity.
+_PICTURE_HEIGHT = 128
 
 
 class ReidTask(Task):
-    """Only the losses that `train.losses` selects are built, since three have weights."""
+    """Learns an embedding of images, and scores it by searching among identities it never saw.
+
+    The classes are the training identities. Only the losses that `train.losses` selects are
+    built, since all but the triplet loss have variables.
+    """
 
     unit = "images"
 
+    @override
     def find_classes(self) -> Sequence[str]:
-        layout = self._layout
-        return (
-            layout.listing("train").classes() if layout.native_split("train") else layout.classes()
-        )
+        if self._layout.native_split("train"):
+            return self._layout.listing("train").classes()  # Without any that are held out.
+        return self._layout.classes()
 
+    @override
     def open_split(self, name: str) -> Split:
         if name == "eval":
             return RetrievalSplit(self._layout, self.config)
         listing = self._layout.listing(name)
-        return IdentityImages(listing, self.classes, self.config.data, self._sampling)
+        return IdentityImages(listing, self.classes, self.config.data, self._sampler_name)
 
+    @override
     def build_model(self) -> keras.Model:
-        keys, size = self.config.model, sides(self.config.data.crop)
+        keys = self.config.model
+        size = sides(self.config.data.crop)
         backbone = from_keys(ImageBackbone, keys)
         identities = len(self.classes) * self.config.data.turns
-        return embedder(backbone, size, keys.embedding, keys.dropout, identities, self._weights)
+        losses = list(self._loss_weights)
+        return embedder(backbone, size, keys.embedding, keys.dropout, identities, losses)
 
+    @override
     def first_weights(self) -> Arrays:
-        keys = self.config.model
-        if not keys.proxies or "proxy_nca" not in self._weights:
+        """Returns the initial proxies, if `model.proxies` names any and a loss uses them."""
+        path = self.config.model.proxies
+        if not path or "proxy_nca" not in self._loss_weights:
             return {}
         try:
-            return {"proxy_nca/proxies": np.load(keys.proxies).astype(np.float32)}
+            return {"proxy_nca/proxies": np.load(path).astype(np.float32)}
         except (OSError, ValueError, EOFError, AttributeError) as error:
             raise InputError(
-                f"model.proxies is {keys.proxies}, which is not a .npy file of numbers: {error}"
+                f"model.proxies is {path}, which is not a .npy file of numbers: {error}"
             ) from None
 
+    @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        train, labels = self.config.train, batch["label"]
+        labels = batch["label"]
         outputs = model(batch["image"], training=True)
-        compute = {
-            "pair": lambda: objectives.pair_loss(outputs["pair"], labels, self._sampling == "pair"),
-            "proxy_nca": lambda: objectives.proxy_nca_loss(outputs["proxy_nca"], labels),
-            "softmax": lambda: objectives.softmax_loss(
-                outputs["softmax"], labels, train.label_smoothing
-            ),
-            "triplet": lambda: objectives.triplet_loss(outputs["embedding"], labels, train.margin),
+        losses = {
+            name: weight * self._loss(name, outputs, labels)
+            for name, weight in self._loss_weights.items()
         }
-        losses = {name: weight * compute[name]() for name, weight in self._weights.items()}
+        metrics = {}
         if "softmax" in outputs:
-            return losses, {"accuracy": objectives.accuracy(outputs["softmax"], labels)}
-        if "proxy_nca" in outputs:
-            return losses, {"accuracy": objectives.accuracy(-outputs["proxy_nca"], labels)}
-        return losses, {}
+            metrics["accuracy"] = accuracy(outputs["softmax"], labels)
+        elif "proxy_nca" in outputs:  # The nearest proxy is the predicted identity.
+            metrics["accuracy"] = accuracy(-outputs["proxy_nca"], labels)
+        return losses, metrics
 
+    @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
         return self.serve(model, {"images": batch["views"][:, 0]})
 
+    @override
     def serving_example(self) -> Arrays:
         return {"images": random_pixels(*sides(self.config.data.crop))}
 
+    @override
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
+        """Returns an "embedding" whose Euclidean distances rank as `eval.distance` does."""
         embedding = model(inputs["images"], training=False)["embedding"]
-        is_cosine = self.config.eval.distance == "cosine"
-        return {"embedding": tf.math.l2_normalize(embedding, -1) if is_cosine else embedding}
+        if self.config.eval.distance == "cosine":
+            embedding = tf.math.l2_normalize(embedding, -1)
+        return {"embedding": embedding}
 
+    @override
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
         assert isinstance(split, RetrievalSplit)
-        rows = predictions["index"]
-        known = (predictions["embedding"], split.labels[rows], split.cameras[rows])
-        trials = [
-            retrieval_metrics(*known, queries[rows], gallery[rows])
-            for queries, gallery in split.trials
+        indices = predictions["index"]
+        results = [
+            retrieval_metrics(
+                predictions["embedding"],
+                split.labels[indices],
+                split.cameras[indices],
+                trial.queries[indices],
+                trial.gallery[indices],
+            )
+            for trial in split.trials
         ]
-        return {name: float(np.mean([trial[name] for trial in trials])) for name in trials[0]}
+        means = {}
+        for name in results[0]:
+            means[name] = float(np.mean([result[name] for result in results]))
+        return means
 
+    @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
-        write_by_name(
-            folder / "embedding.json", split, predictions, predictions["embedding"].tolist()
-        )
+        embeddings = predictions["embedding"].tolist()
+        write_by_name(folder / "embedding.json", split, predictions, embeddings)
 
+    @override
     def draw(self, predictions: Arrays, split: Split) -> Arrays:
         assert isinstance(split, RetrievalSplit)
-        rows = predictions["index"]
-        known = (predictions["embedding"], split.labels[rows], split.cameras[rows])
-        queries, gallery = (mask[rows] for mask in split.trials[0])
-        return rank_lists(*known, queries, gallery, lambda row: split.resized(rows[row]))
+        indices = predictions["index"]
+        trial = split.trials[0]
+        return rank_lists(
+            predictions["embedding"],
+            split.labels[indices],
+            split.cameras[indices],
+            trial.queries[indices],
+            trial.gallery[indices],
+            picture_of=lambda row: split.resized(indices[row]),
+        )
 
+    @override
     def draw_example(self, example: Example) -> np.ndarray:
-        name = self.classes[example["label"] % len(self.classes)]
-        return canvas.captioned(canvas.enlarged(example["image"], 128), (name, canvas.BLACK))
+        name = self.classes[example["label"] % len(self.classes)]  # The same for each rotation.
+        picture = canvas.enlarged(example["image"], _PICTURE_HEIGHT)
+        return canvas.captioned(picture, (name, canvas.BLACK))
 
+    @override
     def open_inputs(self, path: Path) -> Split:
         listing = unlabelled(path, IMAGE_SUFFIXES)
-        return EvaluationImages(listing, np.zeros(len(listing.items), int), self.config.data)
+        labels = np.zeros(len(listing.items), int)
+        return EvaluationImages(listing, labels, self.config.data)
+
+    def _loss(self, name: str, outputs: Tensors, labels: tf.Tensor) -> tf.Tensor:
+        train = self.config.train
+        if name == "pair":
+            return pair_loss(outputs["pair"], labels, neighbours_only=self._sampler_name == "pair")
+        if name == "proxy_nca":
+            return proxy_nca_loss(outputs["proxy_nca"], labels)
+        if name == "softmax":
+            return softmax_loss(outputs["softmax"], labels, train.label_smoothing)
+        return triplet_loss(outputs["embedding"], labels, train.margin)
 
     @functools.cached_property
     def _layout(self) -> ReidLayout:
-        return ReidLayout(
-            data_root(self.config.data, "identities-1", write_identities), self.config.data
-        )
+        data = self.config.data
+        return ReidLayout(data_root(data, "identities-1", write_identities), data)
 
     @functools.cached_property
-    def _weights(self) -> dict[str, float]:
-        """The selected losses, and the weight of each."""
-        chosen = select(LOSSES, self.config.train.losses, "train.losses")
-        given = factors(self.config.train.loss_weights, "train.loss_weights")
-        if unknown := [name for name in given if name not in LOSSES]:
-            raise InputError(f"train.loss_weights names {unknown[0]!r}. Use {', '.join(LOSSES)}.")
-        return {name: given.get(name, 1.0) for name in chosen}
+    def _loss_weights(self) -> dict[str, float]:
+        """The selected losses, in the order of `LOSSES`, and the weight of each."""
+        selected = select(LOSSES, self.config.train.losses, "train.losses")
+        weights = factors(self.config.train.loss_weights, "train.loss_weights")
+        for name in weights:
+            if name not in LOSSES:
+                raise InputError(f"train.loss_weights names {name!r}. Use {', '.join(LOSSES)}.")
+        return {name: weights.get(name, 1.0) for name in selected}
 
     @property
-    def _sampling(self) -> str:
-        asked, needs_groups = self.config.data.sampler, {"pair", "triplet"} & set(self._weights)
-        if asked == "shuffle" and needs_groups:
-            raise InputError(f"The {min(needs_groups)} loss needs data.sampler=pk, pair or auto.")
-        if asked != "auto":
-            return asked
-        return "pair" if list(self._weights) == ["pair"] else "pk" if needs_groups else "shuffle"
+    def _sampler_name(self) -> str:
+        """The value of `data.sampler`, with auto replaced by what the losses need."""
+        name = self.config.data.sampler
+        losses = list(self._loss_weights)
+        need_matches = [loss for loss in losses if loss in _LOSSES_THAT_NEED_MATCHES]
+        if name == "shuffle" and need_matches:
+            raise InputError(f"The {need_matches[0]} loss needs data.sampler=pk, pair or auto.")
+        if name != "auto":
+            return name
+        if losses == ["pair"]:
+            return "pair"
+        return "pk" if need_matches else "shuffle"
