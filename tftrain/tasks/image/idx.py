@@ -1,4 +1,4 @@
-"""IDX files, in which MNIST and its relatives come."""
+"""Reads IDX files, in which MNIST and its relatives come."""
 
 import gzip
 import math
@@ -11,18 +11,26 @@ import numpy as np
 from tftrain.errors import InputError
 
 _MAX_BYTES = 2**32
+_GZIP_MAGIC = b"\x1f\x8b"
+_UNSIGNED_BYTE = 0x08  # The format's code for that type.
 
 
 def read_idx(path: Path, rank: int) -> np.ndarray:
-    """Reads an array of unsigned bytes, gzipped or not."""
+    """Reads an array of unsigned bytes with `rank` axes, from a file that may be gzipped.
+
+    The file has two zero bytes, the type, the rank, each axis's length as a big-endian uint32, and
+    then the values.
+    """
     try:
         with path.open("rb") as raw:
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            if file.read(4) != bytes([0, 0, 8, rank]):
+            is_gzipped = raw.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC)
+            file = gzip.GzipFile(fileobj=raw) if is_gzipped else raw
+            if file.read(4) != bytes([0, 0, _UNSIGNED_BYTE, rank]):
                 raise InputError(f"{path} is not an IDX file of bytes with {rank} axes.")
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
-            if math.prod(shape) > _MAX_BYTES:
+            size = math.prod(shape)
+            if size > _MAX_BYTES:
                 raise InputError(f"{path} holds more than 4 GiB, the limit for an IDX file.")
-            return np.frombuffer(file.read(math.prod(shape)), np.uint8).reshape(shape)
+            return np.frombuffer(file.read(size), np.uint8).reshape(shape)
     except (OSError, EOFError, ValueError, struct.error, zlib.error) as error:
         raise InputError(f"{path} is cut off or damaged ({error}). Download it again.") from None

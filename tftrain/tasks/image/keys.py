@@ -19,23 +19,42 @@ _KEYS = (
     Key(
         "model.probes",
         (),
-        "Freeze the backbone and train a linear head on each of these.",
+        "Freeze the backbone, and train a linear probe on each of these stages of it.",
         choices=("stem", "stage1", "stage2", "stage3", "stage4", "pool"),
     ),
     Key(
         "data.multi_label",
         None,
-        "Several labels per image; auto goes by the label file.",
+        "Whether an image may have several labels. With auto, the label file decides.",
         kind=bool,
     ),
-    Key("data.train_limit", 0, "Use only this many training images, the first; 0 is all."),
-    Key("data.eval_limit", 0, "The same for evaluation."),
-    Key("train.mixup", 0.0, "Mixup's alpha; 0 is no mixup."),
-    Key("train.focal_gamma", 0.0, "With several labels, the focal loss's exponent; 0 is plain."),
+    Key(
+        "data.train_limit",
+        0,
+        "Use only this many training images, from the start of the split. With 0, all are used.",
+    ),
+    Key(
+        "data.eval_limit",
+        0,
+        "Use only this many evaluation images, from the start of the split. With 0, all are used.",
+    ),
+    Key(
+        "train.mixup",
+        0.0,
+        "Mixup draws each image's share from a beta distribution with this alpha. With 0, there is "
+        "no mixup.",
+    ),
+    Key(
+        "train.focal_gamma",
+        0.0,
+        "With several labels per image, use the focal loss with this exponent. With 0, the loss is "
+        "plain cross-entropy.",
+    ),
     Key(
         "train.focal_alpha",
         None,
-        "The weight of positives against 1 minus it for negatives; auto weighs both 1.",
+        "With several labels per image, positive labels have this weight, and negative ones 1 "
+        "minus it. With auto, both weigh 1.",
         kind=float,
         maximum=1,
     ),

@@ -1,17 +1,20 @@
 """Image classification with one label or several, and linear probes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from typing_extensions import override
 
 from tftrain.canvas import enlarged
 from tftrain.data.images.decode import IMAGE_SUFFIXES
 from tftrain.data.images.splits import EvaluationImages, TrainingImages
 from tftrain.data.labels.folders import unlabelled
 from tftrain.data.labels.layout import Layout, data_root
+from tftrain.data.labels.listing import Listing
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
 from tftrain.metrics.classification import sigmoid, single_label_metrics, softmax
@@ -19,118 +22,148 @@ from tftrain.metrics.precision import multi_label_metrics
 from tftrain.models.image_nets import ImageBackbone, image_classifier, linear_probes
 from tftrain.outputs import write_by_name
 from tftrain.task import Arrays, Example, Split, Tensors
-from tftrain.tasks import losses as objectives
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
-from tftrain.tasks.image.layouts import IGNORED, ImageLayout, MarkedListing
+from tftrain.tasks.image.layouts import ImageLayout
+from tftrain.tasks.image.multi_label import IGNORED, PRESENT, MultiLabelListing
 from tftrain.tasks.image.synthetic import write_shapes
+from tftrain.tasks.losses import accuracy, sigmoid_loss, smooth_labels, softmax_loss
+
+_ONLY_HEAD = "class"
+_PICTURE_HEIGHT = 128
 
 
 class ImageTask(Classifier):
-    """Its heads are the probes, or else the one named "class"."""
+    """Classifies images, with one label each or several.
+
+    The model has a head for each of `model.probes`, or else the one head "class". Losses and
+    predictions go by the names of the heads.
+    """
 
     unit = "images"
     _detected_multi_label: bool | None = None
 
+    @override
     def find_layout(self) -> Layout:
-        return ImageLayout(data_root(self.config.data, "shapes-1", write_shapes), self.config.data)
+        data = self.config.data
+        return ImageLayout(data_root(data, "shapes-1", write_shapes), data)
 
+    @override
     def open_split(self, name: str) -> Split:
-        data, listing = self.config.data, self.layout.listing(name)
-        if limit := data[f"{name}_limit"]:
+        data = self.config.data
+        listing = self.layout.listing(name)
+        limit = data[f"{name}_limit"]
+        if limit:
             listing = listing.only(range(min(limit, len(listing.items))))
-        has_marks = isinstance(listing, MarkedListing)
         if self._is_multi_label is None:
-            assert isinstance(self.layout, ImageLayout)
-            self._detected_multi_label = has_marks
-            self.layout.multi_label = has_marks  # So that both splits are read the same way.
-        if has_marks and not self._is_multi_label:
-            raise InputError(
-                f"{listing.source} has several labels per image. Set data.multi_label=true."
-            )
-        labels = listing.labels(self.classes)
-        if self._is_multi_label and not has_marks:
-            labels = (labels[:, None] == np.arange(len(self.classes))).astype(np.int8)
+            self._detect_multi_label(listing)
+        labels = self._labels_of(listing)
         if name == "train":
             return TrainingImages(listing, labels, data, self.config.train.mixup)
         return EvaluationImages(listing, labels, data, self.config.eval.crops)
 
+    @override
     def build_model(self) -> keras.Model:
-        keys, size = self.config.model, sides(self.config.data.crop)
+        keys = self.config.model
+        size = sides(self.config.data.crop)
         backbone = from_keys(ImageBackbone, keys)
         if keys.probes:
             return linear_probes(backbone, size, len(self.classes), keys.probes)
         return image_classifier(backbone, size, len(self.classes), keys.dropout)
 
+    @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        train, is_multi = self.config.train, self._is_multi_label
-        images, labels = batch["image"], batch["label"]
-        targets = (
-            tf.cast(labels == 1, tf.float32) if is_multi else tf.one_hot(labels, len(self.classes))
-        )
-        counted = labels != IGNORED
+        train = self.config.train
+        images = batch["image"]
+        labels = batch["label"]
+        if self._is_multi_label:
+            targets = tf.cast(labels == PRESENT, tf.float32)
+        else:
+            targets = tf.one_hot(labels, len(self.classes))
+        label_mask = labels != IGNORED
         if train.mixup:
-            images, targets = (
-                _mixed(tf.cast(x, tf.float32), batch["mix"]) for x in (images, targets)
-            )
-            counted &= tf.reverse(counted, [0])
-        losses, metrics = {}, {}
-        for head, logits in _heads(model(images, training=True)).items():
-            if is_multi:
-                soft = targets * (1 - train.label_smoothing) + train.label_smoothing / 2
-                losses[head] = objectives.sigmoid_loss(
-                    logits, soft, counted, train.focal_gamma, train.focal_alpha
+            images = _mix_up(tf.cast(images, tf.float32), batch["mix"])
+            targets = _mix_up(targets, batch["mix"])
+            label_mask &= _mixup_partners(label_mask)
+
+        losses = {}
+        metrics = {}
+        for head, logits in _by_head(model(images, training=True)).items():
+            if self._is_multi_label:
+                smoothed = smooth_labels(targets, train.label_smoothing, outcomes=2)
+                losses[head] = sigmoid_loss(
+                    logits, smoothed, label_mask, train.focal_gamma, train.focal_alpha
                 )
-                continue
-            losses[head] = objectives.softmax_loss(logits, targets, train.label_smoothing)
-            name = f"{head}/accuracy" if self.config.model.probes else "accuracy"
-            metrics[name] = objectives.accuracy(logits, tf.argmax(targets, -1))
+            else:
+                losses[head] = softmax_loss(logits, targets, train.label_smoothing)
+                name = f"{head}/accuracy" if self.config.model.probes else "accuracy"
+                metrics[name] = accuracy(logits, tf.argmax(targets, -1))
         return losses, metrics
 
+    @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
-        views = each_view(lambda images: _heads(model(images, training=False)), batch["views"])
-        return {head: tf.reduce_mean(x, 1) for head, x in views.items()} | {"label": batch["label"]}
+        """Returns the "label", and each head's logits as a mean over the crops."""
+        per_view = each_view(lambda images: _by_head(model(images, training=False)), batch["views"])
+        means = {head: tf.reduce_mean(logits, 1) for head, logits in per_view.items()}
+        return means | {"label": batch["label"]}
 
+    @override
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
-        """With probes, the plain names hold the best probe's metrics."""
+        """Returns the best head's metrics, and then each probe's as "PROBE/METRIC"."""
         measure = multi_label_metrics if self._is_multi_label else single_label_metrics
-        probes = self.config.model.probes
-        heads = {x: measure(predictions[x], predictions["label"]) for x in probes or ["class"]}
-        best = max(heads.values(), key=lambda metrics: next(iter(metrics.values())))
-        return best | {f"{x}/{name}": value for x in probes for name, value in heads[x].items()}
+        headline = "map" if self._is_multi_label else "top1"
+        by_head = {head: measure(predictions[head], predictions["label"]) for head in self._heads}
+        best_head = max(by_head, key=lambda head: by_head[head][headline])
+        metrics = dict(by_head[best_head])
+        for probe in self.config.model.probes:
+            for name, value in by_head[probe].items():
+                metrics[f"{probe}/{name}"] = value
+        return metrics
 
+    @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
-        """Each image's top class, or with several labels those that are more likely than not."""
+        """Writes HEAD.json with each image's top class, or all that are more likely than not."""
         names = np.array(self.classes, object)
-        for head in self.config.model.probes or ["class"]:
-            logits, is_multi = predictions[head], self._is_multi_label
-            answers = [
-                names[row > 0].tolist() if is_multi else names[row.argmax()] for row in logits
-            ]
-            write_by_name(folder / f"{head}.json", split, predictions, answers)
+        for head in self._heads:
+            if self._is_multi_label:
+                predicted = [names[logits > 0].tolist() for logits in predictions[head]]
+            else:
+                predicted = names[predictions[head].argmax(axis=1)].tolist()
+            write_by_name(folder / f"{head}.json", split, predictions, predicted)
 
+    @override
     def probabilities(self, predictions: Arrays) -> np.ndarray:
-        """With probes, those of the last one listed."""
-        logits = predictions[self._last_head]
+        """Returns those of the last head, which is also the one that is exported."""
+        logits = predictions[self._heads[-1]]
         return sigmoid(logits) if self._is_multi_label else softmax(logits)
 
+    @override
     def picture(self, example: Example) -> np.ndarray:
-        return enlarged(example["image"] if "image" in example else example["views"][0], 128)
+        image = example["image"] if "image" in example else example["views"][0]
+        return enlarged(image, _PICTURE_HEIGHT)
 
+    @override
     def open_inputs(self, path: Path) -> Split:
         listing = unlabelled(path, IMAGE_SUFFIXES)
         labels = np.zeros(len(listing.items), int)
         return EvaluationImages(listing, labels, self.config.data, self.config.eval.crops)
 
+    @override
     def serving_example(self) -> Arrays:
         return {"images": random_pixels(*sides(self.config.data.crop))}
 
+    @override
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
-        logits = _heads(model(inputs["images"], training=False))[self._last_head]
-        return with_scores(logits, bool(self._is_multi_label))
+        logits = _by_head(model(inputs["images"], training=False))[self._heads[-1]]
+        return with_scores(logits, multi_label=bool(self._is_multi_label))
 
+    @override
     def _keys_from_data(self) -> dict[str, Any]:
         return {"data.multi_label": self._is_multi_label}
+
+    @property
+    def _heads(self) -> Sequence[str]:
+        return self.config.model.probes or [_ONLY_HEAD]
 
     @property
     def _is_multi_label(self) -> bool | None:
@@ -138,16 +171,36 @@ class ImageTask(Classifier):
         stated = self.config.data.multi_label
         return self._detected_multi_label if stated is None else stated
 
-    @property
-    def _last_head(self) -> str:
-        return (self.config.model.probes or ["class"])[-1]
+    def _detect_multi_label(self, listing: Listing) -> None:
+        self._detected_multi_label = isinstance(listing, MultiLabelListing)
+        # So that the other split is read in the same way.
+        assert isinstance(self.layout, ImageLayout)
+        self.layout.multi_label = self._detected_multi_label
+
+    def _labels_of(self, listing: Listing) -> np.ndarray:
+        """Class numbers [n], or with several labels per image, multi-hot [n, classes]."""
+        has_several = isinstance(listing, MultiLabelListing)
+        if has_several and not self._is_multi_label:
+            raise InputError(
+                f"{listing.source} has several labels per image. Set data.multi_label=true."
+            )
+        labels = listing.labels(self.classes)
+        if self._is_multi_label and not has_several:
+            one_hot = labels[:, None] == np.arange(len(self.classes))
+            return one_hot.astype(np.int8)
+        return labels
 
 
-def _heads(outputs: tf.Tensor | Tensors) -> Tensors:
-    return outputs if isinstance(outputs, dict) else {"class": outputs}
+def _by_head(outputs: tf.Tensor | Tensors) -> Tensors:
+    return outputs if isinstance(outputs, dict) else {_ONLY_HEAD: outputs}
 
 
-def _mixed(x: tf.Tensor, own_share: tf.Tensor) -> tf.Tensor:
-    """Mixes each row with its mirror in the tower, which is as good as a random partner."""
-    share = tf.reshape(own_share, [-1] + [1] * (x.shape.rank - 1))
-    return share * x + (1 - share) * tf.reverse(x, [0])
+def _mixup_partners(rows: tf.Tensor) -> tf.Tensor:
+    """Pairs each row with its mirror in the tower, which is as good as a random partner."""
+    return tf.reverse(rows, [0])
+
+
+def _mix_up(rows: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
+    """Takes each row's share [n] of that row, and the rest from its partner."""
+    shares = tf.reshape(shares, [-1] + [1] * (rows.shape.rank - 1))
+    return shares * rows + (1 - shares) * _mixup_partners(rows)
