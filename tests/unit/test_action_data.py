@@ -9,9 +9,10 @@ import pytest
 from tests.configs import make_config
 from tftrain import InputError, cli, score
 from tftrain.data.videos.decode import write_video
-from tftrain.metrics.frame_map import frame_map
+from tftrain.metrics.frame_map import Boxes, frame_map
 from tftrain.tasks import make_task
 from tftrain.tasks.action import ava as ava_files
+from tftrain.tasks.action.label_map import read_label_map
 
 HEADER = "video,label,first_frame,last_frame,x1,y1,x2,y2\n"
 MAP = "".join(f'item {{\n name: "n{n}"\n id: {n}\n}}\n' for n in (1, 3))
@@ -47,7 +48,7 @@ def frame_numbers(example):
 
 def test_avas_own_files_parse_and_score(real_data, tmp_path):
     ava = real_data / "ava"
-    full, short = (ava_files.read_label_map(x) for x in sorted(ava.glob("*.pbtxt")))
+    full, short = (read_label_map(x) for x in sorted(ava.glob("*.pbtxt")))
     assert (len(full), len(short)) == (80, 60) and short.items() <= full.items()
     assert len(ava_files.read_timestamps(ava / "ava_val_excluded_timestamps_v2.2.csv")) == 37
     assert ava_files.read_rows(ava / "ava_v1.0_head.csv")[0] == (
@@ -72,7 +73,9 @@ def test_a_detection_takes_its_best_truth_even_if_that_is_taken():
     boxes = np.array([[0, 0, 1, 1], [0, 0, 1, 0.8]])
     truth = (["a", "a"], boxes, np.array([[1, 0], [1, 0]]))
     found = (["a", "a", "b", "a"], boxes[[0, 0, 1, 1]], np.array([[4.0, 3, 2, 1]] * 2).T)
-    assert frame_map(truth, found) == pytest.approx((1 + 2 / 4) / 2)
+    assert frame_map(Boxes.from_multi_hot(*truth), Boxes.from_scores(*found)) == pytest.approx(
+        (1 + 2 / 4) / 2
+    )
 
 
 @pytest.mark.parametrize("start", [0, 900])

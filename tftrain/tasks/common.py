@@ -1,4 +1,4 @@
-"""What the built-in tasks share."""
+"""What the built-in tasks share for building, evaluating and exporting their models."""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,30 +12,45 @@ from tftrain.task import Tensors
 
 T = TypeVar("T")
 
+SERVING_BATCH_SIZE = 2  # Of the example that an export is traced and tested with.
+
 
 def from_keys(kind: type[T], section: ConfigDict) -> T:
-    """Makes a dataclass whose fields are named as the section's keys."""
-    return kind(**{field.name: section[field.name] for field in dataclasses.fields(kind)})  # type: ignore[arg-type]
+    """Makes a dataclass from the keys of a config's section that have the names of its fields."""
+    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
+    return kind(**{field.name: section[field.name] for field in fields})
 
 
 def each_view(function: Callable[[tf.Tensor], Any], views: tf.Tensor) -> Any:
-    """Maps over axis 1 of [batch, views, ...] in a loop, so memory does not grow with the views."""
-    if views.shape[1] == 1:
-        return tf.nest.map_structure(lambda x: x[:, None], function(views[:, 0]))
+    """Applies a function to one view after another, so that memory does not grow with the views.
+
+    Args:
+        function: From one view of a batch to a tensor [batch, width], or a structure of such.
+        views: [batch, views, ...].
+
+    Returns:
+        The function's structure, with each tensor as [batch, views, width].
+    """
+    view_count = views.shape[1]
+    if view_count == 1:
+        return tf.nest.map_structure(lambda output: output[:, None], function(views[:, 0]))
+    # The loop must be told the types of its outputs, which tracing finds.
     traced = tf.function(function, autograph=False).get_concrete_function(views[:, 0])
-    results = tf.map_fn(
+    views_first = tf.map_fn(
         lambda number: traced(tf.gather(views, number, axis=1)),
-        tf.range(views.shape[1]),
+        tf.range(view_count),
         fn_output_signature=traced.output_dtypes,
         parallel_iterations=1,
     )
-    return tf.nest.map_structure(lambda x: tf.transpose(x, [1, 0, 2]), results)
+    return tf.nest.map_structure(lambda output: tf.transpose(output, [1, 0, 2]), views_first)
 
 
 def random_pixels(*shape: int) -> np.ndarray:
-    """A batch of two, to trace and test an export with."""
-    return np.random.default_rng(0).integers(0, 256, (2, *shape, 3), np.uint8)
+    """Returns uint8 [SERVING_BATCH_SIZE, *shape, 3], the same each time."""
+    return np.random.default_rng(0).integers(0, 256, (SERVING_BATCH_SIZE, *shape, 3), np.uint8)
 
 
-def with_scores(logits: tf.Tensor, multi_label: bool = False) -> Tensors:
-    return {"logits": logits, "scores": (tf.sigmoid if multi_label else tf.nn.softmax)(logits)}
+def with_scores(logits: tf.Tensor, *, multi_label: bool = False) -> Tensors:
+    """Returns what an exported classifier does: "logits", and their probabilities as "scores"."""
+    scores = tf.sigmoid(logits) if multi_label else tf.nn.softmax(logits)
+    return {"logits": logits, "scores": scores}

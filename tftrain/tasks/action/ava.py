@@ -1,10 +1,10 @@
-"""AVA's annotations, results, label maps and lists of timestamps."""
+"""AVA's CSV files: annotations, results, a detector's boxes, and lists of key frames."""
 
 import collections
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,136 +14,235 @@ from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels.tables import Table, plain_names, read_table
 from tftrain.data.labels.text import bad_line, numbers_in, read_lines
 from tftrain.errors import InputError
-from tftrain.metrics.frame_map import Boxes
+from tftrain.metrics.frame_map import Boxes, ClassRows
 from tftrain.outputs import as_text
 
-Key = tuple[str, float]  # A video and a second.
-Cells = tuple[int, list[str]]  # With their line.
+NO_ACTION = 0  # AVA's ids count from 1.
 
-_MOST_OUTSIDE = 0.5  # A fraction that is further from 0..1 than this must be in pixels.
-_FORM = "video, second, x1, y1, x2, y2, action id"
-# What a header's names contain, in the usual order of the columns.
-_COLUMNS = (
-    *("video", "timestamp|second|time"),
-    *("x1|xmin|left", "y1|ymin|top", "x2|xmax|right", "y2|ymax|bottom"),
-    *("action|label|class", "score|confidence"),
+# For each column, in the usual order, a pattern that its name in a header contains.
+_COLUMN_PATTERNS = (
+    "video",
+    "timestamp|second|time",
+    "x1|xmin|left",
+    "y1|ymin|top",
+    "x2|xmax|right",
+    "y2|ymax|bottom",
+    "action|label|class",
+    "score|confidence",
 )
+_KEY_CELLS = 2  # A row starts with the video and the second.
+_BOX_CELLS = slice(2, 6)
+_ACTION_CELL = 6
+_MAX_CELLS = 8  # The last is a score in results, and a person's id in annotations.
+
+# A spreadsheet may save second 1002 as "1,002" or "1.002", which would be read as about 1.
+_THOUSANDS = re.compile(r"[1-9]\d?[.,\s]\d{3}")
+_MAX_OVERHANG = 0.5  # A coordinate that is further than this outside 0..1 must be in pixels.
+
+
+class FrameKey(NamedTuple):
+    """Names a key frame, as the annotations do."""
+
+    video: str
+    time: float  # In AVA's files, a second. In a table of actions, a clip's first frame.
 
 
 class Row(NamedTuple):
+    """One action of one person in a key frame."""
+
     line: int
-    key: Key
-    box: tuple[float, ...]  # Empty for a key frame with nobody in it.
-    action: int  # 0 if there is none, as for a detector's box.
+    key: FrameKey
+    box: tuple[float, ...]  # x1, y1, x2, y2 from 0 to 1. Empty for a key frame with nobody in it.
+    action_id: int  # `NO_ACTION` if there is none, as for a detector's box.
     score: float
 
 
-def read_rows(path: Path, scored: bool = False, labelled: bool = True) -> list[Row]:
-    """With `scored`, the last column is a score. Without `labelled`, actions are not read."""
-    if scored and not path.stat().st_size:
+class ScoredPerson(NamedTuple):
+    """A box in a key frame, with the model's score for each class."""
+
+    key: FrameKey
+    box: np.ndarray
+    scores: list[float]
+
+
+class _Line(NamedTuple):
+    """A line of a file, as cells in the usual order."""
+
+    path: Path
+    number: int
+    cells: list[str]
+
+    def error(self, expected: str) -> InputError:
+        return bad_line(self.path, self.number, expected, ",".join(self.cells))
+
+
+def read_rows(path: Path, *, scored: bool = False, labelled: bool = True) -> list[Row]:
+    """Reads rows of `video, second, x1, y1, x2, y2, action id`, and one more optional cell.
+
+    Args:
+        path: The file, with or without a header.
+        scored: Whether each row ends in a score. If not, every box scores 1.
+        labelled: Whether to read the action ids. If not, they may be empty or missing.
+    """
+    if scored and not path.stat().st_size:  # A model may find nobody.
         return []
     rows = []
-    for number, cells in _timed(path, _in_usual_order(read_table(path))):
-        video, numbers = cells[0].removeprefix("'"), numbers_in(cells[1:6])
-        actions = numbers_in(cells[6:7]) if labelled else [0]
-        scores = numbers_in(cells[7 if labelled else 6 :][-1:]) if scored else [1.0]
-        if len(cells) == 2 and numbers:
-            rows.append(Row(number, (video, numbers[0]), (), 0, 0.0))
-        elif len(numbers) < 5 or not actions or actions[0] % 1 or not scores or len(cells) > 8:
-            form = _FORM + (", score" if scored else "")
-            raise_or_collect(bad_line(path, number, form, ",".join(cells)))
-        elif problem := _box_problem(numbers[1:]) or (labelled and actions[0] < 1 and "ids from 1"):
-            raise_or_collect(bad_line(path, number, problem, ",".join(cells)))
-        else:
-            key = (video, numbers[0])
-            rows.append(Row(number, key, tuple(numbers[1:]), int(actions[0]), scores[0]))
+    for line in _below_title(_in_usual_order(read_table(path))):
+        try:
+            rows.append(_parse_row(line, scored=scored, labelled=labelled))
+        except InputError as error:
+            raise_or_collect(error)
     return rows
 
 
-def _timed(path: Path, rows: Iterable[Cells]) -> Iterator[Cells]:
-    """The rows below any title, each with a video, and with a second that is not ambiguous."""
-    rows = list(rows)
-    for number, cells in list(itertools.dropwhile(lambda row: len(row[1]) == 1, rows)) or rows:
-        if len(cells) > 1 and re.fullmatch(r"[1-9]\d?[.,\s]\d{3}", cells[1]):
-            raise_or_collect(
-                bad_line(path, number, "a second with no thousands separator", ",".join(cells))
-            )
-        elif not cells[0]:
-            raise_or_collect(bad_line(path, number, "a video's name first", ",".join(cells)))
-        else:
-            yield number, cells
+def has_scores(path: Path) -> bool:
+    """Tells a detector's boxes, which end in a score, from annotations, which end in an id.
+
+    The header or the first row decides.
+    """
+    table = read_table(path)
+    if "score" in "".join(table.header).lower():
+        return True
+    cells = table.first_cells
+    if len(cells) <= _ACTION_CELL:
+        return False
+    leaves_action_empty = len(cells) == _MAX_CELLS and not cells[_ACTION_CELL]
+    ends_in_a_fraction = "." in cells[-1]
+    return leaves_action_empty or ends_in_a_fraction
 
 
-def _in_usual_order(table: Table) -> Iterable[Cells]:
-    """A header that names the columns may have them in any order, and among others."""
-    names = plain_names(table.header)
-    places = [
-        next((place for place, name in enumerate(names) if re.search(pattern, name)), None)
-        for pattern in _COLUMNS
-    ]
-    if None in places[:6]:
-        return table.rows
-
-    def picked(cells: list[str]) -> list[str]:
-        own = ["" if place is None or place >= len(cells) else cells[place] for place in places]
-        return own if any(own[2:]) else own[:2]
-
-    return [(number, picked(cells)) for number, cells in table.rows]
-
-
-def _box_problem(box: Sequence[float]) -> str:
-    if max(box) > 1 + _MOST_OUTSIDE or min(box) < -_MOST_OUTSIDE:
-        return "a box in fractions of the frame, from 0 to 1, and not in pixels"
-    return "a box with x1 <= x2 and y1 <= y2" if box[0] > box[2] or box[1] > box[3] else ""
-
-
-def as_boxes(rows: Sequence[Row]) -> Boxes:
-    rows = [row for row in rows if row.box]
-    members = collections.defaultdict(list)
-    for place, row in enumerate(rows):
-        members[row.action].append(place)
-    scores = np.array([row.score for row in rows])
-    by_class = {action: (np.array(own), scores[own]) for action, own in members.items()}
-    return Boxes([row.key for row in rows], np.reshape([r.box for r in rows], (-1, 4)), by_class)
-
-
-def read_timestamps(path: Path) -> set[Key]:
+def read_timestamps(path: Path) -> set[FrameKey]:
+    """Reads a list of key frames, as rows of `video, second`. It may be empty."""
+    if not read_lines(path):
+        return set()
     keys = set()
-    for number, cells in _timed(path, read_table(path).rows if read_lines(path) else ()):
-        if len(cells) == 2 and (seconds := numbers_in(cells[1:])):
-            keys.add((cells[0].removeprefix("'"), seconds[0]))
-        else:
-            raise_or_collect(bad_line(path, number, "video, second", ",".join(cells)))
+    for line in _below_title(_lines_of(read_table(path))):
+        try:
+            keys.add(_parse_timestamp(line))
+        except InputError as error:
+            raise_or_collect(error)
     return keys
 
 
-def read_label_map(path: Path) -> dict[int, str]:
-    """Names by their ids, rising. The ids may have gaps."""
-    lines = dict(read_lines(path))
-    text = "\n".join(lines.get(number, "") for number in range(1, max(lines, default=0) + 1))
-    quoted = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
-    text = re.sub(rf"({quoted})|#.*", lambda found: found[1] or "", text)
-    names: dict[int, str] = {}
-    for item in re.finditer(rf"\{{(?:{quoted}|[^{{}}\"'])*\}}?", text):
-        fields = dict(re.findall(rf"(\w+)\s*:\s*({quoted}|[^\s,;}}]+)", item[0]))
-        name, number = fields.get("name", "")[1:-1], fields.get("id") or fields.get("label_id", "")
-        name = re.sub(r"\\([\\'\"])", r"\1", name)
-        if not name or not number.isdecimal() or int(number) in names or name in names.values():
-            line = text.count("\n", 0, item.start()) + 1
-            form = 'item { name: "NAME" id: NUMBER }, with a name and an id of its own'
-            raise bad_line(path, line, form, " ".join(item[0].split()))
-        names[int(number)] = name
-    if not names:
-        raise InputError(f'{path} names no class. Write each as item {{ name: "NAME" id: 1 }}.')
-    return dict(sorted(names.items()))
+def as_boxes(rows: Sequence[Row]) -> Boxes:
+    """Returns the rows that have a box as frame-mAP takes them, with action ids as classes."""
+    rows = [row for row in rows if row.box]
+    indices_by_action = collections.defaultdict(list)
+    for index, row in enumerate(rows):
+        indices_by_action[row.action_id].append(index)
+    scores = np.array([row.score for row in rows])
+    return Boxes(
+        frames=[row.key for row in rows],
+        rectangles=np.reshape([row.box for row in rows], (-1, 4)),
+        by_class={
+            action_id: ClassRows(np.array(indices), scores[indices])
+            for action_id, indices in indices_by_action.items()
+        },
+    )
 
 
-def write_results(path: Path, people: Iterable[tuple[Key, np.ndarray, dict[int, float]]]) -> None:
-    """A row for each person and action id."""
+def write_results(path: Path, people: Iterable[ScoredPerson], action_ids: Sequence[int]) -> None:
+    """Writes a row for each person and class. `action_ids` has the id of each class."""
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        for (video, second), box, scores in people:
+        for key, box, scores in people:
             # YouTube's ids may start with a hyphen. They run nothing, and AVA's tools need them so.
-            name = video if re.fullmatch(r"[\w-]+", video) else as_text(video)
-            start = [name, f"{second:.10g}", *(f"{x:.6g}" for x in box)]
-            writer.writerows([*start, action, f"{x:.9g}"] for action, x in scores.items())
+            is_plain_name = re.fullmatch(r"[\w-]+", key.video)
+            video = key.video if is_plain_name else as_text(key.video)
+            corners = [f"{corner:.6g}" for corner in box]
+            for action_id, score in zip(action_ids, scores, strict=True):
+                writer.writerow([video, f"{key.time:.10g}", *corners, action_id, f"{score:.9g}"])
+
+
+def _lines_of(table: Table) -> list[_Line]:
+    return [_Line(table.path, number, cells) for number, cells in table.rows]
+
+
+def _in_usual_order(table: Table) -> list[_Line]:
+    """A header that names the key's and the box's columns may have them anywhere, among others."""
+    names = plain_names(table.header)
+    columns = [_find_column(names, pattern) for pattern in _COLUMN_PATTERNS]
+    if None in columns[:_ACTION_CELL]:
+        return _lines_of(table)
+    return [_Line(table.path, number, _pick(cells, columns)) for number, cells in table.rows]
+
+
+def _find_column(names: Sequence[str], pattern: str) -> int | None:
+    for column, name in enumerate(names):
+        if re.search(pattern, name):
+            return column
+    return None
+
+
+def _pick(cells: list[str], columns: Sequence[int | None]) -> list[str]:
+    """Returns the cells of these columns, or only the key's if all the others are empty."""
+    picked = [
+        cells[column] if column is not None and column < len(cells) else "" for column in columns
+    ]
+    return picked if any(picked[_KEY_CELLS:]) else picked[:_KEY_CELLS]
+
+
+def _below_title(lines: list[_Line]) -> list[_Line]:
+    """Skips leading lines of one cell. If all are such, they stay, to be reported as bad rows."""
+    return list(itertools.dropwhile(lambda line: len(line.cells) == 1, lines)) or lines
+
+
+def _parse_key(line: _Line, expected: str) -> FrameKey:
+    """Reads the first two cells. `expected` is the form of the whole row, for messages."""
+    video = line.cells[0]
+    if len(line.cells) > 1 and _THOUSANDS.fullmatch(line.cells[1]):
+        raise line.error("a second with no thousands separator")
+    if not video:
+        raise line.error("a video's name first")
+    seconds = numbers_in(line.cells[1:_KEY_CELLS])
+    if not seconds:
+        raise line.error(expected)
+    # A leading quote keeps a spreadsheet from running a name as a formula.
+    return FrameKey(video.removeprefix("'"), seconds[0])
+
+
+def _parse_timestamp(line: _Line) -> FrameKey:
+    expected = "video, second"
+    key = _parse_key(line, expected)
+    if len(line.cells) != _KEY_CELLS:
+        raise line.error(expected)
+    return key
+
+
+def _parse_row(line: _Line, *, scored: bool, labelled: bool) -> Row:
+    expected = "video, second, x1, y1, x2, y2, action id"
+    if scored:
+        expected += ", score"
+    key = _parse_key(line, expected)
+    if len(line.cells) == _KEY_CELLS:
+        return Row(line.number, key, box=(), action_id=NO_ACTION, score=0.0)
+
+    box = numbers_in(line.cells[_BOX_CELLS])
+    action_id = _parse_action_id(line.cells) if labelled else NO_ACTION
+    score = _parse_score(line.cells, labelled=labelled) if scored else 1.0
+    if len(box) != 4 or action_id is None or score is None or len(line.cells) > _MAX_CELLS:
+        raise line.error(expected)
+    if min(box) < -_MAX_OVERHANG or max(box) > 1 + _MAX_OVERHANG:
+        raise line.error("a box in fractions of the frame, from 0 to 1, and not in pixels")
+    x1, y1, x2, y2 = box
+    if x1 > x2 or y1 > y2:
+        raise line.error("a box with x1 <= x2 and y1 <= y2")
+    if labelled and action_id < 1:
+        raise line.error("ids from 1")
+    return Row(line.number, key, tuple(box), action_id, score)
+
+
+def _parse_action_id(cells: list[str]) -> int | None:
+    if len(cells) <= _ACTION_CELL:
+        return None
+    numbers = numbers_in([cells[_ACTION_CELL]])
+    return int(numbers[0]) if numbers and numbers[0].is_integer() else None
+
+
+def _parse_score(cells: list[str], *, labelled: bool) -> float | None:
+    """The score is the last cell. A detector may write it in the action id's place."""
+    cells_before_score = _ACTION_CELL + 1 if labelled else _ACTION_CELL
+    if len(cells) <= cells_before_score:
+        return None
+    numbers = numbers_in([cells[-1]])
+    return numbers[0] if numbers else None

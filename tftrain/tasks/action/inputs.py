@@ -1,6 +1,6 @@
-"""The moments to classify in videos that have no labels."""
+"""The clips that `predict` classifies, in videos that have no labels."""
 
-import collections
+import math
 from pathlib import Path
 
 import numpy as np
@@ -8,62 +8,78 @@ from ml_collections import ConfigDict
 
 from tftrain.console import log
 from tftrain.data.labels import folders
-from tftrain.data.labels.tables import read_table
-from tftrain.data.videos import frames as video_frames
-from tftrain.data.videos.frames import unlabelled_clips
+from tftrain.data.videos.frames import duration
+from tftrain.data.videos.listing import unlabelled_clips
 from tftrain.errors import InputError, UnreadableError
 from tftrain.tasks.action import ava
-from tftrain.tasks.action.clips import AnnotatedClip, Videos, ava_moments, table_moments
+from tftrain.tasks.action.clips import AnnotatedClip, ava_clips, table_clips
+from tftrain.tasks.action.layouts import is_annotation_folder
 from tftrain.tasks.action.table import TABLE_SUFFIXES, is_action_table, read_actions
+from tftrain.tasks.action.videos import VideoFinder
+
+_WHOLE_FRAME = (0.0, 0.0, 1.0, 1.0)
 
 
-def unlabelled_moments(path: Path, config: ConfigDict) -> list[AnnotatedClip]:
-    """`path` is a file of boxes with the videos below its folder, or else videos."""
+def clips_to_classify(path: Path, config: ConfigDict) -> list[AnnotatedClip]:
+    """Returns the clips and boxes that `predict`'s input stands for.
+
+    Args:
+        path: A file of boxes with the videos below its folder, or a video, or a folder of videos.
+        config: For videos, `eval.boxes` names the boxes. Without it, each frame is one box.
+    """
     if folders.suffix_of(path.name) in TABLE_SUFFIXES:
-        is_apart = "annotation" in path.parent.name.lower()
-        return _listed(path, Videos(path.parents[is_apart]), config, only_found=False)
+        root = path.parent.parent if is_annotation_folder(path.parent) else path.parent
+        return _listed_clips(path, VideoFinder(root), config, skip_missing_videos=False)
     if config.eval.boxes:
-        boxes = Path(config.data.root) / config.eval.boxes
-        return _listed(boxes, Videos(path), config, only_found=True)
+        boxes_file = Path(config.data.root) / config.eval.boxes
+        return _listed_clips(boxes_file, VideoFinder(path), config, skip_missing_videos=True)
     log.warning(
         "With no boxes, the whole frame counts as one person, once a second. "
         "Pass a detector's with --config.eval.boxes=FILE.csv."
     )
-    listing, moments = unlabelled_clips(path), []
-    for item in listing.items:
-        video = listing.folder / item.path
-        try:
-            length = video_frames.duration(video, config.data.frame_rate, exact=True)
-        except UnreadableError:
-            length = 0  # It is named when its one moment fails to load.
-        name = item.path if video.is_dir() else item.path.rpartition(".")[0]
-        for second in range(1, int(np.ceil(length))) or [0]:
-            moments.append(
-                AnnotatedClip((name, second), video, np.array([[0.0, 0, 1, 1]]), [[]], second)
-            )
-    return moments
+    return _whole_frame_clips(path, config.data.frame_rate)
 
 
-def _listed(
-    path: Path, videos: Videos, config: ConfigDict, only_found: bool
+def _listed_clips(
+    path: Path, videos: VideoFinder, config: ConfigDict, *, skip_missing_videos: bool
 ) -> list[AnnotatedClip]:
+    """The clips in a table or in rows of AVA's form. Any labels that they have are ignored."""
     data = config.data
     if is_action_table(path):
-        actions = read_actions(path, data.trust_pickle, labelled=False)
-        actions = [x for x in actions if not only_found or videos.find(x.video)]
-        moments = table_moments(path, actions, collections.defaultdict(int), videos, data)
+        actions = read_actions(path, trust_pickle=data.trust_pickle, labelled=False)
+        if skip_missing_videos:
+            actions = [action for action in actions if videos.find(action.video)]
+        all_in_first_class = {action.label: 0 for action in actions}
+        clips = table_clips(path, actions, all_in_first_class, videos, data)
     else:
-        # A detector leaves the action empty. Annotations end in a person's id, not in a score.
-        table = read_table(path)
-        cells = table.rows[0][1]
-        scored = "score" in "".join(table.header).lower() or (len(cells) == 8 and not cells[6])
-        scored |= len(cells) > 6 and "." in cells[-1]
-        rows = ava.read_rows(path, scored, labelled=False)
-        rows = [x for x in rows if not scored or x.score >= config.eval.min_score]
-        rows = [x for x in rows if not only_found or videos.find(x.key[0])]
-        moments = ava_moments(path, rows, {}, videos, data)
-    if not moments:
+        scored = ava.has_scores(path)
+        rows = ava.read_rows(path, scored=scored, labelled=False)
+        if scored:
+            rows = [row for row in rows if row.score >= config.eval.min_score]
+        if skip_missing_videos:
+            rows = [row for row in rows if videos.find(row.key.video)]
+        clips = ava_clips(path, rows, {}, videos, data)
+    if not clips:
         raise InputError(
             f"{path} has no box in {videos.root}. Check eval.boxes and eval.min_score."
         )
-    return moments
+    return clips
+
+
+def _whole_frame_clips(path: Path, frame_rate: float) -> list[AnnotatedClip]:
+    """A clip for each whole second within each video, or one at its start if it has none."""
+    listing = unlabelled_clips(path)
+    clips = []
+    for item in listing.items:
+        video = listing.folder / item.path
+        name = item.path if video.is_dir() else item.path.rpartition(".")[0]
+        try:
+            length = duration(video, frame_rate, exact=True)
+        except UnreadableError:
+            length = 0  # It is named when its one clip fails to load.
+        seconds = range(1, math.ceil(length)) if length > 1 else [0]
+        for second in seconds:
+            key = ava.FrameKey(name, second)
+            boxes = np.array([_WHOLE_FRAME])
+            clips.append(AnnotatedClip(key, video, boxes, labels=[[]], second=second))
+    return clips

@@ -18,50 +18,56 @@ _KEYS = (
     Key(
         "model.grid",
         7,
-        "The side of the grid that ROI align cuts each box to.",
+        "ROI align resamples each box to a square grid with this many cells a side.",
         minimum=1,
         maximum=64,
     ),
     Key(
         "data.max_boxes",
         8,
-        "Boxes per clip. Training draws that many; evaluation takes further passes.",
+        "An example holds this many boxes. Of a clip with more people, training draws a sample, "
+        "and evaluation makes several examples.",
         minimum=1,
         maximum=1024,
     ),
     Key(
         "data.multi_label",
         None,
-        "Several labels per box; auto is yes for AVA's files and no for a table.",
+        "Whether a person may have several labels. With auto, it is true for AVA's files and false "
+        "for a table.",
         kind=bool,
     ),
     Key(
         "data.box",
         "enclosing",
-        "Of a table's boxes per frame: the one round the whole action, or "
-        "the one at the clip's end.",
+        "Where a table has a box for each frame, a clip takes either the box that encloses all "
+        "those of the action, or the box at the clip's end.",
         choices=("enclosing", "end"),
     ),
     Key(
-        "data.first_frame", 0, "The number that a table gives to a video's first frame.", maximum=1
+        "data.first_frame",
+        0,
+        "A table's frame numbers count from this number, which is 0 or 1.",
+        maximum=1,
     ),
     Key(
         "data.trust_pickle",
         False,
-        "Load a pickled DataFrame, which can run any code.",
+        "Allow a table that is a pickled DataFrame. Loading a pickle can run any code.",
         free_on_resume=True,
     ),
     Key(
         "data.action_ids",
         (),
-        "AVA's id of each class. The run fills it in from the label map.",
+        "Lists AVA's action id for each class. A run fills it in from the label map.",
         kind=int,
         free_on_resume=True,
     ),
     Key(
         "data.excluded",
         "",
-        "AVA's excluded timestamps, if not the usual file.",
+        "Names a CSV file of AVA's key frames to leave out. If it is empty, the CSV files with "
+        "`excluded` in their names are used.",
         is_path=True,
         per_host=True,
         free_on_resume=True,
@@ -69,21 +75,31 @@ _KEYS = (
     Key(
         "data.start_second",
         None,
-        "The timestamp of each video's first frame; auto is 900 for "
-        "those cut to AVA's 15 minutes, and otherwise 0.",
+        "In AVA's files, each video's first frame has this timestamp. With auto, it is 900 for a "
+        "video that is cut to AVA's 15 minutes, and otherwise 0.",
         kind=float,
     ),
-    Key("data.frame_rate", 30.0, "Frames per second in folders of frames.", minimum=0.001),
+    Key(
+        "data.frame_rate",
+        30.0,
+        "A video that is stored as a folder of frames has this many frames per second.",
+        minimum=0.001,
+    ),
     Key(
         "eval.boxes",
         "",
-        "A detector's boxes as a CSV, to classify in place of the true ones.",
+        "Names a CSV file of a detector's boxes, which are classified in place of the true ones.",
         is_path=True,
         prefers_data_root=False,
         per_host=True,
         free_on_resume=True,
     ),
-    Key("eval.min_score", 0.8, "The least score of a detector's box.", free_on_resume=True),
+    Key(
+        "eval.min_score",
+        0.8,
+        "A detector's box is skipped if its score is below this.",
+        free_on_resume=True,
+    ),
 )
 
 

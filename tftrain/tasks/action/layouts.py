@@ -1,153 +1,300 @@
-"""Finds the annotations of people's actions: AVA's files, or a table."""
+"""Finds the annotations of people's actions, which are AVA's files or a table, and their splits."""
 
+import abc
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ml_collections import ConfigDict
+from typing_extensions import override
 
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
-from tftrain.data.labels.layout import SPLIT_NAMES, hold_out_groups, named_classes
+from tftrain.data.labels.hold_out import hold_out_groups
+from tftrain.data.labels.layout import SPLIT_NAMES, named_classes
 from tftrain.data.labels.listing import class_numbers, in_order
 from tftrain.errors import InputError
 from tftrain.tasks.action import ava
-from tftrain.tasks.action.ava import Row
-from tftrain.tasks.action.clips import AnnotatedClip, Videos, ava_moments, table_moments
+from tftrain.tasks.action.clips import AnnotatedClip, ava_clips, table_clips
+from tftrain.tasks.action.label_map import read_label_map
 from tftrain.tasks.action.table import TABLE_SUFFIXES, Action, is_action_table, read_actions
+from tftrain.tasks.action.videos import VideoFinder
 
-_NOT_LABELS = r"exclud|includ|timestamps|predict|detect|propos|result|file_names"
-_WHOLE = ("actions", "annotations", "labels")
-_AVA_CLASSES, _AVA_SCORED_CLASSES = 80, 60
+# AVA comes with other CSV files that also have "train" or "val" in their names.
+_NOT_ANNOTATIONS = re.compile("exclud|includ|timestamps|predict|detect|propos|result|file_names")
+_WHOLE_SET_NAMES = ("actions", "annotations", "labels")
+# AVA's published scores are over 60 of its 80 classes.
+_AVA_CLASSES = 80
+_AVA_SCORED_CLASSES = 60
 
 
-class ActionLayout:
+class Annotations(NamedTuple):
+    """The clips of a split, and the file that they come from."""
+
+    source: Path
+    clips: list[AnnotatedClip]
+
+
+class AnnotationFiles:
+    """The files in a data set's root and in its folders of annotations.
+
+    Attributes:
+        root: The data set's folder.
+        paths: All the files, label maps and lists of timestamps among them.
+        main: The training split's annotations, or if there are none the evaluation split's.
+    """
+
     def __init__(self, root: Path, data: ConfigDict) -> None:
-        self._root = root
+        self.root = root
         self._data = data
-        self._videos = Videos(root)
-        places = [root, *(x for x in folders.subfolders(root) if "annotation" in x.name.lower())]
-        self._files = [path for place in places for path in folders.entries(place)]
-        self._read = functools.cache(self._read_file)
-        self._held_out = functools.cache(self._hold_out)
-        source = self._file("train") or self._file("eval")
-        if source is None:
+        self.paths = folders.entries(root)
+        for folder in folders.subfolders(root):
+            if is_annotation_folder(folder):
+                self.paths += folders.entries(folder)
+        main = self.of_split("train") or self.of_split("eval")
+        if main is None:
             raise InputError(
                 f"{root} has no annotations, nor has its annotations/. Add AVA's ava_train*.csv, "
                 "or a table named train.csv or actions.csv, or set data.train."
             )
-        self._source = source
-        self.is_table = is_action_table(source)
+        self.main = main
 
+    def of_split(self, split: str) -> Path | None:
+        """Returns the file that the config names for "train" or "eval", or else the usual one."""
+        named = self._data[split]
+        if not named:
+            return self._usual_file(split)
+        if not (self.root / named).is_file():
+            raise InputError(f"data.{split} is {named}, which {self.root} does not hold.")
+        return self.root / named
+
+    def _usual_file(self, split: str) -> Path | None:
+        """The best table that has one of the split's names as a word in its own."""
+        tables = [
+            path
+            for path in reversed(self.paths)  # So that v2.2 comes before v2.1.
+            if folders.suffix_of(path.name) in TABLE_SUFFIXES
+            and not _NOT_ANNOTATIONS.search(path.name.lower())
+        ]
+        tables.sort(key=lambda path: TABLE_SUFFIXES.index(folders.suffix_of(path.name)))
+        names = list(SPLIT_NAMES[split])
+        if split == "train":
+            names += _WHOLE_SET_NAMES
+        for name in names:
+            for path in tables:
+                if name in re.split(r"[\W_]", path.stem.lower()):
+                    return path
+        return None
+
+
+class ActionLayout(abc.ABC):
+    """A data set of people's actions. A subclass reads one form of annotations."""
+
+    multi_label: bool  # Whether that form usually gives a person several labels.
+
+    def __init__(self, files: AnnotationFiles, data: ConfigDict) -> None:
+        self._files = files
+        self._data = data
+        self._videos = VideoFinder(files.root)
+        self._held_out = functools.cache(self._hold_out)
+
+    @abc.abstractmethod
     def classes(self) -> list[str]:
-        if not self.is_table:
-            return list(self.label_map.values())
-        labels = (action.label for action in self._read(self._source))
-        return named_classes(self._root, self._data) or in_order(labels)
+        """Returns the class names, in order."""
 
-    def moments(self, split: str, classes: Sequence[str]) -> tuple[list[AnnotatedClip], Path]:
-        """Also returns the file that they come from."""
-        if self._data.hold_out or not self._items("eval")[1]:
-            source, moments = self._held_out(tuple(classes))
-            return moments[split], source
-        return self._own(split, classes)
+    @abc.abstractmethod
+    def action_ids(self) -> tuple[int, ...]:
+        """Returns AVA's id of each class, or nothing if the classes have only names."""
 
+    @abc.abstractmethod
     def detections(
-        self, path: Path, min_score: float, videos: Sequence[str]
+        self, path: Path, min_score: float, videos: Collection[str]
     ) -> list[AnnotatedClip]:
-        """A detector's boxes in those videos."""
-        rows, wanted = ava.read_rows(self._root / path, True, False), set(videos)
-        rows = [x for x in self._included(rows) if x.score >= min_score and x.key[0] in wanted]
+        """Returns clips with a detector's boxes, of those in `videos` that score well enough."""
+
+    def annotations(self, split: str, classes: Sequence[str]) -> Annotations:
+        """Returns "train" or "eval". Without an evaluation split, some videos are held out."""
+        if self._data.hold_out or not self._has_eval_split():
+            return Annotations(self._files.main, self._held_out(tuple(classes))[split])
+        return Annotations(self._source(split), self._native_clips(split, classes))
+
+    @abc.abstractmethod
+    def _has_eval_split(self) -> bool:
+        """Whether any annotation is meant for evaluation."""
+
+    @abc.abstractmethod
+    def _native_clips(self, split: str, classes: Sequence[str]) -> list[AnnotatedClip]:
+        """The split as the data set has it."""
+
+    def _source(self, split: str) -> Path:
+        return self._files.of_split(split) or self._files.main
+
+    def _hold_out(self, classes: Sequence[str]) -> dict[str, list[AnnotatedClip]]:
+        clips = self._native_clips("train", classes)
+        what = f"videos of {self._files.main}"
+        return hold_out_groups(clips, lambda clip: clip.key.video, self._data, what)
+
+
+class AvaLayout(ActionLayout):
+    """AVA's files: a CSV for each split, and perhaps label maps and lists of excluded frames."""
+
+    multi_label = True
+
+    def __init__(self, files: AnnotationFiles, data: ConfigDict) -> None:
+        super().__init__(files, data)
+        self._read = functools.cache(self._read_annotations)
+
+    @override
+    def classes(self) -> list[str]:
+        return list(self._label_map.values())
+
+    @override
+    def action_ids(self) -> tuple[int, ...]:
+        return self._data.action_ids or tuple(self._label_map)
+
+    @override
+    def detections(
+        self, path: Path, min_score: float, videos: Collection[str]
+    ) -> list[AnnotatedClip]:
+        rows = ava.read_rows(self._files.root / path, scored=True, labelled=False)
+        rows = self._without_excluded(rows)
+        rows = [row for row in rows if row.score >= min_score and row.key.video in videos]
         if not rows:
             raise InputError(
                 f"{path} has no box of the evaluation's videos that scores {min_score:g}. "
                 "Check eval.boxes, or lower eval.min_score."
             )
-        return ava_moments(path, rows, {}, self._videos, self._data)
+        return ava_clips(path, rows, {}, self._videos, self._data)
+
+    @override
+    def _has_eval_split(self) -> bool:
+        return bool(self._rows("eval"))
+
+    @override
+    def _native_clips(self, split: str, classes: Sequence[str]) -> list[AnnotatedClip]:
+        source = self._source(split)
+        rows = self._rows(split)
+        action_ids = self.action_ids()
+        _check_action_ids(source, rows, action_ids)
+        class_by_id = {action_id: number for number, action_id in enumerate(action_ids)}
+        return ava_clips(source, rows, class_by_id, self._videos, self._data)
 
     @functools.cached_property
-    def label_map(self) -> dict[int, str]:
-        """Of several, the shortest: AVA's published scores are over 60 of its 80 classes."""
+    def _label_map(self) -> dict[int, str]:
+        """The map that the config names, or one that is there, or else the ids as names."""
         if self._data.classes:
-            return ava.read_label_map(self._root / self._data.classes)
-        if maps := [ava.read_label_map(x) for x in self._files if x.suffix == ".pbtxt"]:
-            return min(maps, key=len)
-        ids = {row.action for split in SPLIT_NAMES for row in self._items(split)[1] if row.action}
-        return {number: str(number) for number in sorted(ids)}
+            return read_label_map(self._files.root / self._data.classes)
+        label_maps = [read_label_map(path) for path in self._files.paths if path.suffix == ".pbtxt"]
+        if label_maps:
+            return min(label_maps, key=len)  # Of AVA's two, that of the scored classes.
+        rows = self._rows("train") + self._rows("eval")
+        action_ids = {row.action_id for row in rows} - {ava.NO_ACTION}
+        return {action_id: str(action_id) for action_id in sorted(action_ids)}
 
-    @functools.cached_property
-    def action_ids(self) -> tuple[int, ...]:
-        """AVA's id of each class. A table names its classes, and has none."""
-        if self._data.action_ids or self.is_table:
-            return self._data.action_ids
-        return tuple(self.label_map)
+    def _rows(self, split: str) -> list[ava.Row]:
+        path = self._files.of_split(split)
+        return self._read(path) if path else []
 
-    def _file(self, split: str) -> Path | None:
-        if named := self._data[split]:
-            if not (self._root / named).is_file():
-                raise InputError(f"data.{split} is {named}, which {self._root} does not hold.")
-            return self._root / named
-        tables = [
-            path
-            for path in reversed(self._files)  # So that v2.2 comes before v2.1.
-            if folders.suffix_of(path.name) in TABLE_SUFFIXES
-            and not re.search(_NOT_LABELS, path.name.lower())
-        ]
-        tables.sort(key=lambda path: TABLE_SUFFIXES.index(folders.suffix_of(path.name)))
-        names = SPLIT_NAMES[split] + (_WHOLE if split == "train" else ())
-        found = (x for name in names for x in tables if name in re.split(r"[\W_]", x.stem.lower()))
-        return next(found, None)
+    def _read_annotations(self, path: Path) -> list[ava.Row]:
+        return self._without_excluded(ava.read_rows(path))
 
-    def _read_file(self, path: Path) -> list:
-        if self.is_table:
-            return read_actions(path, self._data.trust_pickle)
-        return self._included(ava.read_rows(path))
-
-    def _included(self, rows: list[Row]) -> list[Row]:
-        usual = [x for x in self._files if "excluded" in x.name.lower() and x.suffix == ".csv"]
-        paths = [self._root / self._data.excluded] if self._data.excluded else usual
-        excluded = {key for path in paths for key in ava.read_timestamps(path)}
+    def _without_excluded(self, rows: list[ava.Row]) -> list[ava.Row]:
+        excluded = set()
+        for path in self._exclusion_lists():
+            excluded |= ava.read_timestamps(path)
         return [row for row in rows if row.key not in excluded]
 
-    def _items(self, split: str) -> tuple[Path, list]:
-        """A split's rows or actions: from a file of its own, or by a table's split column."""
-        path = self._file(split)
-        items = self._read(path or self._source)
-        if self.is_table and (path or self._source) == self._source and not self._file("eval"):
-            given = {action.split for action in items}
-            if name := next((name for name in SPLIT_NAMES[split] if name in given), None):
-                return self._source, [action for action in items if action.split == name]
-        return path or self._source, items if path else []
+    def _exclusion_lists(self) -> list[Path]:
+        if self._data.excluded:
+            return [self._files.root / self._data.excluded]
+        return [
+            path
+            for path in self._files.paths
+            if "excluded" in path.name.lower() and path.suffix == ".csv"
+        ]
 
-    def _own(self, split: str, classes: Sequence[str]) -> tuple[list[AnnotatedClip], Path]:
-        source, items = self._items(split)
-        if self.is_table:
-            numbers = _table_classes(items, classes)
-            return table_moments(source, items, numbers, self._videos, self._data), source
-        ids = self.action_ids
-        self._check_ids(source, items, ids)
-        by_id = {action: number for number, action in enumerate(ids)}
-        return ava_moments(source, items, by_id, self._videos, self._data), source
 
-    def _hold_out(self, classes: Sequence[str]) -> tuple[Path, dict[str, list[AnnotatedClip]]]:
-        moments, source = self._own("train", classes)
-        parts = hold_out_groups(moments, lambda x: x.key[0], self._data, f"videos of {source}")
-        return source, parts
+class TableLayout(ActionLayout):
+    """A table of actions for each split, or one table that may have a split column."""
 
-    def _check_ids(self, source: Path, rows: Sequence[Row], ids: Sequence[int]) -> None:
-        known = {0, *ids}
-        if len(ids) == _AVA_SCORED_CLASSES and max(ids) <= _AVA_CLASSES:
-            known |= set(range(_AVA_CLASSES + 1))
-        for row in (row for row in rows if row.action not in known):
+    multi_label = False
+
+    def __init__(self, files: AnnotationFiles, data: ConfigDict) -> None:
+        super().__init__(files, data)
+        read = functools.partial(read_actions, trust_pickle=data.trust_pickle)
+        self._read = functools.cache(read)
+
+    @override
+    def classes(self) -> list[str]:
+        labels = [action.label for action in self._read(self._files.main)]
+        return named_classes(self._files.root, self._data) or in_order(labels)
+
+    @override
+    def action_ids(self) -> tuple[int, ...]:
+        return self._data.action_ids
+
+    @override
+    def detections(
+        self, path: Path, min_score: float, videos: Collection[str]
+    ) -> list[AnnotatedClip]:
+        raise InputError("eval.boxes needs key frames, which only AVA's files have. Clear it.")
+
+    @override
+    def _has_eval_split(self) -> bool:
+        return bool(self._actions("eval"))
+
+    @override
+    def _native_clips(self, split: str, classes: Sequence[str]) -> list[AnnotatedClip]:
+        actions = self._actions(split)
+        class_by_label = _class_by_label(actions, classes)
+        return table_clips(self._source(split), actions, class_by_label, self._videos, self._data)
+
+    def _actions(self, split: str) -> list[Action]:
+        """A split's actions. The split column counts only if there is no evaluation file."""
+        if not self._files.of_split("eval"):
+            actions = self._read(self._files.main)
+            for name in SPLIT_NAMES[split]:
+                members = [action for action in actions if action.split == name]
+                if members:
+                    return members
+        path = self._files.of_split(split)
+        return self._read(path) if path else []
+
+
+def find_layout(root: Path, data: ConfigDict) -> ActionLayout:
+    """Returns the layout that suits the annotations of the data set in `root`."""
+    files = AnnotationFiles(root, data)
+    if is_action_table(files.main):
+        return TableLayout(files, data)
+    return AvaLayout(files, data)
+
+
+def is_annotation_folder(folder: Path) -> bool:
+    """Whether a folder is named as one that keeps the annotations apart from the videos."""
+    return "annotation" in folder.name.lower()
+
+
+def _check_action_ids(source: Path, rows: Sequence[ava.Row], action_ids: Sequence[int]) -> None:
+    """Refuses ids that the label map lacks, but for those that AVA's map of 60 leaves out."""
+    known = {ava.NO_ACTION, *action_ids}
+    if len(action_ids) == _AVA_SCORED_CLASSES and max(action_ids) <= _AVA_CLASSES:
+        known.update(range(1, _AVA_CLASSES + 1))
+    for row in rows:
+        if row.action_id not in known:
             raise_or_collect(
                 InputError(
-                    f"{source}, line {row.line}: the label map has no action id {row.action}. "
-                    "Mend the row, or name another map with data.classes."
+                    f"{source}, line {row.line}: the label map has no action id {row.action_id}. "
+                    "Fix the row, or name another map with data.classes."
                 )
             )
 
 
-def _table_classes(actions: Sequence[Action], classes: Sequence[str]) -> dict[str, int]:
-    first_places = {action.label: action.place for action in reversed(actions)}
-    return {x: class_numbers([x], classes, Path(place))[x] for x, place in first_places.items()}
+def _class_by_label(actions: Sequence[Action], classes: Sequence[str]) -> dict[str, int]:
+    """Looks up one label at a time, so that an unknown one is reported with its first row."""
+    class_by_label: dict[str, int] = {}
+    for action in actions:
+        if action.label not in class_by_label:
+            class_by_label |= class_numbers([action.label], classes, Path(action.location))
+    return class_by_label

@@ -1,20 +1,41 @@
-"""A key frame with boxes and their labels."""
+"""Draws a key frame with its boxes and their labels."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from tftrain import canvas
 
+_HEIGHT = 288
+_OUTLINE = 2  # In pixels, as is the height.
+
+
+class CaptionLine(NamedTuple):
+    """A line of text in a box."""
+
+    text: str
+    colour: canvas.Colour
+
 
 def key_frame(
-    clip: np.ndarray, boxes: np.ndarray, captions: Sequence[Sequence[tuple[str, canvas.Colour]]]
+    clip: np.ndarray, boxes: np.ndarray, captions: Sequence[Sequence[CaptionLine]]
 ) -> np.ndarray:
-    """`boxes` are from 0 to 1. Each has some lines of text, and the first one's colour."""
-    image, texts = canvas.enlarged(clip[len(clip) // 2], 288), []
-    for box, lines in zip(boxes * (image.shape[1::-1] * 2), captions, strict=True):
+    """Returns the clip's middle frame, with each box in the colour of its caption's first line.
+
+    Args:
+        clip: uint8 [frames, height, width, 3].
+        boxes: [n, 4], as x1, y1, x2, y2 from 0 to 1.
+        captions: The lines to write in each box.
+    """
+    image = canvas.enlarged(clip[len(clip) // 2], _HEIGHT)
+    height, width, _ = image.shape
+    texts = []
+    for box, lines in zip(boxes * (width, height, width, height), captions, strict=True):
         left, top, right, bottom = box.round().astype(int).tolist()
-        cv2.rectangle(image, (left, top), (right, bottom), lines[0][1], 2)
-        texts += [(left + 3, top + 2 + n * canvas.LINE, *line) for n, line in enumerate(lines)]
+        cv2.rectangle(image, (left, top), (right, bottom), lines[0].colour, _OUTLINE)
+        for number, line in enumerate(lines):
+            text_top = top + _OUTLINE + number * canvas.LINE
+            texts.append((left + _OUTLINE + 1, text_top, line.text, line.colour))
     return canvas.written(image, texts)

@@ -6,6 +6,7 @@ from tftrain.console import log
 from tftrain.errors import InputError
 from tftrain.metrics.frame_map import class_precisions
 from tftrain.tasks.action import ava
+from tftrain.tasks.action.label_map import read_label_map
 
 
 def score_files(
@@ -28,7 +29,7 @@ def score_files(
     Raises:
         InputError: If a file has a bad row, or no true box is left to score.
     """
-    names = ava.read_label_map(label_map) if label_map else {}
+    names = read_label_map(label_map) if label_map else {}
     true_rows = ava.read_rows(truth)
     result_rows = ava.read_rows(results, scored=True)
     if excluded:
@@ -57,7 +58,8 @@ def score_files(
 
 
 def _log_unmapped_rows(truth: Path, rows: list[ava.Row], names: dict[int, str]) -> None:
-    unmapped = [row for row in rows if row.action and row.action not in names]
+    known = {ava.NO_ACTION, *names}
+    unmapped = [row for row in rows if row.action_id not in known]
     if unmapped:
         log.info(
             f"{len(unmapped):,} rows of {truth} have ids that the label map lacks, and are not "

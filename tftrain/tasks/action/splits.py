@@ -1,144 +1,179 @@
-"""Moments as a split of clips with boxes."""
+"""Loads annotated clips as examples, for training and for evaluation."""
 
-import types
+import abc
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
+from typing_extensions import override
 
 from tftrain.data import transforms
 from tftrain.data.cache import digest
-from tftrain.data.videos import frames as video_frames
+from tftrain.data.settings import plain_settings
+from tftrain.data.videos.augment import augment_clip, largest_size
 from tftrain.data.videos.frame_cache import FrameCache
+from tftrain.data.videos.frames import frame_at
 from tftrain.geometry import area_of
-from tftrain.task import Arrays, Example, Split
+from tftrain.task import Example, Split
 from tftrain.tasks.action.clips import AnnotatedClip
 
-_LEAST_VISIBLE = 0.25  # The share of a box that a training crop must keep.
+_MIN_VISIBLE = 0.25  # The share of a box that a training crop must keep.
 
 
-class _ActionClips(Split):
-    """Gives "clip", uint8 [frames, height, width, 3], and with `data.max_boxes` rows: "boxes",
-    "labels" with a 1 for each class, and "real", which is 0 for padding.
+class _ActionSplit(Split):
+    """Clips with their people. An example has these arrays:
+
+    - "clip": uint8 [frames, height, width, 3].
+    - "boxes": float32 [data.max_boxes, 4], as x1, y1, x2, y2 from 0 to 1.
+    - "labels": int8 [data.max_boxes, classes], multi-hot.
+    - "real": float32 [data.max_boxes], the box mask, which is 1 for a person and 0 for padding.
     """
 
     def __init__(
-        self,
-        moments: list[AnnotatedClip],
-        source: Path,
-        classes: int,
-        data: ConfigDict,
-        size: list[int],
+        self, source: Path, class_count: int, data: ConfigDict, frame_size: Sequence[int]
     ) -> None:
-        self.moments = moments
         self._source = source
-        self._classes = classes
-        self._data = types.SimpleNamespace(**data.to_dict())
-        self._frames = FrameCache(source.parent, transforms.sides(size), data.cache_gb)
+        self._class_count = class_count
+        self._data = plain_settings(data)
+        self._frames = FrameCache(source.parent, transforms.sides(frame_size), data.cache_gb)
 
-    def moment(self, index: int) -> AnnotatedClip:
-        return self.moments[index]
+    @abc.abstractmethod
+    def clip_of(self, index: int) -> AnnotatedClip:
+        """Returns the annotated clip that an example comes from."""
 
+    @override
     def name(self, index: int) -> str:
-        video, time = self.moment(index).key
-        return f"{video} at {time:g}"
+        key = self.clip_of(index).key
+        return f"{key.video} at {key.time:g}"
 
+    @override
     def identity(self, index: int) -> str:
-        moment = self.moment(index)
-        return f"{self.name(index)} {digest((moment.boxes.tolist(), moment.labels))}"
+        clip = self.clip_of(index)
+        return f"{self.name(index)} {digest((clip.boxes.tolist(), clip.labels))}"
 
+    @override
     def describe(self) -> str:
         return f"people's actions in {self._source}"
 
+    @override
     def file_of(self, index: int) -> Path:
-        return self.moment(index).video
+        return self.clip_of(index).video
 
-    def _read(self, moment: AnnotatedClip, stride: int) -> list[np.ndarray]:
+    def _read_frames(self, clip: AnnotatedClip, stride: int) -> list[np.ndarray]:
         """A clip that runs past an end of its video repeats that end's frame."""
-        first, count = moment.first_frame, self._data.frames
-        if moment.second is not None:
-            key_frame = video_frames.frame_at(moment.video, moment.second, self._data.frame_rate)
-            first = key_frame - count // 2 * stride
-        numbers = (first + stride * np.arange(count)).clip(0, self._frames.count(moment.video) - 1)
-        return self._frames.read(moment.video, numbers.tolist())
+        if clip.second is None:
+            first = clip.first_frame
+        else:
+            key_frame = frame_at(clip.video, clip.second, self._data.frame_rate)
+            first = key_frame - self._data.frames // 2 * stride
+        numbers = first + stride * np.arange(self._data.frames)
+        last_of_video = self._frames.count(clip.video) - 1
+        return self._frames.read(clip.video, numbers.clip(0, last_of_video).tolist())
 
-    def _padded(self, boxes: np.ndarray, labels: Sequence[Sequence[int]]) -> Arrays:
-        room = self._data.max_boxes
-        padded = np.pad(boxes, [(0, room - len(boxes)), (0, 0)]).astype(np.float32)
-        real = (np.arange(room) < len(boxes)).astype(np.float32)
-        marks = as_marks([*labels, *[()] * (room - len(boxes))], self._classes)
-        return {"boxes": padded, "labels": marks, "real": real}
+    def _example(
+        self, pixels: np.ndarray, boxes: np.ndarray, labels: Sequence[Sequence[int]]
+    ) -> Example:
+        """Pads the people with zeros to `data.max_boxes`."""
+        padding = (0, self._data.max_boxes - len(boxes))
+        return {
+            "clip": pixels,
+            "boxes": np.pad(boxes, [padding, (0, 0)]).astype(np.float32),
+            "labels": np.pad(as_multi_hot(labels, self._class_count), [padding, (0, 0)]),
+            "real": np.pad(np.ones(len(boxes), np.float32), padding),
+        }
 
 
-def as_marks(labels: Sequence[Sequence[int]], classes: int) -> np.ndarray:
-    marks = np.zeros((len(labels), classes), np.int8)
-    for row, own in zip(marks, labels, strict=True):
-        row[list(own)] = 1
-    return marks
+class TrainingActions(_ActionSplit):
+    """One example a clip, randomly scaled, cropped and flipped, with the boxes following."""
 
-
-class TrainingActions(_ActionClips):
     def __init__(
-        self, moments: list[AnnotatedClip], source: Path, classes: int, data: ConfigDict
+        self, clips: list[AnnotatedClip], source: Path, class_count: int, data: ConfigDict
     ) -> None:
-        largest = [round(side * data.scale_jitter) for side in data.resize or data.crop]
-        super().__init__(moments, source, classes, data, largest)
+        super().__init__(source, class_count, data, frame_size=largest_size(data))
+        self._clips = clips
 
+    @override
     def __len__(self) -> int:
-        return len(self.moments)
+        return len(self._clips)
 
+    @override
+    def clip_of(self, index: int) -> AnnotatedClip:
+        return self._clips[index]
+
+    @override
     def classes_of(self, index: int) -> Sequence[int]:
-        return [number for own in self.moments[index].labels for number in own]
+        return list(itertools.chain.from_iterable(self._clips[index].labels))
 
+    @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        data, moment = self._data, self.moments[index]
-        frames = self._read(moment, data.stride[rng.integers(len(data.stride))])
-        wider = data.scale_jitter / rng.uniform(1, data.scale_jitter)
-        size = [int(side * wider) for side in transforms.sides(data.crop)]
-        window, crop = transforms.random_window(rng, data.flip), transforms.sides(data.crop)
-        clip = np.stack([transforms.resize(window.cut(frame, size), *crop) for frame in frames])
-        if data.color_jitter:
-            clip = transforms.jitter_colour(clip, data.color_jitter, rng)
-        moved = window.move_boxes(moment.boxes, frames[0].shape, size)
-        boxes = moved.clip(0, 1)
-        visible = np.flatnonzero(area_of(boxes) > _LEAST_VISIBLE * area_of(moved))
+        data = self._data
+        clip = self._clips[index]
+        stride = data.stride[rng.integers(len(data.stride))]
+        frames = self._read_frames(clip, stride)
+        pixels, window, window_size = augment_clip(frames, data.crop, data, rng)
+
+        whole_boxes = window.move_boxes(clip.boxes, frames[0].shape, window_size)
+        boxes = whole_boxes.clip(0, 1)
+        visible = np.flatnonzero(area_of(boxes) > _MIN_VISIBLE * area_of(whole_boxes))
         kept = np.sort(rng.permutation(visible)[: data.max_boxes])
-        return {"clip": clip} | self._padded(boxes[kept], [moment.labels[n] for n in kept])
+        return self._example(pixels, boxes[kept], [clip.labels[person] for person in kept])
 
 
-class EvaluationActions(_ActionClips):
+class _Group(NamedTuple):
+    """As many of a clip's people as one example holds."""
+
+    clip: AnnotatedClip
+    people: slice
+
+
+class EvaluationActions(_ActionSplit):
     """Takes the whole frame, so that nobody is cropped away. A crowd makes several examples.
 
-    `truth` holds the annotated moments, if `moments` come from a detector.
+    Attributes:
+        truth: The clips to score against, if the examples have a detector's boxes.
     """
 
     def __init__(
         self,
-        moments: list[AnnotatedClip],
+        clips: list[AnnotatedClip],
         source: Path,
-        classes: int,
+        class_count: int,
         data: ConfigDict,
         truth: list[AnnotatedClip] | None = None,
     ) -> None:
-        super().__init__(moments, source, classes, data, data.crop)
+        super().__init__(source, class_count, data, frame_size=data.crop)
         self.truth = truth
-        self.parts = [
-            (number, slice(first, first + data.max_boxes))
-            for number, moment in enumerate(moments)
-            for first in range(0, len(moment.boxes), data.max_boxes)
-        ]
+        self._groups = []
+        for clip in clips:
+            for first in range(0, len(clip.boxes), data.max_boxes):
+                self._groups.append(_Group(clip, slice(first, first + data.max_boxes)))
 
+    @override
     def __len__(self) -> int:
-        return len(self.parts)
+        return len(self._groups)
 
-    def moment(self, index: int) -> AnnotatedClip:
-        return self.moments[self.parts[index][0]]
+    @override
+    def clip_of(self, index: int) -> AnnotatedClip:
+        return self._groups[index].clip
 
+    @override
     def classes_of(self, index: int) -> Sequence[int]:
-        return [n for own in self.moment(index).labels[self.parts[index][1]] for n in own]
+        clip, people = self._groups[index]
+        return list(itertools.chain.from_iterable(clip.labels[people]))
 
+    @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        moment, people = self.moment(index), self.parts[index][1]
-        clip = np.stack(self._read(moment, self._data.stride[0]))
-        return {"clip": clip} | self._padded(moment.boxes[people], moment.labels[people])
+        clip, people = self._groups[index]
+        pixels = np.stack(self._read_frames(clip, self._data.stride[0]))
+        return self._example(pixels, clip.boxes[people], clip.labels[people])
+
+
+def as_multi_hot(labels: Sequence[Sequence[int]], class_count: int) -> np.ndarray:
+    """Returns int8 [people, classes], with a 1 for each class of each person."""
+    multi_hot = np.zeros((len(labels), class_count), np.int8)
+    for person, classes in enumerate(labels):
+        multi_hot[person, list(classes)] = 1
+    return multi_hot

@@ -1,4 +1,4 @@
-"""The actions of people in boxes, with one label each or several."""
+"""Action recognition for people in boxes, with one label each or several."""
 
 import functools
 from collections.abc import Sequence
@@ -8,184 +8,261 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from typing_extensions import override
 
 from tftrain import canvas
 from tftrain.data.labels.layout import data_root
 from tftrain.data.labels.listing import classes_in
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
-from tftrain.metrics.classification import sigmoid, softmax
-from tftrain.metrics.frame_map import box_metrics, frame_map
+from tftrain.metrics.classification import box_metrics, sigmoid, softmax
+from tftrain.metrics.frame_map import Boxes, frame_map
 from tftrain.models.video_resnet import VideoResNet, box_classifier
 from tftrain.outputs import is_csv, write_json
 from tftrain.task import Arrays, Example, Split, Task, Tensors
-from tftrain.tasks.action.ava import Key, write_results
-from tftrain.tasks.action.inputs import unlabelled_moments
-from tftrain.tasks.action.layouts import ActionLayout
-from tftrain.tasks.action.pictures import key_frame
-from tftrain.tasks.action.splits import EvaluationActions, TrainingActions, as_marks
+from tftrain.tasks.action.ava import FrameKey, ScoredPerson, write_results
+from tftrain.tasks.action.clips import AnnotatedClip
+from tftrain.tasks.action.inputs import clips_to_classify
+from tftrain.tasks.action.layouts import ActionLayout, find_layout
+from tftrain.tasks.action.pictures import CaptionLine, key_frame
+from tftrain.tasks.action.splits import EvaluationActions, TrainingActions, as_multi_hot
 from tftrain.tasks.action.synthetic import write_actors
 from tftrain.tasks.class_pictures import confusion_matrix
-from tftrain.tasks.common import from_keys, random_pixels, with_scores
-from tftrain.tasks.losses import masked_mean
+from tftrain.tasks.common import SERVING_BATCH_SIZE, from_keys, random_pixels, with_scores
+from tftrain.tasks.losses import masked_mean, smooth_labels, softmax_cross_entropy
+
+_DRAWN_KEY_FRAMES = 8
 
 
 class ActionTask(Task):
+    """Classifies what each person in a clip does, given that person's box.
+
+    Examples and predictions have `data.max_boxes` rows of "boxes" and of multi-hot "labels". Their
+    "real" is the box mask, which is 1 for a person and 0 for padding.
+    """
+
     unit = "clips"
 
+    @override
     def find_classes(self) -> Sequence[str]:
         return self._layout.classes()
 
+    @override
     def open_split(self, name: str) -> Split:
-        data, keys = self.config.data, self.config.eval
-        moments, source = self._layout.moments(name, self.classes)
-        odd = next((x for x in moments if any(len(own) != 1 for own in x.labels)), None)
-        if odd and not self._is_multi_label:
-            raise InputError(
-                f"{source}: somebody in {odd.key[0]} at {odd.key[1]:g} does not have exactly one "
-                "label. Set data.multi_label=true."
-            )
+        config = self.config
+        class_count = len(self.classes)
+        source, clips = self._layout.annotations(name, self.classes)
+        if not self._is_multi_label:
+            _check_one_label_each(source, clips)
         if name == "train":
-            return TrainingActions(moments, source, len(self.classes), data)
-        if not keys.boxes:
-            return EvaluationActions(moments, source, len(self.classes), data)
-        if self._layout.is_table:
-            raise InputError("eval.boxes needs key frames, which only AVA's files have. Clear it.")
-        found = self._layout.detections(keys.boxes, keys.min_score, [x.key[0] for x in moments])
-        return EvaluationActions(found, source, len(self.classes), data, truth=moments)
+            return TrainingActions(clips, source, class_count, config.data)
+        if not config.eval.boxes:
+            return EvaluationActions(clips, source, class_count, config.data)
+        videos = {clip.key.video for clip in clips}
+        detected = self._layout.detections(Path(config.eval.boxes), config.eval.min_score, videos)
+        return EvaluationActions(detected, source, class_count, config.data, truth=clips)
 
+    @override
     def build_model(self) -> keras.Model:
         network = from_keys(VideoResNet, self.config.model)
         return box_classifier(network, len(self.classes), self.config.model.grid)
 
+    @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        logits, real = _logits(model, batch, training=True), batch["real"] > 0
-        marks = tf.where(real[..., None], tf.cast(batch["labels"], tf.float32), 0.0)
+        """Returns means over the tower's people. A sigmoid loss is summed over the classes."""
+        logits = _logits(model, batch, training=True)
+        box_mask = batch["real"] > 0
+        multi_hot = tf.where(box_mask[..., None], tf.cast(batch["labels"], tf.float32), 0.0)
         smoothing = self.config.train.label_smoothing
         if self._is_multi_label:
-            targets = marks * (1 - smoothing) + smoothing / 2
-            losses = tf.nn.sigmoid_cross_entropy_with_logits(targets, logits)
-            is_right = tf.cast((logits > 0) == (marks > 0), tf.float32)
-            metrics = {"element_accuracy": tf.reduce_mean(is_right, -1)}
-            metrics["all_correct"] = tf.reduce_min(is_right, -1)
-        else:
-            targets = marks * (1 - smoothing) + smoothing / len(self.classes)
-            losses = -targets * tf.nn.log_softmax(logits)
+            targets = smooth_labels(multi_hot, smoothing, outcomes=2)
+            losses = tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), -1)
+            is_right = tf.cast((logits > 0) == (multi_hot > 0), tf.float32)
             metrics = {
-                "accuracy": tf.cast(tf.argmax(logits, -1) == tf.argmax(marks, -1), "float32")
+                "element_accuracy": tf.reduce_mean(is_right, -1),
+                "all_correct": tf.reduce_min(is_right, -1),
             }
-        loss = masked_mean(tf.reduce_sum(losses, -1), real)
-        return {"class": loss}, {name: masked_mean(x, real) for name, x in metrics.items()}
+        else:
+            losses = softmax_cross_entropy(logits, multi_hot, smoothing)
+            is_right = tf.argmax(logits, -1) == tf.argmax(multi_hot, -1)
+            metrics = {"accuracy": tf.cast(is_right, tf.float32)}
+        loss = masked_mean(losses, box_mask)
+        means = {name: masked_mean(values, box_mask) for name, values in metrics.items()}
+        return {"class": loss}, means
 
+    @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
-        known = {name: batch[name] for name in ("boxes", "labels", "real")}
-        return known | {"logits": _logits(model, batch, training=False)}
+        annotations = {name: batch[name] for name in ("boxes", "labels", "real")}
+        return annotations | {"logits": _logits(model, batch, training=False)}
 
+    @override
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
+        """Leads with frame-mAP for several labels or a detector's boxes, or else with accuracy."""
         assert isinstance(split, EvaluationActions)
-        found, real = self._people(predictions, split), predictions["real"] > 0
-        counts = {"boxes": int(real.sum()), "examples": len(set(found[0]))}
+        box_mask = predictions["real"] > 0
+        keys = _frame_keys(predictions, split)
+        boxes = predictions["boxes"][box_mask]
+        detections = Boxes.from_scores(keys, boxes, self._probabilities(predictions)[box_mask])
+        counts = {"boxes": len(keys), "examples": len(set(keys))}
         if split.truth is not None:  # A detector's boxes have no labels of their own.
-            keys = [moment.key for moment in split.truth for _ in moment.labels]
-            marks = as_marks([own for x in split.truth for own in x.labels], len(self.classes))
-            boxes = np.concatenate([moment.boxes for moment in split.truth])
-            return {"map": frame_map((keys, boxes, marks), found)} | counts
-        marks, is_multi = predictions["labels"][real], self._is_multi_label
-        own = box_metrics(predictions["logits"][real], marks, is_multi)
-        ranked = {"map": frame_map((*found[:2], marks), found)}
-        return (ranked | own if is_multi else own | ranked) | counts
+            truth = _true_boxes(split.truth, len(self.classes))
+            return {"map": frame_map(truth, detections)} | counts
 
+        multi_hot = predictions["labels"][box_mask]
+        logits = predictions["logits"][box_mask]
+        ranking = {"map": frame_map(Boxes.from_multi_hot(keys, boxes, multi_hot), detections)}
+        per_box = box_metrics(logits, multi_hot, multi_label=self._is_multi_label)
+        if self._is_multi_label:
+            return ranking | per_box | counts
+        return per_box | ranking | counts
+
+    @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
         self.write_answers(predictions, split, folder / "results.csv")
 
+    @override
     def write_answers(self, predictions: Arrays, split: Split, path: Path) -> None:
-        """As CSV in AVA's form, where a table's classes count from 1; as JSON with their names."""
-        ids = self.config.data.action_ids or range(1, len(self.classes) + 1)
-        names: Sequence[Any] = ids if is_csv(path) else self.classes
-        people = [
-            (key, box, dict(zip(names, scores.tolist(), strict=True)))
-            for key, box, scores in zip(*self._people(predictions, split), strict=True)
-        ]
+        """Writes CSV in AVA's form, where a table's classes count from 1, or JSON with names."""
+        people = self._scored_people(predictions, split)
         if is_csv(path):
-            write_results(path, people)
+            action_ids = self.config.data.action_ids or range(1, len(self.classes) + 1)
+            write_results(path, people, action_ids)
             return
-        fields = ("video", "time", "box", "scores")
-        rows = ((*key, box.tolist(), scores) for key, box, scores in people)
-        write_json(path, [dict(zip(fields, row, strict=True)) for row in rows])
+        entries = [
+            {
+                "video": person.key.video,
+                "time": person.key.time,
+                "box": person.box.tolist(),
+                "scores": dict(zip(self.classes, person.scores, strict=True)),
+            }
+            for person in people
+        ]
+        write_json(path, entries)
 
+    @override
     def draw(self, predictions: Arrays, split: Split) -> Arrays:
-        scores, real, tiles = self._probabilities(predictions), predictions["real"] > 0, []
-        for row in canvas.spread(len(scores), 8):
+        scores = self._probabilities(predictions)
+        box_mask = predictions["real"] > 0
+        tiles = []
+        for row in canvas.spread(len(scores), _DRAWN_KEY_FRAMES):
             example = split.load(predictions["index"][row], np.random.default_rng(0))
-            pairs = zip(scores[row][real[row]], example["labels"], strict=False)
-            captions = [self._caption(*pair) for pair in pairs]
-            tiles.append(key_frame(example["clip"], example["boxes"][real[row]], captions))
-        pictures = {"key_frames": canvas.grid(tiles, 4)}
+            people = np.flatnonzero(box_mask[row])
+            captions = [
+                self._caption(scores[row, person], example["labels"][person]) for person in people
+            ]
+            tiles.append(key_frame(example["clip"], example["boxes"][people], captions))
+        pictures = {"key_frames": canvas.grid(tiles, columns=4)}
         if not self._is_multi_label and not self.config.eval.boxes:
-            known = scores[real].argmax(1), predictions["labels"][real].argmax(1)
-            pictures["confusion"] = confusion_matrix(*known, self.classes)
+            predicted = scores[box_mask].argmax(axis=1)
+            labels = predictions["labels"][box_mask].argmax(axis=1)
+            pictures["confusion"] = confusion_matrix(predicted, labels, self.classes)
         return pictures
 
+    @override
     def draw_example(self, example: Example) -> np.ndarray:
-        real = example["real"] > 0
-        captions = [[(self._names(marks), canvas.BLACK)] for marks in example["labels"][real]]
-        return key_frame(example["clip"], example["boxes"][real], captions)
+        box_mask = example["real"] > 0
+        captions = [
+            [CaptionLine(self._class_names(multi_hot), canvas.BLACK)]
+            for multi_hot in example["labels"][box_mask]
+        ]
+        return key_frame(example["clip"], example["boxes"][box_mask], captions)
 
+    @override
     def open_inputs(self, path: Path) -> Split:
-        moments = unlabelled_moments(path, self.config)
-        return EvaluationActions(moments, path, len(self.classes), self.config.data)
+        clips = clips_to_classify(path, self.config)
+        return EvaluationActions(clips, path, len(self.classes), self.config.data)
 
+    @override
     def serving_example(self) -> Arrays:
         data = self.config.data
-        corners = np.random.default_rng(0).uniform(0, 0.5, (2, data.max_boxes, 2))
-        boxes = np.concatenate([corners, corners + 0.4], -1).astype(np.float32)
+        rng = np.random.default_rng(0)
+        top_left = rng.uniform(0, 0.5, (SERVING_BATCH_SIZE, data.max_boxes, 2))
+        bottom_right = top_left + 0.4
+        boxes = np.concatenate([top_left, bottom_right], axis=-1).astype(np.float32)
         return {"clips": random_pixels(data.frames, *sides(data.crop)), "boxes": boxes}
 
+    @override
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         boxes = inputs["boxes"]
         batch = {"clip": inputs["clips"], "boxes": boxes, "real": tf.ones_like(boxes[..., 0])}
-        return with_scores(_logits(model, batch, training=False), self._is_multi_label)
+        logits = _logits(model, batch, training=False)
+        return with_scores(logits, multi_label=self._is_multi_label)
 
-    def _probabilities(self, predictions: Arrays) -> np.ndarray:
-        return (sigmoid if self._is_multi_label else softmax)(predictions["logits"])
-
-    def _people(
-        self, predictions: Arrays, split: Split
-    ) -> tuple[list[Key], np.ndarray, np.ndarray]:
-        assert isinstance(split, EvaluationActions)
-        real = predictions["real"] > 0
-        keys = [split.moment(index).key for index in predictions["index"][np.nonzero(real)[0]]]
-        return keys, predictions["boxes"][real], self._probabilities(predictions)[real]
-
-    def _names(self, marks: np.ndarray) -> str:
-        return ", ".join(self.classes[number] for number in classes_in(marks))
-
-    def _caption(self, scores: np.ndarray, marks: np.ndarray) -> list[tuple[str, canvas.Colour]]:
-        guessed = scores > 0.5 if self._is_multi_label else scores == scores.max()
-        if not marks.any() or np.array_equal(guessed, marks):
-            return [(self._names(guessed), canvas.GREEN if marks.any() else canvas.BLACK)]
-        return [(self._names(guessed), canvas.RED), (f"true: {self._names(marks)}", canvas.BLACK)]
-
+    @override
     def _keys_from_data(self) -> dict[str, Any]:
         return {
             "data.multi_label": self._is_multi_label,
-            "data.action_ids": self._layout.action_ids,
+            "data.action_ids": self._layout.action_ids(),
         }
 
     @functools.cached_property
     def _is_multi_label(self) -> bool:
-        """A stored run knows it, and so predicts without its data."""
+        """A stored run's config says it, so that the run predicts without its data."""
         if self.config.data.multi_label is not None:
             return self.config.data.multi_label
-        return not self._layout.is_table
+        return self._layout.multi_label
 
     @functools.cached_property
     def _layout(self) -> ActionLayout:
         data = self.config.data
-        is_multi = bool(data.multi_label)
-        name = "actors-multi-1" if is_multi else "actors-single-1"
-        return ActionLayout(data_root(data, name, lambda x: write_actors(x, is_multi)), data)
+        multi_label = bool(data.multi_label)
+        synthetic_name = "actors-multi-1" if multi_label else "actors-single-1"
+        write = functools.partial(write_actors, multi_label=multi_label)
+        return find_layout(data_root(data, synthetic_name, write), data)
+
+    def _probabilities(self, predictions: Arrays) -> np.ndarray:
+        """[examples, data.max_boxes, classes]."""
+        logits = predictions["logits"]
+        return sigmoid(logits) if self._is_multi_label else softmax(logits)
+
+    def _scored_people(self, predictions: Arrays, split: Split) -> list[ScoredPerson]:
+        assert isinstance(split, EvaluationActions)
+        box_mask = predictions["real"] > 0
+        keys = _frame_keys(predictions, split)
+        boxes = predictions["boxes"][box_mask]
+        scores = self._probabilities(predictions)[box_mask].tolist()
+        return list(map(ScoredPerson, keys, boxes, scores))
+
+    def _class_names(self, multi_hot: np.ndarray) -> str:
+        return ", ".join(self.classes[number] for number in classes_in(multi_hot))
+
+    def _caption(self, scores: np.ndarray, multi_hot: np.ndarray) -> list[CaptionLine]:
+        """Names the predicted classes in green if right, or in red above the true ones."""
+        predicted = scores > 0.5 if self._is_multi_label else scores == scores.max()
+        names = self._class_names(predicted)
+        if not multi_hot.any():  # There is no truth to compare with.
+            return [CaptionLine(names, canvas.BLACK)]
+        if np.array_equal(predicted, multi_hot):
+            return [CaptionLine(names, canvas.GREEN)]
+        truth = f"true: {self._class_names(multi_hot)}"
+        return [CaptionLine(names, canvas.RED), CaptionLine(truth, canvas.BLACK)]
 
 
-def _logits(model: keras.Model, batch: Tensors, training: bool) -> tf.Tensor:
+def _logits(model: keras.Model, batch: Tensors, *, training: bool) -> tf.Tensor:
+    """[clips, boxes, classes]."""
     return model([batch["clip"], batch["boxes"], batch["real"]], training=training)
+
+
+def _check_one_label_each(source: Path, clips: Sequence[AnnotatedClip]) -> None:
+    for clip in clips:
+        if any(len(classes) != 1 for classes in clip.labels):
+            raise InputError(
+                f"{source}: somebody in {clip.key.video} at {clip.key.time:g} does not have "
+                "exactly one label. Set data.multi_label=true."
+            )
+
+
+def _frame_keys(predictions: Arrays, split: EvaluationActions) -> list[FrameKey]:
+    """The key frame of each person, in the order in which the box mask selects people."""
+    rows, _ = np.nonzero(predictions["real"] > 0)
+    return [split.clip_of(index).key for index in predictions["index"][rows]]
+
+
+def _true_boxes(clips: Sequence[AnnotatedClip], class_count: int) -> Boxes:
+    keys: list[FrameKey] = []
+    labels: list[Sequence[int]] = []
+    for clip in clips:
+        keys += [clip.key] * len(clip.labels)
+        labels += clip.labels
+    boxes = np.concatenate([clip.boxes for clip in clips])
+    return Boxes.from_multi_hot(keys, boxes, as_multi_hot(labels, class_count))
