@@ -1,0 +1,98 @@
+"""How the reid task's keys choose its sampler, weigh its losses, and rank its gallery."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.configs import make_config
+from tests.files import make_files
+from tftrain import InputError
+from tftrain.sampling import ShuffledSampler
+from tftrain.tasks import make_task
+from tftrain.tasks.reid.samplers import IdentitySampler, PairSampler
+
+
+def reid_task(**keys):
+    return make_task(make_config("reid/small", **keys))
+
+
+def sampler_for(root, losses, sampler):
+    make_files(root, "train/1_c1.jpg", "train/2_c1.jpg", "test/3_c1.jpg")
+    task = reid_task(data__root=root, train__losses=losses, data__sampler=sampler)
+    return task.open_split("train").sampler(seed=0, batch_size=4, tower_size=4)
+
+
+def losses_of_fixed_outputs(**keys):
+    """Returns all four losses, with a stand-in for the model."""
+    rng = np.random.default_rng(0)
+    shapes = {"embedding": (8, 5), "pair": (8, 8), "proxy_nca": (8, 4), "softmax": (8, 4)}
+    outputs = {name: tf.constant(rng.random(shape, np.float32)) for name, shape in shapes.items()}
+    batch = {"image": None, "label": tf.constant([0, 0, 1, 2, 3, 3, 1, 2])}
+    task = reid_task(train__losses="", **keys)
+    losses, _ = task.losses(lambda images, training: outputs, batch)
+    return {name: float(loss) for name, loss in losses.items()}
+
+
+@pytest.mark.parametrize(
+    ("losses", "sampler", "expected"),
+    [
+        ("pair", "auto", PairSampler),
+        ("pair,softmax", "auto", IdentitySampler),
+        ("triplet", "auto", IdentitySampler),
+        ("proxy_nca,softmax", "auto", ShuffledSampler),
+        ("pair", "pk", IdentitySampler),
+        ("triplet", "pair", PairSampler),
+        ("softmax", "shuffle", ShuffledSampler),
+    ],
+)
+def test_the_sampler_is_the_stated_one_or_what_the_losses_need(tmp_path, losses, sampler, expected):
+    assert isinstance(sampler_for(tmp_path, losses, sampler), expected)
+
+
+def test_shuffling_is_refused_for_a_loss_that_needs_matches(tmp_path):
+    with pytest.raises(InputError, match=r"The triplet loss needs data\.sampler=pk"):
+        sampler_for(tmp_path, "softmax,triplet", "shuffle")
+
+
+def test_loss_weights_scale_the_losses_that_they_name():
+    plain = losses_of_fixed_outputs()
+    weighted = losses_of_fixed_outputs(train__loss_weights="pair=2,triplet=0.25")
+    ratios = {name: weighted[name] / plain[name] for name in plain}
+    assert ratios == pytest.approx({"pair": 2, "proxy_nca": 1, "softmax": 1, "triplet": 0.25})
+
+
+def test_a_weight_for_an_unknown_loss_is_refused():
+    with pytest.raises(InputError, match=r"train\.loss_weights names 'centre'"):
+        losses_of_fixed_outputs(train__loss_weights="centre=1")
+
+
+@pytest.mark.parametrize(("distance", "rank1"), [("cosine", 1), ("euclidean", 0)])
+def test_eval_distance_ranks_the_gallery(tmp_path, distance, rank1):
+    # The match lies far away in the query's direction, and the other image close beside it.
+    embeddings = {"query/1_c1.jpg": (1, 0), "test/1_c2.jpg": (9, 0), "test/2_c2.jpg": (1, 1)}
+    make_files(tmp_path, "train/3_c1.jpg", *embeddings)
+    task = reid_task(data__root=tmp_path, eval__distance=distance)
+    batch = {"views": tf.constant(list(embeddings.values()), tf.float32)[:, None]}
+    outputs = task.predict(lambda images, training: {"embedding": images}, batch)
+    predictions = {"embedding": outputs["embedding"].numpy(), "index": np.arange(3)}
+    assert task.score(predictions, task.open_split("eval"))["rank1"] == rank1
+
+
+def test_with_one_camera_a_querys_copy_in_the_gallery_does_not_count(tmp_path):
+    embeddings = {
+        "query/1_c1_0.jpg": 0,
+        "query/2_c1_0.jpg": 1,
+        "test/1_c1_0.jpg": 0,  # A copy, which is nearest.
+        "test/1_c1_1.jpg": 9,  # The true match, which is farthest.
+        "test/2_c1_0.jpg": 1,
+        "test/2_c1_1.jpg": -9,
+    }
+    make_files(tmp_path, "train/3_c1_0.jpg", *embeddings)
+    task = reid_task(data__root=tmp_path, eval__same_camera=True)
+    predictions = {
+        "embedding": np.float32(list(embeddings.values()))[:, None],
+        "index": np.arange(6),
+    }
+    metrics = task.score(predictions, task.open_split("eval"))
+    assert metrics["rank1"] == 0
+    assert metrics["queries"] == 2

@@ -1,0 +1,61 @@
+"""The reid task from end to end, with all four of its losses at once."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from tests.helpers import assert_same_state, column, records, state, train
+
+LOSSES = ("pair", "proxy_nca", "softmax", "triplet")
+INITIAL_PROXIES = np.random.default_rng(0).normal(size=(60, 128))
+
+
+@pytest.fixture(scope="module")
+def run_on(tmp_path_factory):
+    """Returns the run on a number of replicas, which is trained once."""
+    folder = tmp_path_factory.mktemp("reid")
+    np.save(folder / "proxies.npy", INITIAL_PROXIES)
+
+    @functools.cache
+    def run(replicas):
+        return train(
+            folder / str(replicas),
+            devices=replicas,
+            recipe="reid/small",
+            data__turns=1,
+            data__erase=0.2,
+            model__width=8,
+            model__proxies=folder / "proxies.npy",
+            train__losses="",
+            train__steps=40,
+            train__batch_size=32,
+            train__tower_size=16,
+            bn__momentum=0.5,
+            log__every=10,
+        )
+
+    return run
+
+
+def test_it_learns_to_find_identities_that_it_never_saw(run_on):
+    (record,) = records(run_on(1), "eval")
+    assert record["queries"] == 60
+    assert record["map"] > 0.15  # Chance is 0.03.
+
+
+def test_each_loss_falls_and_together_they_make_the_total(run_on):
+    losses = np.array([column(run_on(1), f"loss/{name}") for name in LOSSES], float)
+    assert losses.shape == (4, 4)
+    assert np.isfinite(losses).all()
+    np.testing.assert_array_less(losses[:, -1], losses[:, 0])
+    np.testing.assert_allclose(losses.sum(axis=0), column(run_on(1), "loss"), rtol=1e-5)
+
+
+def test_the_proxies_start_from_their_file(run_on):
+    proxies = state(run_on(1))["model/proxy_nca/proxies"]
+    np.testing.assert_allclose(proxies, INITIAL_PROXIES, atol=0.2)
+
+
+def test_two_replicas_learn_the_same_as_one(run_on):
+    assert_same_state(state(run_on(1)), state(run_on(2)))
