@@ -64,7 +64,7 @@ class Calibration:
         A point behind the camera lands far outside the image, on its own side.
         """
         depth = np.maximum(points[..., Z, None], _MIN_DEPTH)
-        in_front = np.concatenate([points[..., :Z], depth], -1)
+        in_front = np.concatenate([points[..., :2], depth], -1)
         homogeneous = _affine(self.to_image, in_front)
         return homogeneous[..., :2] / homogeneous[..., 2:]
 

@@ -179,7 +179,7 @@ def _read_frame(scan: Path, *, labelled: bool) -> Frame:
 
 
 def _read_image_size(path: Path) -> kitti.ImageSize:
-    """The images are optional, so one that cannot be opened has the usual size."""
+    """Returns the image's size, or the usual one if it cannot be opened: images are optional."""
     try:
         with Image.open(path, formats=("PNG", "JPEG")) as image:
             return kitti.ImageSize(*image.size)

@@ -23,7 +23,7 @@ class LabelledBoxes(NamedTuple):
     """The objects of a frame."""
 
     boxes: np.ndarray  # [m, 7]
-    labels: np.ndarray  # [m], with -1 for a type that is not detected.
+    labels: np.ndarray  # [m], with -1 for a type that is not in data.types.
 
 
 class LidarFrames(Split):

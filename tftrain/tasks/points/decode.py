@@ -116,6 +116,6 @@ def _split_cells(line: str) -> list[str]:
 
 
 def _is_header(cells: list[str]) -> bool:
-    """The first line may count the points, or name the columns."""
+    """Returns whether a first line counts the points or names the columns."""
     has_number = any(numbers_in([cell]) for cell in cells)
     return len(cells) == 1 or not has_number
