@@ -1,0 +1,164 @@
+"""Clouds and meshes: their files, ModelNet's layouts, and augmentation."""
+
+import tarfile
+
+import h5py
+import numpy as np
+import pytest
+
+from tests.configs import make_config
+from tests.files import make_files
+from tftrain import UnreadableError
+from tftrain.tasks.points.decode import read_cloud
+from tftrain.tasks.points.layouts import CloudLayout
+from tftrain.tasks.points.splits import Clouds
+
+# Two triangles, of area 3 at z = 0 and of area 1 at z = 8.
+VERTICES = "0 0 0\n3 0 0\n0 2 0\n0 0 8\n1 0 8\n0 2 8\n"
+FACES = "3 0 1 2\n3 3 4 5\n"
+PLY_VERTEX_HEADER = (
+    "ply\nformat ascii 1.0\nelement vertex 6\n"
+    "property float x\nproperty float y\nproperty float z\n"
+)
+PLY_FACE_HEADER = "element face 2\nproperty list uchar int vertex_indices\n"
+MESHES = {
+    "plain.off": f"OFF\n6 2 0\n{VERTICES}{FACES}",
+    "joined.OFF": f"OFF6 2 0\n{VERTICES}{FACES}".replace("\n", "\r\n"),
+    "mesh.obj": "".join(f"v {line}\n" for line in VERTICES.splitlines()) + "f 1 2 3\nf 4 5 6\n",
+    "mesh.ply": f"{PLY_VERTEX_HEADER}{PLY_FACE_HEADER}end_header\n{VERTICES}{FACES}",
+}
+CLOUDS = {
+    "no_faces.ply": f"{PLY_VERTEX_HEADER}end_header\n{VERTICES}",
+    "spaces.txt": VERTICES,
+    "counted.txt": f"6\n# A comment\n{VERTICES}",
+    "normals.txt": "\ufeffx,y,z,nx\r\n" + VERTICES.replace(" ", ",").replace("\n", ",1\r\n"),
+    "decimal_commas.txt": VERTICES.replace(" ", ",0;"),
+}
+
+
+def open_split(root, name, **keys):
+    data = make_config("points/small", **keys).data
+    layout = CloudLayout(root, data)
+    listing = layout.listing(name)
+    return Clouds(listing, listing.labels(layout.classes()), data, training=name == "train")
+
+
+def write_modelnet(root, file_name):
+    """Writes two classes in ModelNet's layout, with copies of one of the files above."""
+    text = (MESHES | CLOUDS)[file_name]
+    folders = ("bed/train", "bed/test", "sofa/train", "sofa/test")
+    return make_files(root, **{f"{folder}/{file_name}": text for folder in folders})
+
+
+def training_points(root, **keys):
+    """Loads the first training cloud, with only the augmentations that the keys ask for."""
+    none = {"data__rotate": 0, "data__zoom": 0, "data__shift": 0, "data__jitter": 0}
+    return open_split(root, "train", **none | keys).load(0, np.random.default_rng(0))["points"]
+
+
+@pytest.mark.parametrize("name", MESHES)
+def test_meshes_are_sampled_by_area(tmp_path, name):
+    (tmp_path / name).write_text(MESHES[name])
+    points = read_cloud(tmp_path / name, mesh_points=8000)
+    is_high = points[:, 2] > 0
+    assert is_high.mean() == pytest.approx(0.25, abs=0.02)
+    between_centroids = points[is_high].mean(0) - points[~is_high].mean(0)
+    np.testing.assert_allclose(between_centroids, (1 / 3 - 1, 0, 8), atol=0.04)
+
+
+@pytest.mark.parametrize("name", CLOUDS)
+def test_clouds_read_as_people_save_them(tmp_path, name):
+    (tmp_path / name).write_text(CLOUDS[name])
+    points = read_cloud(tmp_path / name, mesh_points=0)
+    vertices = np.loadtxt(VERTICES.splitlines())
+    np.testing.assert_allclose(points, vertices - vertices.mean(0), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "1 2 3\n4 5\n", "a.txt, line 2"),
+        ("a.txt", "nan 2 3\n4 5 6\n", "a.txt, line 1"),
+        ("a.txt", "", "a.txt: its shape"),
+        ("a.off", "OFF\n6 2 0\n0 0", "a.off: cut off"),
+        ("a.npy", "no array", "a.npy: cut off"),
+    ],
+)
+def test_bad_clouds_are_named(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UnreadableError, match=message):
+        read_cloud(tmp_path / name, mesh_points=10)
+
+
+def test_modelnets_name_lists_parse_to_their_published_counts(real_data, tmp_path):
+    with tarfile.open(real_data / "lists.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    layout = CloudLayout(tmp_path / "lists/modelnet", make_config("points/small").data)
+    train = layout.listing("train").items
+    assert len(train) == 9843
+    assert len(layout.listing("eval").items) == 2468
+    assert len(layout.classes()) == 40
+    assert "night_stand/night_stand_0001.txt" in {item.path for item in train}
+
+
+def test_splits_are_found_inside_the_class_folders(tmp_path):
+    layout = CloudLayout(write_modelnet(tmp_path, "plain.off"), make_config("points/small").data)
+    train = [item.path for item in layout.listing("train").items]
+    test = [item.path for item in layout.listing("eval").items]
+    assert train == ["bed/train/plain.off", "sofa/train/plain.off"]
+    assert test == ["bed/test/plain.off", "sofa/test/plain.off"]
+
+
+@pytest.fixture
+def hdf5_root(tmp_path):
+    labels_by_file = {"train0": [0, 1], "train1": [1], "test0": [1, 0]}
+    for name, labels in labels_by_file.items():
+        with h5py.File(tmp_path / f"ply_data_{name}.h5", "w") as file:
+            file["data"] = np.random.default_rng(0).random((len(labels), 200, 3))
+            file["label"] = np.uint8(labels)[:, None]
+    (tmp_path / "shape_names.txt").write_text("sofa\nbed\n")
+    return tmp_path
+
+
+def test_hdf5_files_join_and_take_their_class_names(hdf5_root):
+    assert CloudLayout(hdf5_root, make_config("points/small").data).classes() == ["sofa", "bed"]
+    assert open_split(hdf5_root, "train").labels.tolist() == [0, 1, 1]
+
+
+def test_a_cloud_is_resampled_into_the_unit_sphere(hdf5_root):
+    points = open_split(hdf5_root, "eval", data__points=128).load(1, None)["points"]
+    assert points.shape == (128, 3)
+    assert np.linalg.norm(points, axis=1).max() == pytest.approx(1)
+    np.testing.assert_allclose(points.mean(0), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("file_name", "up_axis", "expected"),
+    [
+        ("plain.off", "auto", "z"),
+        ("joined.OFF", "auto", "z"),
+        ("mesh.obj", "auto", "y"),
+        ("plain.off", "x", "x"),
+        ("plain.off", "y", "y"),
+        ("spaces.txt", "z", "z"),
+    ],
+)
+def test_clouds_rotate_about_the_up_axis(tmp_path, file_name, up_axis, expected):
+    write_modelnet(tmp_path, file_name)
+    plain = training_points(tmp_path)
+    rotated = training_points(tmp_path, data__rotate=180, data__up_axis=up_axis)
+
+    axis = "xyz".index(expected)
+    np.testing.assert_allclose(rotated[:, axis], plain[:, axis], atol=1e-6)
+    # The points' inner products are kept, so it is a rotation and no distortion.
+    np.testing.assert_allclose(rotated @ rotated.T, plain @ plain.T, atol=1e-6)
+    assert np.abs(rotated - plain).max() > 0.1
+
+
+def test_the_cache_changes_nothing(tmp_path):
+    write_modelnet(tmp_path, "plain.off")
+    uncached = training_points(tmp_path, data__cache_gb=0)
+    while_caching = training_points(tmp_path, data__cache_gb=1)
+    from_cache = training_points(tmp_path, data__cache_gb=1)
+    np.testing.assert_array_equal(while_caching, uncached)
+    np.testing.assert_array_equal(from_cache, uncached)
