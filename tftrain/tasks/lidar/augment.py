@@ -1,9 +1,9 @@
 """Augmentations of a lidar scene. Each keeps every point inside its box."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from tftrain.geometry import (
     CENTRE,
@@ -30,7 +30,7 @@ class Scene:
     labels: np.ndarray  # [m]. An object of another type is -1: no target, but still in the way.
 
 
-def augment(scene: Scene, data: ConfigDict, rng: np.random.Generator) -> Scene:
+def augment(scene: Scene, data: SimpleNamespace, rng: np.random.Generator) -> Scene:
     """Applies each augmentation that the `data` keys enable to half of the scenes."""
     do_flip, do_move, do_rotate, do_scale = rng.random(4) < _PROBABILITY
     if data.flip and do_flip:

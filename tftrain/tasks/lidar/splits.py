@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from typing_extensions import override
 
 from tftrain.data.cache import digest
 from tftrain.data.point_clouds import resample
+from tftrain.data.settings import plain_settings
 from tftrain.geometry import BOX_COLUMNS
 from tftrain.metrics.kitti import DONT_CARE
 from tftrain.task import Example, Split
@@ -36,7 +36,7 @@ class LidarFrames(Split):
         self.frames = listing.frames
         self.types = [name.lower() for name in data.types]
         self._source = listing.source
-        self._data = SimpleNamespace(**data.to_dict())
+        self._data = plain_settings(data)
 
     def __len__(self) -> int:
         return len(self.frames)

@@ -1,7 +1,6 @@
 """Labelled point clouds as a split."""
 
 import functools
-from types import SimpleNamespace
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -10,6 +9,7 @@ from typing_extensions import override
 from tftrain.data.array_cache import ArrayCache
 from tftrain.data.labels.listing import LabelledSplit, Listing
 from tftrain.data.point_clouds import resample
+from tftrain.data.settings import plain_settings
 from tftrain.task import Example
 from tftrain.tasks.points.decode import centred_xyz, read_cloud
 from tftrain.tasks.points.layouts import StackedListing
@@ -29,7 +29,7 @@ class Clouds(LabelledSplit):
         self, listing: Listing, labels: np.ndarray, data: ConfigDict, *, training: bool = False
     ) -> None:
         super().__init__(listing, labels)
-        self._data = SimpleNamespace(**data.to_dict())
+        self._data = plain_settings(data)
         self._training = training
         self._read = functools.partial(read_cloud, mesh_points=_MESH_OVERSAMPLING * data.points)
         self._cache = ArrayCache(listing.folder, data.cache_gb, self._read, ("cloud", data.points))
