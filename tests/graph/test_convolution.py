@@ -1,0 +1,134 @@
+"""`Conv` on each of its paths, against Keras's convolution and against a plain sum."""
+
+from unittest import mock
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from tests.graph.layer_checks import assert_all_close, random_inputs, run_pass, upstream_gradient
+from tftrain import runtime
+from tftrain.layers import cpu_conv2d, cpu_conv3d, placement
+from tftrain.layers.convolution import Conv
+
+WIDE = 32  # The number of channels from which the CPU's own paths are taken.
+
+PATCHES = (cpu_conv2d, "_convolve_patches")
+ROWS = (cpu_conv2d, "_tap_gradients_by_rows")
+SHIFTS = (cpu_conv2d, "_tap_gradients_by_shifts")
+WINOGRAD = (cpu_conv3d, "_convolve_by_winograd")
+
+
+def stock_convolution(layer):
+    """Returns Keras's padding and convolution as one model, with a built layer's kernel."""
+    rank = len(layer.kernel_size)
+    padding = getattr(keras.layers, f"ZeroPadding{rank}D")
+    convolution = getattr(keras.layers, f"Conv{rank}D")
+    model = keras.Sequential(
+        [
+            keras.Input([None] * rank + [layer.kernel.shape[-2]]),
+            padding([size // 2 for size in layer.kernel_size]),
+            convolution(layer.filters, layer.kernel_size, layer.strides, use_bias=False),
+        ]
+    )
+    model.set_weights(layer.get_weights())
+    return model
+
+
+def plain_convolution(x, kernel, strides):
+    """A sum over the taps in float64, with no convolution kernel involved."""
+    x = tf.cast(x, tf.float64)
+    kernel = tf.cast(kernel, tf.float64)
+    window = kernel.shape[:-2]
+    padded = tf.pad(x, [[0, 0], *([size // 2, size // 2] for size in window), [0, 0]])
+    total = 0
+    for tap in np.ndindex(*window):
+        under_tap = [
+            slice(start, start + length, stride)
+            for start, length, stride in zip(tap, x.shape[1:-1], strides, strict=True)
+        ]
+        total += tf.tensordot(padded[(slice(None), *under_tap)], kernel[tap], axes=1)
+    return tf.cast(total, tf.float32)
+
+
+def with_open_sizes(function, x):
+    """Calls a function that is traced knowing only the input's rank and channels."""
+    spec = tf.TensorSpec([None] * (x.shape.rank - 1) + [x.shape[-1]])
+    return tf.function(function, input_signature=[spec])(x)
+
+
+def assert_close_for_its_scale(actual, expected):
+    assert_allclose(actual, expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("on_cpu", [True, False], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("sizes", [(4, 8, 6), (5, 7, 9)], ids=["even", "odd"])
+@pytest.mark.parametrize(
+    ("kernel", "strides"),
+    [
+        ((1, 3, 3), (1, 1, 1)),
+        ((1, 7, 7), (1, 2, 2)),
+        ((3, 1, 1), (1, 1, 1)),
+        ((3, 1, 1), (2, 1, 1)),
+        ((1, 1, 1), (2, 2, 2)),
+        ((3, 3, 3), (2, 2, 2)),
+        ((3, 7, 7), (1, 2, 2)),
+        ((3, 3), (2, 2)),
+    ],
+    ids=str,
+)
+def test_conv_matches_stock_padding_and_convolution(monkeypatch, kernel, strides, sizes, on_cpu):
+    monkeypatch.setattr(placement, "on_cpu", lambda: on_cpu)
+    x = random_inputs((2, *sizes[-len(kernel) :], 3))
+    layer = Conv(4, kernel, strides)
+    layer.build(x.shape)
+    stock = stock_convolution(layer)
+
+    expected = run_pass(stock, x, stock.weights)
+    assert_all_close(run_pass(layer, x, layer.weights), expected)
+    assert_allclose(with_open_sizes(layer, x), expected.output, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("path", "sizes", "kernel", "stride"),
+    [
+        pytest.param(PATCHES, (2, 3, 4), (3, 3), 1, id="patches"),
+        pytest.param(PATCHES, (2, 2, 5, 4), (3, 3, 3), 2, id="strided patches"),
+        pytest.param(ROWS, (3, 4, 3, 3), (3, 1, 1), 1, id="rows"),
+        pytest.param(SHIFTS, (9, 3, 2, 2), (3, 1, 1), 1, id="shifts in time"),
+        pytest.param(SHIFTS, (2, 7, 6), (3, 3), 1, id="shifts in space"),
+        pytest.param(SHIFTS, (2, 1, 7, 6), (3, 3, 3), 1, id="shifts in a single frame"),
+        pytest.param(WINOGRAD, (2, 2, 6, 7), (3, 3, 3), 1, id="winograd on two frames"),
+        pytest.param(WINOGRAD, (2, 3, 6, 7), (3, 3, 3), 1, id="winograd on part of a tile"),
+        pytest.param(
+            WINOGRAD,
+            (2, 8, 6, 7),
+            (3, 3, 3),
+            1,
+            id="winograd on two tiles",
+            marks=pytest.mark.quick,
+        ),
+    ],
+)
+def test_each_path_for_wide_layers_matches_a_plain_sum(monkeypatch, path, sizes, kernel, stride):
+    monkeypatch.setattr(runtime, "has_fast_kernel_gradient", lambda: False)
+    x = random_inputs((*sizes, WIDE))
+    layer = Conv(WIDE + 1, kernel, [stride] * len(kernel))
+    layer.build(x.shape)
+    expected = run_pass(
+        lambda x: plain_convolution(x, layer.kernel, layer.strides), x, layer.weights
+    )
+
+    with mock.patch.object(*path, wraps=getattr(*path)) as spy:
+        actual = run_pass(lambda x: layer(x, training=True), x, layer.weights)
+    spy.assert_called()
+    for ours, plain in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
+        assert_close_for_its_scale(ours, plain)
+
+    def kernel_gradients(x):
+        upstream = upstream_gradient(expected.output.shape)
+        return tf.gradients(layer(x, training=True), layer.kernel.value, upstream)
+
+    assert_close_for_its_scale(with_open_sizes(kernel_gradients, x), expected.weight_gradients)
