@@ -1,9 +1,10 @@
-"""Records what PyTorch and torchvision compute, for tests that then need neither.
+"""Records what PyTorch, torchvision and transformers compute, for tests that then need none.
 
-Usage, in an environment with torch, torchvision, safetensors and huggingface_hub:
+Usage, in an environment with torch, torchvision and transformers:
     python tools/torch_reference.py
 
-It writes tests/data/. Random weights are not stored: `seeded_weights` makes them again.
+It writes tests/data/. Random weights are not stored: `seeded_weights` makes them again. The tests
+import this module for that, so only the functions that need PyTorch import it.
 """
 
 import collections
@@ -15,94 +16,176 @@ from typing import Any
 import numpy as np
 
 FOLDER = Path(__file__).parents[1] / "tests" / "data"
-IMAGE_SHAPE, CLIP_SHAPE = (2, 64, 64, 3), (2, 6, 36, 32, 3)
+IMAGE_SHAPE = (2, 64, 64, 3)
+CLIP_SHAPE = (2, 6, 36, 32, 3)
+CLASSES = 5  # Of the networks with random weights.
+TRANSFORMERS_WIDTH = 8
+
+_DECIMALS = 5
 
 
 def seeded_pixels(shape: Sequence[int]) -> np.ndarray:
+    """Returns random pixels in 0..255, which are the same at each call."""
     return np.random.RandomState(0).randint(0, 256, shape).astype(np.float32)
 
 
 def seeded_weights(shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
-    """Weights that keep activations near 1, with batch norms that are far from the identity."""
+    """Returns a random state dict of these shapes, which is the same at each call.
+
+    Its kernels keep activations near 1, and its batch norms are far from the identity.
+    """
     rng = np.random.RandomState(1)  # Unlike a Generator's, its stream is fixed for good.
     weights = {}
     for name, shape in shapes.items():
         if len(shape) > 1:
-            value = rng.uniform(-2, 2, shape) / np.sqrt(np.prod(shape[1:]))
+            fan_in = np.prod(shape[1:])
+            value = rng.uniform(-2, 2, shape) / np.sqrt(fan_in)
+        elif name.endswith(("weight", "running_var")):
+            value = rng.uniform(0.5, 1.5, shape)
         else:
-            is_scale = name.endswith(("weight", "running_var"))
-            value = rng.uniform(0.5, 1.5, shape) if is_scale else rng.uniform(-0.2, 0.2, shape)
+            value = rng.uniform(-0.2, 0.2, shape)
         weights[name] = np.asarray(value, np.float32)
     return weights
 
 
 def _logits(model: Any, shape: Sequence[int], preset: Any) -> list[list[float]]:
+    """Returns a model's logits for `seeded_pixels`, normalised by the preset's mean and std."""
     import torch
 
     pixels = (seeded_pixels(shape) / 255 - preset.mean) / preset.std
+    channels_first = torch.tensor(np.moveaxis(pixels, -1, 1)).float()
     with torch.no_grad():
-        return (
-            model.eval()(torch.tensor(np.moveaxis(pixels, -1, 1)).float())
-            .double()
-            .numpy()
-            .round(5)
-            .tolist()
-        )
+        output = model.eval()(channels_first)
+    logits = output if isinstance(output, torch.Tensor) else output.logits
+    return logits.double().numpy().round(_DECIMALS).tolist()
 
 
-def _video_models() -> dict[str, Any]:
+def _seeded_record(model: Any, shape: Sequence[int], preset: Any) -> dict[str, Any]:
+    """Gives a model random weights, and returns their shapes, its size and its logits."""
     import torch
-    from torchvision.models.video import resnet
 
-    caffe2 = resnet.r2plus1d_18(num_classes=5)
-    for block in (x for x in caffe2.modules() if isinstance(x, resnet.BasicBlock)):
-        width = block.conv2[1].num_features
-        block.conv2[0] = resnet.Conv2Plus1D(width, width, 27 * width * width // (12 * width))
-    for norm in (x for x in caffe2.modules() if isinstance(x, torch.nn.BatchNorm3d)):
-        norm.eps = 1e-3
-    makers, stem = [resnet.Conv2Plus1D] * 4, resnet.R2Plus1dStem
+    shapes = {name: list(value.shape) for name, value in model.state_dict().items()}
+    weights = seeded_weights(shapes)
+    model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return {
-        "r2plus1d_18": resnet.r2plus1d_18(num_classes=5),
-        "r2plus1d_18_caffe2": caffe2,
-        "r2plus1d_50": resnet.VideoResNet(resnet.Bottleneck, makers, [3, 4, 6, 3], stem, 5),
-        "r3d_18": resnet.r3d_18(num_classes=5),
-        "mc3_18": resnet.mc3_18(num_classes=5),
+        "shapes": shapes,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "logits": _logits(model, shape, preset),
     }
 
 
-def _write_files() -> None:
-    """One small state dict in each of PyTorch's formats, with views, shared storage and halves."""
+def _video_models() -> dict[str, Any]:
+    from torchvision.models.video import resnet
+
+    r2plus1d_50 = resnet.VideoResNet(
+        block=resnet.Bottleneck,
+        conv_makers=[resnet.Conv2Plus1D] * 4,
+        layers=[3, 4, 6, 3],
+        stem=resnet.R2Plus1dStem,
+        num_classes=CLASSES,
+    )
+    return {
+        "r2plus1d_18": resnet.r2plus1d_18(num_classes=CLASSES),
+        "r2plus1d_18_caffe2": _caffe2_r2plus1d_18(),
+        "r2plus1d_50": r2plus1d_50,
+        "r3d_18": resnet.r3d_18(num_classes=CLASSES),
+        "mc3_18": resnet.mc3_18(num_classes=CLASSES),
+    }
+
+
+def _caffe2_r2plus1d_18() -> Any:
+    """Returns torchvision's R(2+1)D with Caffe2's widths and batch-norm epsilon."""
+    import torch
+    from torchvision.models.video import resnet
+
+    model = resnet.r2plus1d_18(num_classes=CLASSES)
+    for module in model.modules():
+        if isinstance(module, resnet.BasicBlock):
+            # Caffe2 sizes the second convolution by its own input, and not by the block's.
+            width = module.conv2[1].num_features
+            middle = 27 * width * width // (9 * width + 3 * width)
+            module.conv2[0] = resnet.Conv2Plus1D(width, width, middle)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm3d):
+            module.eps = 1e-3
+    return model
+
+
+def _image_models() -> dict[str, Any]:
+    import transformers
+    from torchvision import models
+
+    narrow_resnet18 = transformers.ResNetConfig(
+        embedding_size=TRANSFORMERS_WIDTH,
+        hidden_sizes=[TRANSFORMERS_WIDTH * 2**stage for stage in range(4)],
+        depths=[2, 2, 2, 2],
+        layer_type="basic",
+        num_labels=CLASSES,
+    )
+    return {
+        "resnet18": models.resnet18(num_classes=CLASSES),
+        "resnet50": models.resnet50(num_classes=CLASSES),
+        "transformers_resnet18": transformers.ResNetForImageClassification(narrow_resnet18),
+    }
+
+
+def _published_models() -> dict[str, Any]:
+    """Returns trained networks, by their names on the Hugging Face Hub."""
+    import huggingface_hub
+    import safetensors.torch
+    import transformers
+    from torchvision import models
+
+    published = {
+        "timm/resnet18.a1_in1k": models.resnet18(),
+        "timm/resnet50.a1_in1k": models.resnet50(),
+    }
+    for name, model in published.items():
+        path = huggingface_hub.hf_hub_download(name, "model.safetensors")
+        model.load_state_dict(safetensors.torch.load_file(path))
+    name = "microsoft/resnet-50"
+    published[name] = transformers.ResNetForImageClassification.from_pretrained(name)
+    return published
+
+
+def _write_logits() -> None:
+    from torchvision import models
+
+    kinetics = models.video.R3D_18_Weights.DEFAULT.transforms()
+    imagenet = models.ResNet18_Weights.DEFAULT.transforms()
+    reference = {}
+    for name, model in _video_models().items():
+        reference[name] = _seeded_record(model, CLIP_SHAPE, kinetics)
+    for name, model in _image_models().items():
+        reference[name] = _seeded_record(model, IMAGE_SHAPE, imagenet)
+    for name, model in _published_models().items():
+        reference[name] = {"logits": _logits(model, IMAGE_SHAPE, imagenet)}
+    (FOLDER / "torch_reference.json").write_text(json.dumps(reference) + "\n")
+
+
+def _write_saved_files() -> None:
+    """Saves a state dict with views and half floats in both formats, and a whole module."""
     import torch
 
-    whole = torch.arange(12.0).reshape(3, 4)
-    tensors = {"whole": whole, "turned": whole.T, "part": whole[1:, 2], "half": whole.half()}
-    tensors |= {"brain": whole.bfloat16(), "count": torch.tensor(7)}
-    saved = collections.OrderedDict(tensors, parameter=torch.nn.Parameter(whole + 1))
-    torch.save({"epoch": 3, "state_dict": saved}, FOLDER / "zip.pth")
-    torch.save(saved, FOLDER / "legacy.pt", _use_new_zipfile_serialization=False)
+    matrix = torch.arange(12.0).reshape(3, 4)
+    state_dict = collections.OrderedDict(
+        matrix=matrix,
+        transposed=matrix.T,
+        column=matrix[1:, 2],
+        float16=matrix.half(),
+        bfloat16=matrix.bfloat16(),
+        scalar=torch.tensor(7),
+        parameter=torch.nn.Parameter(matrix + 1),
+    )
+    torch.save({"epoch": 3, "state_dict": state_dict}, FOLDER / "zip.pth")
+    torch.save(state_dict, FOLDER / "legacy.pt", _use_new_zipfile_serialization=False)
     torch.save(torch.nn.ReLU(), FOLDER / "module.pth")
 
 
 def main() -> None:
-    import huggingface_hub
-    import safetensors.torch
-    import torch
-    from torchvision import models
-
-    reference: dict[str, Any] = {}
-    for name, model in _video_models().items():
-        shapes = {key: list(value.shape) for key, value in model.state_dict().items()}
-        model.load_state_dict({k: torch.tensor(x) for k, x in seeded_weights(shapes).items()})
-        preset = models.video.R3D_18_Weights.DEFAULT.transforms()
-        reference[name] = {"shapes": shapes, "logits": _logits(model, CLIP_SHAPE, preset)}
-    for name in ("resnet18", "resnet50"):
-        model = getattr(models, name)()
-        path = huggingface_hub.hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")
-        model.load_state_dict(safetensors.torch.load_file(path))
-        preset = models.ResNet18_Weights.DEFAULT.transforms()
-        reference[name] = {"logits": _logits(model, IMAGE_SHAPE, preset)}
-    (FOLDER / "torch_reference.json").write_text(json.dumps(reference) + "\n")
-    _write_files()
+    """Writes all of the tests' files that come from PyTorch."""
+    _write_logits()
+    _write_saved_files()
 
 
 if __name__ == "__main__":
