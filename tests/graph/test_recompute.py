@@ -1,0 +1,93 @@
+"""Recomputing a layer must save memory and change nothing else."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import toy
+from tests.configs import make_config
+from tests.steps import worked_task
+from tests.towers import tiny_task, trace_tower
+from tftrain import InputError
+from tftrain.engine.step.recompute import layers_named
+from tftrain.engine.training.plan import multiply_adds
+
+
+def toy_task(**keys):
+    return toy.Toy(make_config(**keys))
+
+
+def action_task(**keys):
+    """Its blocks hold further layers, and their batch norm must leave out the padded boxes."""
+    return tiny_task("action", model__width=2, bn__momentum=0.5, **keys)
+
+
+def optimized_nodes(traced, arguments):
+    """Returns, by name, the nodes that run once TensorFlow has optimized the tower's graph."""
+    v1 = tf.compat.v1
+    values = [tensor.numpy() for tensor in tf.nest.flatten(arguments)]
+    metadata = v1.RunMetadata()
+    with tf.Graph().as_default(), v1.Session() as session:
+        placeholders = [v1.placeholder(value.dtype, value.shape) for value in values]
+        session.run(
+            traced(*tf.nest.pack_sequence_as(arguments, placeholders)),
+            feed_dict=dict(zip(placeholders, values, strict=True)),
+            options=v1.RunOptions(output_partition_graphs=True),
+            run_metadata=metadata,
+        )
+    return {node.name: node for graph in metadata.partition_graphs for node in graph.node}
+
+
+def follows(nodes, node, op_type):
+    """Whether a node has to wait for an operation of this type."""
+    sources = [nodes[name.lstrip("^").partition(":")[0]] for name in node.input]
+    return any(source.op == op_type or follows(nodes, source, op_type) for source in sources)
+
+
+@pytest.mark.parametrize(("make_task", "patterns"), [(toy_task, "*"), (action_task, "block*")])
+def test_recomputing_gives_the_same_losses_gradients_and_statistics(make_task, patterns):
+    plain, arguments = trace_tower(make_task())
+    lean, _ = trace_tower(make_task(train__recompute=patterns))
+    assert lean.layout == plain.layout
+    for ours, theirs in zip(lean(*arguments), plain(*arguments), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    assert len(lean.graph.get_operations()) > len(plain.graph.get_operations())
+    assert multiply_adds(lean.graph) == multiply_adds(plain.graph)
+
+
+def test_in_the_optimized_graph_a_second_pass_remains_and_waits_for_the_gradient():
+    def layers():
+        # A sine marks each pass of the block. A sinh, as the slope of cosh, marks the gradient.
+        inner = [keras.layers.Dense(2), keras.layers.Lambda(tf.sin), toy.weight()]
+        return [keras.Sequential(inner, name="block"), keras.layers.Lambda(tf.cosh)]
+
+    task = worked_task([1, 2, 3, 4], layers, train__recompute="block")
+    nodes = optimized_nodes(*trace_tower(task))
+    sines = [node for node in nodes.values() if node.op == "Sin"]
+    assert sorted(follows(nodes, sine, "Sinh") for sine in sines) == [False, True]
+
+
+def test_a_task_may_take_a_gradient_of_its_own_through_a_recomputed_layer():
+    class Saliency(toy.Toy):
+        def losses(self, model, batch):
+            with tf.GradientTape() as tape:
+                tape.watch(batch["x"])
+                losses, _ = super().losses(model, batch)
+            return losses, {"saliency": tf.norm(tape.gradient(losses["class"], batch["x"]))}
+
+    plain, arguments = trace_tower(Saliency(make_config()))
+    lean, _ = trace_tower(Saliency(make_config(train__recompute="body")))
+    np.testing.assert_allclose(lean(*arguments).scalars, plain(*arguments).scalars, atol=1e-6)
+
+
+def test_only_the_outermost_of_the_matching_layers_are_chosen():
+    outer = keras.Sequential([keras.layers.Dense(1, name="block_inner")], name="block")
+    nested = keras.layers.Dense(1, name="block_nested")
+    model = keras.Sequential([outer, keras.Sequential([nested], name="other")])
+    assert layers_named(model, ["block*"]) == [outer, nested]
+
+
+def test_a_pattern_that_names_no_layer_is_refused():
+    with pytest.raises(InputError, match=r"'blok', which is no layer's name.*body"):
+        trace_tower(toy_task(train__recompute="blok"))
