@@ -6,7 +6,6 @@ import pytest
 
 from tests.configs import make_config
 from tests.files import make_files
-from tests.files import make_files as make  # noqa: F401
 from tests.layouts import open_layout, paths_and_labels
 from tftrain import InputError
 from tftrain.data.labels.hold_out import hold_out_groups

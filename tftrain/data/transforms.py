@@ -95,7 +95,7 @@ def offset(position: float, room: int) -> int:
     return min(int(position * (room + 1)), max(room, 0))
 
 
-def random_window(rng: np.random.Generator, may_flip: bool) -> Window:
+def random_window(rng: np.random.Generator, *, may_flip: bool) -> Window:
     """Draws a window. It takes three numbers from `rng`, whether or not it may flip."""
     top, left, coin = rng.random(3).tolist()
     return Window(top, left, flip=may_flip and coin < 0.5)

@@ -8,9 +8,6 @@ import numpy as np
 from tftrain.data.timing import reads_files
 from tftrain.data.videos import decode, frame_folders
 from tftrain.data.videos.decode import Transform
-from tftrain.data.videos.listing import VIDEO_SUFFIXES as VIDEO_SUFFIXES
-from tftrain.data.videos.listing import clips_below as clips_below
-from tftrain.data.videos.listing import unlabelled_clips as unlabelled_clips
 
 
 @reads_files
@@ -21,7 +18,7 @@ def count_frames(path: Path) -> int:
     return decode.count_frames(path)
 
 
-def duration(path: Path, folder_rate: float, exact: bool) -> float:
+def duration(path: Path, folder_rate: float, *, exact: bool) -> float:
     """Returns the length in seconds.
 
     Args:
