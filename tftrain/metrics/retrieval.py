@@ -84,8 +84,9 @@ def retrieval_metrics(
 def rows_by_identity(identities: np.ndarray) -> dict[int, np.ndarray]:
     """Returns the rows that have each identity. Both identities and rows are in rising order."""
     order = np.argsort(identities, kind="stable")
-    distinct, starts = np.unique(identities[order], return_index=True)
-    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
+    distinct, counts = np.unique(identities, return_counts=True)
+    groups = np.split(order, counts.cumsum())[:-1]  # Nothing is left after the last cut.
+    return dict(zip(distinct.tolist(), groups, strict=True))
 
 
 def _distances(
