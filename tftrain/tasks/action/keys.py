@@ -52,8 +52,8 @@ _KEYS = (
     ),
     Key(
         "data.trust_pickle",
-        False,
-        "Allow a table that is a pickled DataFrame. Loading a pickle can run any code.",
+        default=False,
+        help="Allow a table that is a pickled DataFrame. Loading a pickle can run any code.",
         free_on_resume=True,
     ),
     Key(

@@ -71,8 +71,8 @@ _KEYS = (
     ),
     Key(
         "eval.same_camera",
-        False,
-        "Count matches from the query's own camera, which the standard protocol drops.",
+        default=False,
+        help="Count matches from the query's own camera, which the standard protocol drops.",
         free_on_resume=True,
     ),
 )
