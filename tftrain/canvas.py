@@ -16,11 +16,11 @@ Colour = tuple[int, int, int]
 GREEN = (0, 170, 70)
 RED = (230, 40, 40)
 BLACK = (0, 0, 0)
-LINE = 15  # The height of a line of text, in pixels.
+LINE_HEIGHT = 15  # The height of a line of text, in pixels.
 
 _SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf")  # They cover more scripts than Pillow's.
-_SYSTEM_FONT_SIZE = LINE - 4
-_PILLOW_FONT_SIZE = LINE - 3
+_SYSTEM_FONT_SIZE = LINE_HEIGHT - 4
+_PILLOW_FONT_SIZE = LINE_HEIGHT - 3
 _MAX_CHARACTERS = 200
 _FILM_STRIP_FRAMES = 4
 
@@ -30,7 +30,7 @@ def blank(height: int, width: int) -> np.ndarray:
     return np.full((height, width, 3), 255, np.uint8)
 
 
-def enlarged(image: np.ndarray, height: int) -> np.ndarray:
+def resized_to_height(image: np.ndarray, height: int) -> np.ndarray:
     """Resizes an image to a height, in its own proportions. Enlarged pixels stay sharp."""
     old_height, old_width = image.shape[:2]
     width = max(round(old_width * height / old_height), 1)
@@ -38,7 +38,7 @@ def enlarged(image: np.ndarray, height: int) -> np.ndarray:
     return cv2.resize(np.ascontiguousarray(image), (width, height), interpolation=method)
 
 
-def written(image: np.ndarray, texts: Sequence[tuple[float, float, str, Colour]]) -> np.ndarray:
+def with_text(image: np.ndarray, texts: Sequence[tuple[float, float, str, Colour]]) -> np.ndarray:
     """Returns a copy of an image with each (left, top, text, colour) on it, outlined in white."""
     picture = Image.fromarray(image)
     pen = ImageDraw.Draw(picture)
@@ -49,9 +49,9 @@ def written(image: np.ndarray, texts: Sequence[tuple[float, float, str, Colour]]
 
 def captioned(image: np.ndarray, *lines: tuple[str, Colour]) -> np.ndarray:
     """Returns an image with a line below it for each (text, colour)."""
-    margin = blank(LINE * len(lines), image.shape[1])
-    texts = [(1, LINE * number, text, colour) for number, (text, colour) in enumerate(lines)]
-    return np.vstack([image, written(margin, texts)])
+    margin = blank(LINE_HEIGHT * len(lines), image.shape[1])
+    texts = [(1, LINE_HEIGHT * number, text, colour) for number, (text, colour) in enumerate(lines)]
+    return np.vstack([image, with_text(margin, texts)])
 
 
 def grid(tiles: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:
@@ -69,7 +69,7 @@ def grid(tiles: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:
     return sheet
 
 
-def spread(total: int, count: int) -> list[int]:
+def evenly_spaced(total: int, count: int) -> list[int]:
     """Returns up to `count` evenly spaced indices below `total`.
 
     Splits are often sorted by class, so their first few examples would all be alike.
@@ -79,7 +79,10 @@ def spread(total: int, count: int) -> list[int]:
 
 def film_strip(clip: np.ndarray, height: int = 80) -> np.ndarray:
     """Returns a few evenly spaced frames of a clip, side by side."""
-    frames = [enlarged(clip[index], height) for index in spread(len(clip), _FILM_STRIP_FRAMES)]
+    frames = [
+        resized_to_height(clip[index], height)
+        for index in evenly_spaced(len(clip), _FILM_STRIP_FRAMES)
+    ]
     return np.hstack(frames)
 
 

@@ -12,7 +12,7 @@ MODEL = {"kernel": np.zeros((2, 2)), "bias": np.zeros(2), "head": np.zeros((2, 5
 def test_the_report_lists_both_sides():
     offered = {"kernel": np.ones((2, 2)), "head": np.ones((2, 3)), "extra": np.ones(1)}
     report = warm_start(MODEL, offered, "file", inflated=["kernel", "head"])
-    assert report.report().splitlines() == [
+    assert report.summary().splitlines() == [
         "  loaded: 1",
         "  missing: 1 (bias)",
         "  unused: 1 (extra)",

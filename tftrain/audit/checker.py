@@ -115,7 +115,7 @@ def _build_run(task: Task, cluster: Cluster, splits: dict[str, Split]) -> Traini
 
 def _draw_contact_sheet(task: Task, split: Split) -> np.ndarray | None:
     tiles = []
-    for slot, index in enumerate(canvas.spread(len(split), _SHEET_EXAMPLES)):
+    for slot, index in enumerate(canvas.evenly_spaced(len(split), _SHEET_EXAMPLES)):
         with contextlib.suppress(UnreadableError):
             example = split.load(index, generator(task.config.seed, Stream.AUGMENT, 0, slot))
             tile = task.draw_example(example)

@@ -46,7 +46,7 @@ def model_diagram(network: Network) -> np.ndarray:
             _COUNT_COLUMN: f"{trained:,}" if trained else "frozen",
         }
         texts += [(column, top + 4, text, canvas.BLACK) for column, text in cells.items()]
-    return canvas.captioned(canvas.written(image, texts), (_LEGEND, canvas.BLACK))
+    return canvas.captioned(canvas.with_text(image, texts), (_LEGEND, canvas.BLACK))
 
 
 def _layers_that_fit(model: keras.Model) -> dict[str, keras.Layer]:

@@ -15,7 +15,7 @@ from tftrain.errors import InputError
 from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.task import Arrays, Task
 from tftrain.weights.names import named_layers, named_weights
-from tftrain.weights.warm_start import match
+from tftrain.weights.warm_start import match_weights
 
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 
@@ -75,11 +75,11 @@ class Network:
 
     def weights_of(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Returns the checkpoint's weights for inference, all of which must fit the model."""
-        matched = match(self.weights, checkpoint.inference_weights())
+        matched = match_weights(self.weights, checkpoint.inference_weights())
         if matched.missing or matched.other_shape or matched.unused:
             raise InputError(
                 f"The checkpoint of step {checkpoint.step} is of another model than the config's. "
-                f"Check the model.* keys.\n{matched.report()}"
+                f"Check the model.* keys.\n{matched.summary()}"
             )
         return matched.loaded
 

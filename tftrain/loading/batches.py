@@ -72,9 +72,9 @@ class TowerLoader:
 
     def __call__(self, step: int, tower: int) -> LoadedBatch:
         """Loads one tower. Steps and towers are counted from 0."""
-        return self.run(self.job(self._sampler(step), step, tower))
+        return self.run(self.request(self._sampler(step), step, tower))
 
-    def job(self, batch: np.ndarray, step: int, tower: int) -> TowerRequest:
+    def request(self, batch: np.ndarray, step: int, tower: int) -> TowerRequest:
         """Returns the request for one tower's share of the indices in `batch`."""
         size = len(batch) // self.towers
         slots = range(tower * size, (tower + 1) * size)

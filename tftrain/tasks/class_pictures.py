@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tftrain import canvas
-from tftrain.canvas import BLACK, GREEN, LINE, RED
+from tftrain.canvas import BLACK, GREEN, LINE_HEIGHT, RED
 from tftrain.data.labels.listing import classes_in
 
 _DRAWN_EXAMPLES = 16
@@ -34,7 +34,7 @@ def classification_pictures(
         picture_of: Draws the example of a row.
     """
     tiles = []
-    for row in canvas.spread(len(scores), _DRAWN_EXAMPLES):
+    for row in canvas.evenly_spaced(len(scores), _DRAWN_EXAMPLES):
         top_class = int(scores[row].argmax())
         true_classes = classes_in(labels[row])
         colour = GREEN if top_class in true_classes else RED
@@ -81,17 +81,17 @@ def _draw_cells(counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
         for (row, column), count in np.ndenumerate(counts)
         if count
     ]
-    return canvas.written(image, texts)
+    return canvas.with_text(image, texts)
 
 
 def _draw_names(names: Sequence[str]) -> np.ndarray:
     texts = [(_TEXT_LEFT, row * _CELL + _TEXT_TOP, name, BLACK) for row, name in enumerate(names)]
-    return canvas.written(canvas.blank(len(names) * _CELL, _MARGIN), texts)
+    return canvas.with_text(canvas.blank(len(names) * _CELL, _MARGIN), texts)
 
 
 def _draw_legend() -> np.ndarray:
     texts = [
-        (_TEXT_LEFT, _MARGIN - 2 * LINE, "columns: predicted", RED),
-        (_TEXT_LEFT, _MARGIN - LINE, "rows: true", GREEN),
+        (_TEXT_LEFT, _MARGIN - 2 * LINE_HEIGHT, "columns: predicted", RED),
+        (_TEXT_LEFT, _MARGIN - LINE_HEIGHT, "rows: true", GREEN),
     ]
-    return canvas.written(canvas.blank(_MARGIN, _MARGIN), texts)
+    return canvas.with_text(canvas.blank(_MARGIN, _MARGIN), texts)

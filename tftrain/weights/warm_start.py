@@ -21,7 +21,7 @@ class LoadReport:
     other_shape: list[str]  # A phrase on each, with both shapes. These keep their initial values.
     reshaped: Sequence[str] = ()  # Those of the loaded that were inflated from 2D.
 
-    def report(self) -> str:
+    def summary(self) -> str:
         """Returns an indented line for each group, with its count and its first few names."""
         groups = {
             "missing": self.missing,
@@ -36,7 +36,7 @@ class LoadReport:
         return "\n".join(lines)
 
 
-def match(wanted: Mapping[str, Any], offered: Mapping[str, Any]) -> LoadReport:
+def match_weights(wanted: Mapping[str, Any], offered: Mapping[str, Any]) -> LoadReport:
     """Takes each offered array that has the name and the shape of a wanted one."""
     loaded = {}
     missing = []
@@ -63,7 +63,7 @@ def warm_start(
     Raises:
         InputError: if no kernel fits, or if an array that fits has a value that is not finite.
     """
-    matched = match(wanted, offered)
+    matched = match_weights(wanted, offered)
     # Some constants and biases fit between any two models, so they count only if that is all
     # that the model has.
     highest_rank = max(len(variable.shape) for variable in wanted.values())
@@ -71,7 +71,7 @@ def warm_start(
     if not any(np.ndim(array) >= required_rank for array in matched.loaded.values()):
         raise InputError(
             f"Nothing in {source} fits this model. Check the model.* keys and init.weights.\n"
-            + matched.report()
+            + matched.summary()
         )
     non_finite = [name for name, array in matched.loaded.items() if not np.isfinite(array).all()]
     if non_finite:

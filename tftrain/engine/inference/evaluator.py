@@ -187,7 +187,7 @@ def score_weights(task: Task, source: str, devices: str, predictions: Path | Non
     cluster = Cluster(claim_devices(devices))
     network = Network(task, config)
     from_source = load_weights(source, network.model, config)
-    log.info(f"Weights from {source}:\n{from_source.report()}")
+    log.info(f"Weights from {source}:\n{from_source.summary()}")
     weights = network.initial_weights()
     for name, value in from_source.loaded.items():
         weights[name] = np.asarray(value, weights[name].dtype)

@@ -63,7 +63,7 @@ def _describe_rate(setup: TrainingSetup) -> str:
 
 
 def _describe_data(setup: TrainingSetup) -> str:
-    manifest = setup.description
+    manifest = setup.manifest
     counts = [f"{split['examples']:,} {name}" for name, split in manifest.splits.items()]
     line = f"Data: {' and '.join(counts)} examples"
     if manifest.classes:

@@ -12,7 +12,7 @@ from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Arrays
 from tftrain.weights.sources import load_weights
-from tftrain.weights.warm_start import match
+from tftrain.weights.warm_start import match_weights
 
 Fork = tuple[RunDir, str]  # A run, and which of its checkpoints: "latest", "best" or a step.
 
@@ -52,10 +52,10 @@ def initial_weights(setup: TrainingSetup) -> Arrays:
     source = setup.config.init.weights
     if source:
         from_source = load_weights(source, setup.network.model, setup.config)
-        log.info(f"Warm start from {source}:\n{from_source.report()}")
+        log.info(f"Warm start from {source}:\n{from_source.summary()}")
         for name, value in from_source.loaded.items():
             weights[name] = value.astype(weights[name].dtype)
-    from_task = match(weights, setup.task.first_weights())
+    from_task = match_weights(weights, setup.task.first_weights())
     misfits = from_task.other_shape + from_task.unused
     if misfits:
         raise InputError(f"The task's initial weights do not fit: {abbreviate(misfits)}.")
@@ -70,7 +70,7 @@ def fresh_start(setup: TrainingSetup, weights: Arrays | None = None) -> Checkpoi
 
 def _review_changes(setup: TrainingSetup, run: RunDir, step: int, *, allow_changes: bool) -> None:
     """Logs how the setup differs from a stored run that is at `step`, or refuses it."""
-    changes = find_changes(setup.task, run.read(), setup.description, step)
+    changes = find_changes(setup.task, run.read(), setup.manifest, step)
     altering = [change for change in changes if change.alters_run]
     if altering and not allow_changes:
         lines = "".join(f"\n  {change.text}" for change in altering)
@@ -91,16 +91,16 @@ def _restore(setup: TrainingSetup, stored: Checkpoint, *, allow_partial: bool) -
     """Returns the checkpoint with exactly the variables that this setup trains."""
     # The stored weights go in first, so that an average that is new starts from them.
     weights = setup.network.initial_weights()
-    weights |= match(weights, stored.section(MODEL)).loaded
+    weights |= match_weights(weights, stored.section(MODEL)).loaded
     fresh = fresh_start(setup, weights)
-    restored = match(fresh.values, stored.values)
+    restored = match_weights(fresh.values, stored.values)
     loses_weights = any(name.startswith(MODEL) for name in restored.unused)
     if restored.missing or restored.other_shape or loses_weights:
         if not allow_partial:
             raise InputError(
                 f"The checkpoint of step {stored.step} does not hold this run's state:\n"
-                f"{restored.report()}\nUse init.weights to take only the weights that fit, or pass "
+                f"{restored.summary()}\nUse init.weights to take only the weights that fit, or pass "
                 "--allow_changes to start the rest afresh."
             )
-        log.warning(f"Only a part of the state was restored:\n{restored.report()}")
+        log.warning(f"Only a part of the state was restored:\n{restored.summary()}")
     return dataclasses.replace(stored, values={**fresh.values, **restored.loaded})

@@ -43,9 +43,9 @@ class TrainingSetup:
         towers: loads any tower of any step, in this process.
         template: the arrays of one tower from `towers`.
         traced_tower: the tower's graph for the shapes that the config states.
-        workers: the loader processes, if `data.processes` asks for any. The owner closes them.
+        loader_processes: those that `data.processes` asks for, if any. The owner closes them.
         evaluator: the inline evaluator, if `eval.every` asks for one. The owner closes it.
-        description: what the run's config.json is to hold.
+        manifest: what the run's config.json is to hold.
     """
 
     def __init__(
@@ -78,9 +78,9 @@ class TrainingSetup:
             self.towers = fixed_towers
             self.template = fixed_template
 
-        self.workers = self._loader_processes()
+        self.loader_processes = self._loader_processes()
         self.evaluator = self._checked_evaluator()
-        self.description = self._manifest()
+        self.manifest = self._manifest()
 
     @property
     def changing(self) -> list[str]:
@@ -89,10 +89,10 @@ class TrainingSetup:
 
     def training_towers(self) -> SeededTowers:
         """Returns the loader for the training steps, which uses `data.processes` if it is set."""
-        if not self.workers:
+        if not self.loader_processes:
             return self.towers
         loader = copy.copy(self.towers.loader)
-        loader.run = self.workers
+        loader.run = self.loader_processes
         return dataclasses.replace(self.towers, loader=loader)
 
     def make_step(self, state: State, towers_spec: list[dict[str, tf.TensorSpec]]) -> Step:
@@ -101,7 +101,7 @@ class TrainingSetup:
 
     def identity(self) -> dict[str, object]:
         """Returns what must be equal on all workers. Their data may lie under different paths."""
-        manifest = self.description
+        manifest = self.manifest
         per_host = per_host_names()
         values = {name: value for name, value in manifest.values.items() if name not in per_host}
         return values | {

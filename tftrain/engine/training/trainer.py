@@ -69,8 +69,8 @@ def train(
         setup = cluster.together(lambda: _build_setup(task, cluster, run, fork))
         if setup.evaluator:
             stack.callback(setup.evaluator.close)
-        if setup.workers:
-            stack.callback(setup.workers.close)
+        if setup.loader_processes:
+            stack.callback(setup.loader_processes.close)
         cluster.check_same(setup.identity())
         log.info(describe_plan(setup))
 
@@ -180,7 +180,7 @@ def _start_recording(
     recipe: StoredRecipe | None,
     stack: contextlib.ExitStack,
 ) -> Recorder:
-    manifest = dataclasses.replace(setup.description, recipe=recipe)
+    manifest = dataclasses.replace(setup.manifest, recipe=recipe)
     recorder = Recorder(run, setup.config, manifest, start)
     stack.callback(recorder.close)
     if start.step == 0:

@@ -29,13 +29,13 @@ def key_frame(
         boxes: [n, 4], as x1, y1, x2, y2 from 0 to 1.
         captions: The lines to write in each box.
     """
-    image = canvas.enlarged(clip[len(clip) // 2], _HEIGHT)
+    image = canvas.resized_to_height(clip[len(clip) // 2], _HEIGHT)
     height, width, _ = image.shape
     texts = []
     for box, lines in zip(boxes * (width, height, width, height), captions, strict=True):
         left, top, right, bottom = box.round().astype(int).tolist()
         cv2.rectangle(image, (left, top), (right, bottom), lines[0].colour, _OUTLINE)
         for number, line in enumerate(lines):
-            text_top = top + _OUTLINE + number * canvas.LINE
+            text_top = top + _OUTLINE + number * canvas.LINE_HEIGHT
             texts.append((left + _OUTLINE + 1, text_top, line.text, line.colour))
-    return canvas.written(image, texts)
+    return canvas.with_text(image, texts)

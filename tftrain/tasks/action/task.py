@@ -144,7 +144,7 @@ class ActionTask(Task):
         scores = self._probabilities(predictions)
         box_mask = predictions["real"] > 0
         tiles = []
-        for row in canvas.spread(len(scores), _DRAWN_KEY_FRAMES):
+        for row in canvas.evenly_spaced(len(scores), _DRAWN_KEY_FRAMES):
             example = split.load(predictions["index"][row], np.random.default_rng(0))
             people = np.flatnonzero(box_mask[row])
             captions = [

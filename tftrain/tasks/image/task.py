@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from typing_extensions import override
 
-from tftrain.canvas import enlarged
+from tftrain.canvas import resized_to_height
 from tftrain.data.images.decode import IMAGE_SUFFIXES
 from tftrain.data.images.splits import EvaluationImages, TrainingImages
 from tftrain.data.labels.folders import unlabelled
@@ -140,7 +140,7 @@ class ImageTask(Classifier):
     @override
     def picture(self, example: Example) -> np.ndarray:
         image = example["image"] if "image" in example else example["views"][0]
-        return enlarged(image, _PICTURE_HEIGHT)
+        return resized_to_height(image, _PICTURE_HEIGHT)
 
     @override
     def open_inputs(self, path: Path) -> Split:

@@ -96,7 +96,7 @@ class LidarTask(Task):
     @override
     def draw(self, predictions: Arrays, split: Split) -> Arrays:
         assert isinstance(split, LidarFrames)
-        rows = canvas.spread(len(predictions["index"]), _DRAWN_FRAMES)
+        rows = canvas.evenly_spaced(len(predictions["index"]), _DRAWN_FRAMES)
         tiles = [_draw_frame(predictions, row, split) for row in rows]
         return {"birds_eye": canvas.grid(tiles, columns=3)}
 

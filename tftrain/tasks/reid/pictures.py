@@ -28,7 +28,7 @@ def rank_lists(
     query_rows = np.flatnonzero(queries)
     squared_norms = np.einsum("ij,ij->i", embeddings, embeddings)
     tiles = []
-    for query in query_rows[canvas.spread(len(query_rows), _DRAWN_QUERIES)]:
+    for query in query_rows[canvas.evenly_spaced(len(query_rows), _DRAWN_QUERIES)]:
         is_match = identities == identities[query]
         is_dropped = is_match & (cameras == cameras[query])
         candidates = np.flatnonzero(gallery & ~is_dropped)
@@ -47,7 +47,7 @@ def rank_lists(
 
 
 def _with_border(image: np.ndarray, colour: canvas.Colour) -> np.ndarray:
-    image = canvas.enlarged(image, _HEIGHT)
+    image = canvas.resized_to_height(image, _HEIGHT)
     height, width, _ = image.shape
     tile = np.full((height + 2 * _BORDER, width + 2 * _BORDER, 3), colour, np.uint8)
     tile[_BORDER:-_BORDER, _BORDER:-_BORDER] = image

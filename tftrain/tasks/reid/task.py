@@ -151,7 +151,7 @@ class ReidTask(Task):
     @override
     def draw_example(self, example: Example) -> np.ndarray:
         name = self.classes[example["label"] % len(self.classes)]  # The same for each rotation.
-        picture = canvas.enlarged(example["image"], _PICTURE_HEIGHT)
+        picture = canvas.resized_to_height(example["image"], _PICTURE_HEIGHT)
         return canvas.captioned(picture, (name, canvas.BLACK))
 
     @override

@@ -34,7 +34,7 @@ class MultigridLoader(TowerLoader):
         step = min(step, self._schedule.steps - 1)  # Prefetching looks past the end.
         grid = self._schedule.grid(step)
         start, stop = self._schedule.consumed([step, step + 1]).tolist()
-        request = self.job(self._order.span(start, stop), step, tower)
+        request = self.request(self._order.span(start, stop), step, tower)
         # Unlike a lambda, this can be sent to a worker process.
         reshape = operator.methodcaller("reshaped", grid.frames, grid.crop)
         loaded = self.run(dataclasses.replace(request, reshape=reshape))
