@@ -10,6 +10,7 @@ from tests.configs import make_config
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import Devices
 from tftrain.engine.network import specs_of
+from tftrain.engine.step.launcher import StepInputs
 from tftrain.engine.step.state import State, initial_values
 from tftrain.engine.training.setup import TrainingSetup
 
@@ -37,8 +38,8 @@ def take_steps(task, devices=1):
     for done in range(setup.schedule.steps):
         lr = setup.schedule.learning_rate(done)
         momentum = setup.schedule.bn_momentum(done) or 0.0
-        has_news = False
-        (outcome,) = step.launch([_load(setup, done)], [(lr, momentum, has_news)])()
+        inputs = StepInputs(lr, momentum, has_news=False)
+        (outcome,) = step.launch([_load(setup, done)], [inputs])()
         snapshot = {name: value.numpy() for name, value in state.snapshot().items()}
         history.append(Taken(outcome, snapshot))
     return history

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,8 +16,15 @@ from tftrain.engine.step.tower import Tower
 from tftrain.errors import RunError
 from tftrain.task import Tensors
 
-Inputs = tuple[float, float, bool]  # The learning rate, the batch-norm momentum, and any news.
 _INPUTS_SPEC = tf.TensorSpec([3], tf.float32)  # One vector, so that it takes one copy.
+
+
+class StepInputs(NamedTuple):
+    """What the host tells a step, besides its examples."""
+
+    lr: float
+    bn_momentum: float
+    has_news: bool  # Whether this worker has something to tell the others after the step.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Step:
         self._run_several = tf.function(self._several_steps, stacked_signature, autograph=False)
 
     def launch(
-        self, towers: list[list[Tensors]], inputs: Sequence[Inputs]
+        self, towers: list[list[Tensors]], inputs: Sequence[StepInputs]
     ) -> Callable[[], list[Outcome]]:
         """Starts a step for each item of `towers` and `inputs`: up to `train.steps_per_call`.
 

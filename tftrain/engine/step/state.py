@@ -8,7 +8,7 @@ import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.engine.step.optimizer import Optimizer
-from tftrain.rundir.checkpoint import AVERAGE, MODEL
+from tftrain.rundir.checkpoint import AVERAGE, MODEL, section
 
 LOSS_SCALE = "loss_scale/value"
 GOOD_STEPS = "loss_scale/good_steps"  # How many steps in a row were finite at this scale.
@@ -46,11 +46,7 @@ class State:
 
     def section(self, prefix: str) -> dict[str, tf.Variable]:
         """Returns the variables whose names start with `prefix`, under the rest of their names."""
-        return {
-            name.removeprefix(prefix): variable
-            for name, variable in self.variables.items()
-            if name.startswith(prefix)
-        }
+        return section(self.variables, prefix)
 
     def snapshot(self) -> dict[str, tf.Tensor]:
         """Returns the values as host tensors that later steps do not alter.

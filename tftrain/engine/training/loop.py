@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tftrain.console import log
-from tftrain.engine.step.launcher import Outcome, Step
+from tftrain.engine.step.launcher import Outcome, Step, StepInputs
 from tftrain.engine.step.state import State
 from tftrain.engine.training.cadence import Cadence
 from tftrain.engine.training.counters import RunCounters
@@ -125,7 +125,8 @@ class Loop:
         inputs = []
         for step, batch in zip(steps, batches, strict=True):
             has_news = wants_checkpoint or any(source.replaced for source in batch.sources)
-            inputs.append((self._learning_rate(step), self._bn_momentum(step) or 0.0, has_news))
+            momentum = self._bn_momentum(step) or 0.0
+            inputs.append(StepInputs(self._learning_rate(step), momentum, has_news))
         self.step += count
         wait_for_outcomes = train_step.launch([batch.towers for batch in batches], inputs)
         return _Call(steps, batches, wait_for_outcomes)

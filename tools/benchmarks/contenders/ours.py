@@ -49,6 +49,7 @@ class _Stepper:
     def __init__(self, task: Task, devices: str = "cpu") -> None:
         from tftrain.engine.distribute.cluster import Cluster
         from tftrain.engine.distribute.devices import claim_devices
+        from tftrain.engine.step.launcher import StepInputs
         from tftrain.engine.step.state import State
         from tftrain.engine.training.feed import Feed
         from tftrain.engine.training.resume import fresh_start
@@ -59,10 +60,10 @@ class _Stepper:
         self.state = State(cluster.strategy, fresh_start(self.setup).values)
         self._feed = Feed(cluster, self.setup.towers, self.setup.template, first_step=0, threads=0)
         self._step = self.setup.make_step(self.state, self._feed.spec)
+        self._inputs = StepInputs(workloads.LEARNING_RATE, bn_momentum=0.9, has_news=False)
 
     def __call__(self) -> None:
-        inputs = (workloads.LEARNING_RATE, 0.9, False)
-        wait = self._step.launch([self._feed.take().towers], [inputs])
+        wait = self._step.launch([self._feed.take().towers], [self._inputs])
         wait()
 
 
