@@ -105,7 +105,8 @@ def under_xla() -> bool:
 
 def calls_xla(function: Any) -> bool:
     """Whether a traced function calls another that must be compiled with XLA."""
-    return any("_XlaMustCompile" in op.node_def.attr for op in function.graph.get_operations())
+    attributes = (op.node_def.attr for op in function.graph.get_operations())
+    return any("_XlaMustCompile" in each and each["_XlaMustCompile"].b for each in attributes)
 
 
 def named_inputs(function: Any) -> dict[str, tf.Tensor]:

@@ -132,7 +132,7 @@ def test_a_model_runs_a_layers_replaced_call_and_then_its_own_again():
 def test_a_trace_knows_whether_it_is_compiled_and_so_does_its_caller(xla):
     answers = []
 
-    @tf.function(jit_compile=xla or None, autograph=False)
+    @tf.function(jit_compile=xla, autograph=False)
     def inner(x):
         answers.append(internals.under_xla())
         return x + 1
