@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import command
 from tftrain import InputError
-from tftrain.data.videos.decode import write_video
+from tftrain.data.videos.encode import write_video
 from tftrain.tasks.lidar.synthetic import write_streets
 from tftrain.tasks.reid.synthetic import write_identities
 from tftrain.tasks.video.synthetic import write_moving_shapes

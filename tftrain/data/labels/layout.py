@@ -11,7 +11,6 @@ from ml_collections import ConfigDict
 from tftrain.data.cache import synthetic_data
 from tftrain.data.labels import folders
 from tftrain.data.labels.hold_out import held_out_share, report_hold_out, stratified
-from tftrain.data.labels.hold_out import hold_out_groups as hold_out_groups
 from tftrain.data.labels.label_files import labelled_files
 from tftrain.data.labels.listing import Listing, normal_name
 from tftrain.data.labels.tables import Table, read_table
@@ -106,7 +105,7 @@ class Layout:
             self._native_splits[split] = self._find_native_split(split)
         return self._native_splits[split]
 
-    def named(self, split: str) -> Path | None:
+    def named_path(self, split: str) -> Path | None:
         """Returns the folder or list that the split's key names, such as `data.train`, if any."""
         name = self.data[split]
         if not name:
@@ -116,7 +115,7 @@ class Layout:
             raise InputError(f"data.{split} is {name}, which {self.root} does not hold.")
         return path
 
-    def usual_place(self, stems: Sequence[str], endings: Sequence[str] = ("",)) -> Path | None:
+    def find_by_name(self, stems: Sequence[str], endings: Sequence[str] = ("",)) -> Path | None:
         """Returns the first list in the root with one of these stems, or other entry by `endings`.
 
         A list wins over a folder of its name, which then holds the listed files.
@@ -159,14 +158,14 @@ class Layout:
 
     def _find_native_split(self, split: str) -> Listing | None:
         """Tries the split's own folder or list, then one list of all, then classes in the root."""
-        path = self.named(split) or self.usual_place(SPLIT_NAMES[split])
+        path = self.named_path(split) or self.find_by_name(SPLIT_NAMES[split])
         if path:
             return self.read_folder(path) if path.is_dir() else self.read_list(path, split)
         if self._whole_list:
             if split == "train" or "split" in self.table(self._whole_list).columns:
                 return self.read_list(self._whole_list, split)
             return None
-        if split == "train" and not self.usual_place(SPLIT_NAMES["eval"]):
+        if split == "train" and not self.find_by_name(SPLIT_NAMES["eval"]):
             return self.read_folder(self.root)
         return None
 
@@ -182,7 +181,7 @@ class Layout:
     @functools.cached_property
     def _whole_list(self) -> Path | None:
         """One list of all examples. A labels.txt that only names the classes is none."""
-        path = self.usual_place(_WHOLE_LIST_STEMS, endings=())
+        path = self.find_by_name(_WHOLE_LIST_STEMS, endings=())
         if path is None:
             return None
         table = self.table(path)

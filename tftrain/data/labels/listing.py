@@ -1,12 +1,10 @@
 """The labelled files of one split, and their classes."""
 
 import dataclasses
-import importlib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -100,9 +98,3 @@ def classes_in(label: np.ndarray) -> list[int]:
     if label.ndim == 0:
         return [int(label)]
     return np.flatnonzero(label == 1).tolist()
-
-
-def __getattr__(name: str) -> Any:
-    if name == "LabelledSplit":
-        return importlib.import_module("tftrain.data.labels.splits").LabelledSplit
-    raise AttributeError(name)

@@ -13,7 +13,6 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from tftrain import runtime
-from tftrain.data.videos.encode import write_video as write_video
 from tftrain.errors import UnreadableError
 
 Transform = Callable[[np.ndarray], np.ndarray]

@@ -99,8 +99,8 @@ def _restore(setup: TrainingSetup, stored: Checkpoint, *, allow_partial: bool) -
         if not allow_partial:
             raise InputError(
                 f"The checkpoint of step {stored.step} does not hold this run's state:\n"
-                f"{restored.summary()}\nUse init.weights to take only the weights that fit, or pass "
-                "--allow_changes to start the rest afresh."
+                f"{restored.summary()}\nUse init.weights to take only the weights that fit, "
+                "or pass --allow_changes to start the rest afresh."
             )
         log.warning(f"Only a part of the state was restored:\n{restored.summary()}")
     return dataclasses.replace(stored, values={**fresh.values, **restored.loaded})

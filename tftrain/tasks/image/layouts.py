@@ -75,7 +75,7 @@ class ImageLayout(Layout):
         return super()._find_native_split(split)
 
     def _find_idx_images(self, split: str) -> Path | None:
-        named = self.named(split)
+        named = self.named_path(split)
         if named:
             return named if "idx3" in named.name else None
         folder = folders.find_folder(self.root, lambda folder: any(folder.glob(f"*{_IDX_IMAGES}")))

@@ -12,7 +12,7 @@ from PIL import Image
 
 from tftrain.data import faults
 from tftrain.data.labels import folders
-from tftrain.data.labels.layout import hold_out_groups
+from tftrain.data.labels.hold_out import hold_out_groups
 from tftrain.errors import InputError
 from tftrain.geometry import X, Y, Z
 from tftrain.metrics.kitti import Objects

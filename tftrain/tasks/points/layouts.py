@@ -38,7 +38,7 @@ class CloudLayout(Layout):
 
     @override
     def _find_native_split(self, split: str) -> Listing | None:
-        named = self.named(split)
+        named = self.named_path(split)
         if named:
             if named.suffix == ".h5":
                 return _read_hdf5([named])

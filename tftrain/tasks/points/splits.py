@@ -7,7 +7,8 @@ from ml_collections import ConfigDict
 from typing_extensions import override
 
 from tftrain.data.array_cache import ArrayCache
-from tftrain.data.labels.listing import LabelledSplit, Listing
+from tftrain.data.labels.listing import Listing
+from tftrain.data.labels.splits import LabelledSplit
 from tftrain.data.point_clouds import resample
 from tftrain.data.settings import plain_settings
 from tftrain.task import Example

@@ -77,7 +77,7 @@ class ReidLayout(Layout):
     def _find_native_split(self, split: str) -> Listing | None:
         if self.vehicle_id_root and split in _VEHICLE_ID_LISTS:
             return self._read_vehicle_id(self.vehicle_id_root, split)
-        path = self.named(split) or self.usual_place(_USUAL_NAMES[split])
+        path = self.named_path(split) or self.find_by_name(_USUAL_NAMES[split])
         if not path and self._unpacked_root:
             path = folders.child(self._unpacked_root, _USUAL_NAMES[split])
         if path:

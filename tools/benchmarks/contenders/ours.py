@@ -23,7 +23,7 @@ from benchmarks.workloads import Result
 from tftrain import Split, Task, api, config, runtime, tasks
 from tftrain.console import log
 from tftrain.data.videos import decode
-from tftrain.data.videos.decode import write_video
+from tftrain.data.videos.encode import write_video
 from tftrain.loading.batches import SeededTowers, TowerLoader
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.rundir.run import RunDir
