@@ -66,7 +66,9 @@ def in_order(names: Iterable[str]) -> list[str]:
     return distinct
 
 
-def class_numbers(labels: Iterable[str], classes: Sequence[str], source: Path) -> dict[str, int]:
+def class_numbers(
+    labels: Iterable[str], classes: Sequence[str], source: Path | str
+) -> dict[str, int]:
     """Maps each label to its index in `classes`.
 
     A label is a class's name, in any letter case, or else its index among named classes. Any

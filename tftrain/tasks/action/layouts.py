@@ -296,5 +296,5 @@ def _class_by_label(actions: Sequence[Action], classes: Sequence[str]) -> dict[s
     class_by_label: dict[str, int] = {}
     for action in actions:
         if action.label not in class_by_label:
-            class_by_label |= class_numbers([action.label], classes, Path(action.location))
+            class_by_label |= class_numbers([action.label], classes, action.location)
     return class_by_label
