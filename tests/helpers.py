@@ -16,7 +16,8 @@ import numpy as np
 import tensorflow as tf
 
 from tests import toy
-from tests.configs import TOY, as_flags, make_config
+from tests.configs import TOY, as_flags
+from tests.steps import worked_task
 from tftrain import cli
 from tftrain.engine.training import trainer
 from tftrain.rundir.run import RunDir
@@ -56,17 +57,8 @@ def train_task(task, workdir, devices=1):
 
 
 def train_worked(workdir, rows, layers=lambda: [toy.weight()], devices=2, **keys):
-    """Returns the state after one step of plain SGD at rate 1 on two towers, or as keys say."""
-    defaults = {
-        "train__steps": 1,
-        "train__batch_size": len(rows),
-        "train__tower_size": len(rows) // 2,
-        "train__clip_norm": 0,
-        "optimizer__lr": 1,
-        "optimizer__momentum": 0,
-    }
-    task = toy.Worked(make_config(**defaults | keys), rows, layers)
-    return state(train_task(task, workdir, devices))
+    """Trains `worked_task` in a run directory, and returns its state."""
+    return state(train_task(worked_task(rows, layers, **keys), workdir, devices))
 
 
 def records(workdir, folder="train"):
