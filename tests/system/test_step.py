@@ -7,14 +7,7 @@ from numpy.testing import assert_allclose
 
 from tests import toy
 from tests.configs import make_config
-from tests.helpers import (
-    assert_same_state,
-    column,
-    state,
-    train,
-    train_task,
-    train_worked,
-)
+from tests.helpers import assert_same_state, column, state, train, train_task, train_worked
 from tftrain import internals
 from tftrain.engine.distribute.devices import Devices
 

@@ -1,0 +1,3 @@
+"""Starts TensorFlow for this tier."""
+
+from tests.tensorflow_setup import ordinary_kernels  # noqa: F401
