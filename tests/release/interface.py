@@ -126,9 +126,10 @@ def key_choices():
     for task in TASKS:
         text = console_script("keys", f"{task}/small")
         for name, meaning in re.findall(r"^([\w.]+)=.*\n((?: .*\n)+)", text, re.MULTILINE):
-            _, _, listed = meaning.partition("From:")
+            # The first release says "From:".
+            listed = re.search(r"(?:From:|The\s+choices\s+are)(.*)", meaning, re.DOTALL)
             if listed:
-                choices[f"{task} {name}"] = re.findall(r"`(.+?)`", listed)
+                choices[f"{task} {name}"] = re.findall(r"`(.+?)`", listed[1])
     return choices
 
 
