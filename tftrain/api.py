@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ml_collections import ConfigDict
 
 from tftrain import config as configs
-from tftrain import console, layers, runtime, tasks
+from tftrain import console, runtime, tasks
 from tftrain.rundir import variants
 from tftrain.rundir.origin import NOT_SHIPPED, recipe_for
 from tftrain.rundir.records import Records
@@ -111,6 +111,8 @@ def load_model(path: str | Path, *, checkpoint: str | int = "best") -> keras.Mod
     if Path(path).suffix == ".keras" and Path(path).is_file():
         runtime.import_tensorflow()
         import keras
+
+        from tftrain import layers
 
         layers.register_all()
         return keras.saving.load_model(path)
