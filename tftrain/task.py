@@ -89,6 +89,13 @@ class Split(abc.ABC):
         self.load(index, np.random.default_rng(index))
         return ()
 
+    def _summary_for_check(self) -> Sequence[str]:
+        """Returns lines on what the model would get, once `check` has inspected every example.
+
+        This is not part of the public interface.
+        """
+        return ()
+
 
 class Task(abc.ABC):
     """A problem to train on: its data, model, losses and score.

@@ -35,6 +35,20 @@ ENGINE_KEYS = (
         free_on_resume=True,
     ),
     Key(
+        "data.outage_seconds",
+        120.0,
+        "How many seconds to wait for data that has gone away, before the run stops.",
+        per_host=True,
+        free_on_resume=True,
+    ),
+    Key(
+        "data.stall_seconds",
+        120.0,
+        "How many seconds one example may take to load, before the log names it. 0 never does.",
+        per_host=True,
+        free_on_resume=True,
+    ),
+    Key(
         "data.threads",
         0,
         "The number of threads that load examples on each host. 0 means one per core.",

@@ -55,6 +55,30 @@ CLASS_KEYS = (
 )
 
 
+# Of the tasks whose examples are labelled files. They settle what a reader would have to guess.
+LAYOUT_KEYS = (
+    Key(
+        "data.layout",
+        "auto",
+        "The layout in which `data.root` is read, such as `folders` or `lists`. With auto it is "
+        "recognised, and refused if two fit.",
+        free_on_resume=True,
+    ),
+    Key(
+        "data.path_column",
+        "",
+        "The column of a label file that names the files, by its header or its number from 1.",
+        free_on_resume=True,
+    ),
+    Key(
+        "data.label_column",
+        "",
+        "The column of a label file that holds the labels, by its header or its number from 1.",
+        free_on_resume=True,
+    ),
+)
+
+
 # Of the tasks on images or videos.
 PIXEL_KEYS = (
     Key("model.norm", "batch", "The normalisation layer.", choices=("batch", "group")),

@@ -6,6 +6,7 @@ from tftrain.config.key import Key
 from tftrain.config.shared_keys import (
     CLASS_KEYS,
     CLIP_KEYS,
+    LAYOUT_KEYS,
     PIXEL_KEYS,
     SHARED_KEYS,
     check_clips,
@@ -109,6 +110,6 @@ def _check_batch_norm(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
-    keys=(*SHARED_KEYS, *CLASS_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
+    keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
     rules=(check_geometry, check_clips, _check_batch_norm),
 )

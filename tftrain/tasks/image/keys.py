@@ -7,6 +7,7 @@ from tftrain.config.shared_keys import (
     CLASS_KEYS,
     CROPS_KEY,
     IMAGE_MODEL_KEYS,
+    LAYOUT_KEYS,
     PIXEL_KEYS,
     SHARED_KEYS,
     check_geometry,
@@ -68,6 +69,6 @@ def _check_probes(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
-    keys=(*SHARED_KEYS, *CLASS_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
+    keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
     rules=(check_geometry, check_image_model, _check_probes),
 )

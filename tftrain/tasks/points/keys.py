@@ -1,7 +1,7 @@
 """The config keys of the `points` task."""
 
 from tftrain.config.key import Key
-from tftrain.config.shared_keys import CACHE_KEY, CLASS_KEYS, SHARED_KEYS
+from tftrain.config.shared_keys import CACHE_KEY, CLASS_KEYS, LAYOUT_KEYS, SHARED_KEYS
 from tftrain.config.task_spec import TaskSpec
 
 _KEYS = (
@@ -53,4 +53,4 @@ _KEYS = (
     CACHE_KEY,
 )
 
-SPEC = TaskSpec(keys=(*SHARED_KEYS, *CLASS_KEYS, *_KEYS))
+SPEC = TaskSpec(keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *_KEYS))

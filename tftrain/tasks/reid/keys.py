@@ -6,6 +6,7 @@ from tftrain.config.key import Key
 from tftrain.config.shared_keys import (
     CLASS_KEYS,
     IMAGE_MODEL_KEYS,
+    LAYOUT_KEYS,
     PIXEL_KEYS,
     SHARED_KEYS,
     check_geometry,
@@ -84,6 +85,6 @@ def _check_rotations(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
-    keys=(*SHARED_KEYS, *CLASS_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
+    keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
     rules=(check_geometry, check_image_model, _check_rotations),
 )

@@ -7,6 +7,7 @@ from tftrain.config.shared_keys import (
     CLASS_KEYS,
     CLIP_KEYS,
     CROPS_KEY,
+    LAYOUT_KEYS,
     PIXEL_KEYS,
     SHARED_KEYS,
     check_clips,
@@ -95,6 +96,6 @@ def _check_multigrid(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
-    keys=(*SHARED_KEYS, *CLASS_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
+    keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
     rules=(check_geometry, check_clips, _check_multigrid),
 )
