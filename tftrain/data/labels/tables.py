@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels.text import bad_line, read_lines
-from tftrain.errors import InputError
+from tftrain.errors import InputError, abbreviate
 
 # The names that a header may give each column, without case, spaces or punctuation.
 ALIASES = {
@@ -45,6 +45,14 @@ class Table:
         _, cells = self.rows[0]
         return cells
 
+    def describe(self) -> str:
+        """Says which columns are taken, and which are ignored."""
+        names = self.header or [f"column {n + 1}" for n in range(len(self.first_cells))]
+        columns = self.columns or dict(zip(("path", "label"), range(len(names)), strict=False))
+        taken = ", ".join(f"{role} from {names[column]}" for role, column in columns.items())
+        ignored = [name for column, name in enumerate(names) if column not in columns.values()]
+        return f"{taken}; ignored: {abbreviate(ignored)}" if ignored else taken
+
     def cells(self, *roles: str) -> list[NumberedRow]:
         """Returns each row's cells in these roles. Without a header, they come in this order.
 
@@ -76,7 +84,9 @@ class Table:
         return [self.columns[role] for role in roles]
 
 
-def read_table(path: Path, suffixes: Collection[str] = ()) -> Table:
+def read_table(
+    path: Path, suffixes: Collection[str] = (), *, path_column: str = "", label_column: str = ""
+) -> Table:
     """Reads a label file, and skips its title and its comments.
 
     `suffixes` are those of the listed files. They show where a path with spaces ends.
@@ -85,7 +95,16 @@ def read_table(path: Path, suffixes: Collection[str] = ()) -> Table:
     header, rows = _header_and_rows(lines, _suffix_pattern(suffixes))
     if not rows:
         raise InputError(f"{path} has no rows. It should have one per example.")
-    return Table(path, header, find_columns(header), rows)
+    columns = find_columns(header)
+    names = plain_names(header)
+    for role, name in (("path", path_column), ("label", label_column)):
+        if not name:
+            continue
+        (plain_name,) = plain_names([name])
+        if plain_name not in names:
+            raise InputError(f"data.{role}_column is {name}, but {path} has no such column.")
+        columns[role] = names.index(plain_name)
+    return Table(path, header, columns, rows)
 
 
 def plain_names(header: Sequence[str]) -> list[str]:
