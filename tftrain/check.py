@@ -4,13 +4,12 @@ Usage: python -m tftrain.check --config=RECIPE [--config.data.root=DIR] [--conta
 The exit status is 2 if training would fail.
 """
 
-from pathlib import Path
-
 from absl import flags
+from ml_collections import ConfigDict
 
 from tftrain import cli, config, tasks
 from tftrain.errors import InputError
-from tftrain.rundir.files import output_path
+from tftrain.rundir.destination import Destination, inputs_of
 from tftrain.rundir.run import RunDir
 
 FLAGS = flags.FlagValues()
@@ -20,6 +19,7 @@ flags.DEFINE_string("contact_sheet", "", "A .png file for augmented training exa
 flags.DEFINE_string("diagram", "", "A .png file for a diagram of the model.", FLAGS)
 flags.DEFINE_bool("read", True, "Read every example. With --noread they are only listed.", FLAGS)
 cli.define_devices(FLAGS)
+cli.define_overwrite(FLAGS)
 
 
 def main(overrides: cli.Overrides) -> int:
@@ -35,8 +35,8 @@ def main(overrides: cli.Overrides) -> int:
     if not resolved.eval.every:
         # Faults that only the evaluator daemon would meet count too.
         resolved = config.with_values(resolved, {"eval.every": 1})
-    contact_sheet = _picture_path("contact_sheet")
-    diagram = _picture_path("diagram")
+    contact_sheet = _picture_file("contact_sheet", resolved)
+    diagram = _picture_file("diagram", resolved)
     tasks.import_tensorflow_for(resolved.task)
     from tftrain.audit.checker import check
 
@@ -45,14 +45,17 @@ def main(overrides: cli.Overrides) -> int:
     return 0
 
 
-def _picture_path(name: str) -> Path | None:
+def _picture_file(name: str, resolved: ConfigDict) -> Destination | None:
     """Returns the file that a flag names for a picture, if the flag is set."""
-    if not FLAGS[name].value:
+    text = str(FLAGS[name].value)
+    if not text:
         return None
-    path = output_path(str(FLAGS[name].value), f"--{name}", is_folder=False)
-    if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf"):
-        raise InputError(f"--{name} is {path}. Give it the suffix .png, .jpg or .pdf.")
-    return path
+    file = Destination(
+        text, f"--{name}", is_folder=False, overwrite=FLAGS.overwrite, inputs=inputs_of(resolved)
+    )
+    if file.path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf"):
+        raise InputError(f"--{name} is {file.path}. Give it the suffix .png, .jpg or .pdf.")
+    return file
 
 
 if __name__ == "__main__":

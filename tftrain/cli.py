@@ -50,6 +50,12 @@ def define_checkpoint(values: flags.FlagValues) -> None:
     flags.DEFINE_string("checkpoint", "best", meaning, values)
 
 
+def define_overwrite(values: flags.FlagValues) -> None:
+    """Adds the flag --overwrite, for the commands that write outside the run."""
+    meaning = "Also replace files that tftrain did not write. Inputs are never replaced."
+    flags.DEFINE_bool("overwrite", False, meaning, values)
+
+
 def existing_path(values: flags.FlagValues, name: str) -> Path:
     """Returns the file or folder that a flag names, which must exist."""
     if not values[name].value:

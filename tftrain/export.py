@@ -9,7 +9,8 @@ from absl import flags
 
 from tftrain import cli, config, tasks
 from tftrain.errors import InputError
-from tftrain.rundir.files import output_path
+from tftrain.rundir import forms
+from tftrain.rundir.destination import Destination, inputs_of
 from tftrain.rundir.run import RunDir
 
 _SUFFIXES = {
@@ -18,7 +19,7 @@ _SUFFIXES = {
     "safetensors": ".safetensors",
     "litert": ".tflite",
 }
-_SAVED_MODEL_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "classes.json"}
+_OTHER_MODEL_FILES = {"assets.extra", "keras_metadata.pb"}  # In other programs' SavedModels.
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
@@ -27,6 +28,7 @@ flags.DEFINE_string(
 )
 flags.DEFINE_string("output", "", "A folder for savedmodel, and a file for the rest.", FLAGS)
 cli.define_checkpoint(FLAGS)
+cli.define_overwrite(FLAGS)
 
 
 def main(overrides: cli.Overrides) -> int:
@@ -35,11 +37,17 @@ def main(overrides: cli.Overrides) -> int:
     format_name = _chosen_format()
     # Weights are float32 at any training precision, and every runtime can compute in it.
     resolved = config.resolve(run.read().values, {"train.precision": "float32"} | overrides)
-    output = output_path(FLAGS.output, "--output", is_folder=format_name == "savedmodel")
-    if format_name == "savedmodel":
+    is_folder = format_name == "savedmodel"
+    inputs = inputs_of(resolved, run.path)
+    output = Destination(
+        FLAGS.output, "--output", is_folder=is_folder, overwrite=FLAGS.overwrite, inputs=inputs
+    )
+    if is_folder:
         _check_folder(output)
     else:
-        _check_suffix(output, format_name)
+        _check_suffix(output.path, format_name)
+        output.check_replaceable()
+        output.check_replaceable(output.path.with_suffix(".classes.json"))
     tasks.import_tensorflow_for(resolved.task)
     from tftrain.deploy.exporter import export
     from tftrain.engine.distribute.devices import claim_devices
@@ -59,12 +67,14 @@ def _chosen_format() -> str:
     return FLAGS.format.lower()
 
 
-def _check_folder(output: Path) -> None:
-    """Refuses a folder that holds anything but an earlier export, since it will be replaced."""
-    names = {path.name for path in output.glob("*")}
-    is_export = "saved_model.pb" in names and names <= _SAVED_MODEL_FILES
-    if names and not is_export:
-        raise InputError(f"{output} holds other files than an export's. Name a new folder.")
+def _check_folder(output: Destination) -> None:
+    """The whole folder will be replaced, so not even --overwrite takes one that is no model."""
+    names = {path.name for path in output.path.glob("*")}
+    if not names:
+        return
+    if "saved_model.pb" not in names or not names <= forms.SAVED_MODEL_FILES | _OTHER_MODEL_FILES:
+        raise InputError(f"{output.path} holds other files than an export's. Name a new folder.")
+    output.check_replaceable()
 
 
 def _check_suffix(output: Path, format_name: str) -> None:

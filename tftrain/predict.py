@@ -7,9 +7,8 @@ from absl import flags
 
 from tftrain import cli, config, tasks
 from tftrain.config.task_spec import spec_of
-from tftrain.errors import InputError
 from tftrain.outputs import is_csv
-from tftrain.rundir.files import output_path
+from tftrain.rundir.destination import Destination, inputs_of
 from tftrain.rundir.run import RunDir
 
 FLAGS = flags.FlagValues()
@@ -23,6 +22,7 @@ flags.DEFINE_string(
 )
 cli.define_checkpoint(FLAGS)
 cli.define_devices(FLAGS)
+cli.define_overwrite(FLAGS)
 
 
 def main(overrides: cli.Overrides) -> int:
@@ -32,11 +32,14 @@ def main(overrides: cli.Overrides) -> int:
     # Each file is read once, and would only evict others from the cache.
     resolved = config.without_cache(config.resolve(run.read().values, overrides))
     is_folder = spec_of(resolved.task).predicts_to_folder
-    output = output_path(FLAGS.output, "--output", is_folder=is_folder)
-    if output in (source, run.config_file):
-        raise InputError(f"--output would overwrite {output}. Name another place.")
+    inputs = [source, *inputs_of(resolved, run.path)]
+    output = Destination(
+        FLAGS.output, "--output", is_folder=is_folder, overwrite=FLAGS.overwrite, inputs=inputs
+    )
     if not is_folder and tasks.is_built_in(resolved.task):
-        is_csv(output)  # Refuses another suffix now, and not after the work.
+        # Both refuse now, and not after the work.
+        is_csv(output.path)
+        output.check_replaceable()
     tasks.import_tensorflow_for(resolved.task)
     from tftrain.engine.distribute.cluster import Cluster
     from tftrain.engine.distribute.devices import claim_devices

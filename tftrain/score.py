@@ -12,7 +12,7 @@ from absl import flags
 from tftrain import cli
 from tftrain.errors import InputError
 from tftrain.outputs import write_json
-from tftrain.rundir.files import output_path
+from tftrain.rundir.destination import Destination
 from tftrain.tasks.action import scoring as ava_scoring
 from tftrain.tasks.lidar import scoring as kitti_scoring
 
@@ -25,6 +25,7 @@ flags.DEFINE_string(
 flags.DEFINE_string("label_map", "", "AVA's .pbtxt, which names the classes to score.", FLAGS)
 flags.DEFINE_string("excluded", "", "AVA's list of timestamps to leave out.", FLAGS)
 flags.DEFINE_string("output", "", "A JSON file for the scores.", FLAGS)
+cli.define_overwrite(FLAGS)
 
 
 def main(benchmark: str, overrides: cli.Overrides) -> int:
@@ -32,14 +33,22 @@ def main(benchmark: str, overrides: cli.Overrides) -> int:
     scorers = {"kitti": _score_kitti, "ava": _score_ava}
     if benchmark not in scorers or overrides or not FLAGS.truth or not FLAGS.results:
         raise InputError("Write: score kitti (or ava) --truth=PATH --results=PATH. See --help.")
-    output = output_path(FLAGS.output, "--output", is_folder=False) if FLAGS.output else None
     truth = cli.existing_path(FLAGS, "truth")
     results = cli.existing_path(FLAGS, "results")
+    output = _destination() if FLAGS.output else None
     metrics = scorers[benchmark](truth, results)
     if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        write_json(output, metrics)
+        with output.writing() as draft:
+            write_json(draft, metrics)
     return 0
+
+
+def _destination() -> Destination:
+    named = map(_optional_path, ("truth", "results", "frames", "label_map", "excluded"))
+    inputs = [path for path in named if path]
+    return Destination(
+        FLAGS.output, "--output", is_folder=False, overwrite=FLAGS.overwrite, inputs=inputs
+    )
 
 
 def _score_kitti(truth: Path, results: Path) -> dict[str, float]:

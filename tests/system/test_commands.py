@@ -17,9 +17,11 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tests.configs import TOY, make_config
 from tests.helpers import command, evaluate, records, run_script, train
 from tftrain import InputError, api, config
+from tftrain.audit import checker
 from tftrain.deploy import formats
 from tftrain.errors import RunError
 from tftrain.loading.batches import load_padded
+from tftrain.rundir.destination import Destination
 from tftrain.rundir.run import RunDir
 from tftrain.tasks import make_task
 from tftrain.tasks.action.synthetic import write_actors
@@ -247,3 +249,31 @@ def test_an_export_that_differs_from_the_live_model_is_not_written(toy_run, tmp_
     with pytest.raises(RunError, match="differs from the live model"):
         command("export", toy_run, f"--output={tmp_path / 'saved'}")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_export_replaces_its_own_kind_even_below_a_name_with_brackets(toy_run, tmp_path):
+    for name in ("saved", "saved", "model.keras", "model.keras"):
+        assert not command("export", toy_run, f"--output={tmp_path / '[a]' / name}")
+    written = {path.name for path in (tmp_path / "[a]").iterdir()}
+    assert written == {"saved", "model.keras", "model.classes.json"}
+
+
+def test_another_programs_saved_model_is_replaced_only_with_overwrite(toy_run, tmp_path):
+    (tmp_path / "assets").mkdir()
+    for name in ("saved_model.pb", "assets/vocabulary.txt"):
+        (tmp_path / name).write_text("theirs")
+    with pytest.raises(InputError, match="--overwrite"):
+        command("export", toy_run, f"--output={tmp_path}")
+    assert (tmp_path / "assets/vocabulary.txt").read_text() == "theirs"
+    assert not command("export", toy_run, f"--output={tmp_path}", "--overwrite")
+    assert (tmp_path / "classes.json").exists()
+
+
+@pytest.mark.parametrize("name", ["sheet.png", "sheet.jpg", "sheet.pdf"])
+def test_a_picture_from_check_is_known_as_ours(tmp_path, name):
+    file = Destination(str(tmp_path / name), "--diagram", is_folder=False, overwrite=False)
+    for side in (8, 9):
+        checker._save_picture(np.zeros((side, side, 3), np.uint8), file)
+    Image.new("RGB", (20, 20)).save(file.path)
+    with pytest.raises(InputError, match="--overwrite"):
+        file.check_replaceable()

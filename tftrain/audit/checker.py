@@ -3,10 +3,9 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from tftrain import canvas
 from tftrain.audit import reading
@@ -19,6 +18,8 @@ from tftrain.engine.training.plan import describe_plan
 from tftrain.engine.training.resume import initial_weights
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import InputError, UnreadableError
+from tftrain.rundir.destination import Destination
+from tftrain.rundir.forms import PICTURE_MARK
 from tftrain.sampling import Stream, generator
 from tftrain.task import Split, Task
 
@@ -28,7 +29,12 @@ _MAX_FAULTS_SHOWN = 200
 
 
 def check(
-    task: Task, devices: str, *, read: bool, contact_sheet: Path | None, diagram: Path | None
+    task: Task,
+    devices: str,
+    *,
+    read: bool,
+    contact_sheet: Destination | None,
+    diagram: Destination | None,
 ) -> None:
     """Reports on the data and the run, and draws the pictures that have a path.
 
@@ -127,13 +133,18 @@ def _draw_contact_sheet(task: Task, split: Split) -> np.ndarray | None:
     return canvas.grid(tiles, columns)
 
 
-def _save_picture(picture: np.ndarray | None, path: Path) -> None:
+def _save_picture(picture: np.ndarray | None, file: Destination) -> None:
     if picture is None:
-        log.warning(f"{path} was not written: the task's draw_example gave no picture.")
+        log.warning(f"{file.path} was not written: the task's draw_example gave no picture.")
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(picture).save(path)
-    log.info(f"Wrote {path}")
+    png_mark = PngImagePlugin.PngInfo()
+    png_mark.add_text("Comment", PICTURE_MARK)
+    with file.writing() as draft:
+        # Each format takes its own option, and ignores the other two.
+        Image.fromarray(picture).save(
+            draft, pnginfo=png_mark, comment=PICTURE_MARK, creator=PICTURE_MARK
+        )
+    log.info(f"Wrote {file.path}")
 
 
 @contextlib.contextmanager

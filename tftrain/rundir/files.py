@@ -1,9 +1,11 @@
 """Writes that survive a kill or a power cut, and JSON files with a format version."""
 
 import contextlib
+import glob
 import json
 import math
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -96,9 +98,24 @@ def writing(path: Path, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
     except failures as error:
-        # An OSError has the first, and an error of TensorFlow the second.
-        reason = getattr(error, "strerror", None) or getattr(error, "message", error)
         raise RunError(
-            f"Could not write {path}: {reason}. Earlier checkpoints are intact: "
+            f"Could not write {path}: {reason_of(error)}. Earlier checkpoints are intact: "
             "free some space or fix the disk, then run the same command again."
         ) from error
+
+
+def reason_of(error: Exception) -> str:
+    """Returns why a write failed, from an OSError or an error of TensorFlow."""
+    return str(getattr(error, "strerror", None) or getattr(error, "message", error))
+
+
+@contextlib.contextmanager
+def without_wildcards(folder: Path) -> Iterator[Path]:
+    """Yields a path to the folder for TensorFlow, which takes one with [a] in it as a pattern."""
+    if glob.escape(str(folder)) == str(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = Path(scratch) / "link"
+        link.symlink_to(folder.absolute())
+        yield link

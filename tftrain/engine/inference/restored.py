@@ -11,7 +11,7 @@ from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.predictor import Predictor, merge_rows, merge_unreadable
 from tftrain.engine.network import Network
-from tftrain.errors import InputError
+from tftrain.rundir.destination import Destination
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Task
@@ -51,7 +51,7 @@ class RestoredModel:
             weight.assign(self.weights[name])
         return self.network.model
 
-    def predict(self, source: Path, output: Path, cluster: Cluster) -> None:
+    def predict(self, source: Path, output: Destination, cluster: Cluster) -> None:
         """Predicts the unlabelled examples in a file or folder, and writes the task's output."""
         task = self.task
         split = task.open_inputs(source)
@@ -68,10 +68,8 @@ class RestoredModel:
         unreadable = merge_unreadable(batches)
         for reason in unreadable.values():
             log.warning("No prediction: %s", reason)
-        try:
-            output.parent.mkdir(parents=True, exist_ok=True)
-            task.write_answers(merge_rows(batches), split, output)
-        except OSError as error:
-            raise InputError(f"Cannot write {output}: {error.strerror}. Change --output.") from None
-        predicted = len(split) - len(unreadable)
-        log.info(f"The predictions for {predicted:,} of {len(split):,} {task.unit} are in {output}")
+        predictions = merge_rows(batches)
+        with output.writing() as draft:
+            task.write_answers(predictions, split, draft)
+        count = f"{len(split) - len(unreadable):,} of {len(split):,} {task.unit}"
+        log.info(f"The predictions for {count} are in {output.path}")
