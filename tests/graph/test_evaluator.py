@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 
 import pytest
 
@@ -55,6 +56,23 @@ def test_a_whole_unreadable_batch_is_left_out():
 def test_a_split_of_which_nothing_can_be_read_is_refused():
     with pytest.raises(InputError, match=r"No example can be read.*it is broken"):
         evaluate(data__eval_examples=2, data__broken="0,1")
+
+
+def fail_on_one_batch(predictions):
+    raise ValueError("Only one class is present.")
+
+
+@pytest.mark.parametrize(
+    ("score", "expected"),
+    [
+        (lambda predictions: {"mse": 1, "top1": 0}, "Best: the lowest mse$"),
+        (fail_on_one_batch, "Best: by the task's first metric.*eval.mode"),
+    ],
+)
+def test_the_plan_has_the_real_name_of_the_score(monkeypatch, score, expected):
+    monkeypatch.setattr(toy.Toy, "score", lambda task, predictions, split: score(predictions))
+    with toy_evaluator() as (evaluator, _):
+        assert re.match(expected, evaluator.describe_metric())
 
 
 def test_a_stop_ends_the_evaluation_early_and_the_next_one_is_whole():

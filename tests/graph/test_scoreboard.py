@@ -18,7 +18,7 @@ from tftrain.rundir.scoreboard import Scoreboard
 def add(workdir, step, value, settings=None):
     """Adds a record through a new scoreboard, as after a restart. The one weight is the step."""
     settings = settings or make_config().eval
-    record = {"step": step, "score": value, "loss": value}
+    record = {"step": step, "score": value, "top1": value, "loss": value}
     with contextlib.closing(Scoreboard(RunDir(workdir), settings)) as scoreboard:
         return scoreboard.add(record, Checkpoint(step, {"model/w": np.float32(step)}))
 

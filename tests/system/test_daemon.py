@@ -78,7 +78,7 @@ def test_the_trainer_and_the_daemon_never_write_a_step_twice(tmp_path):
             return super().score(predictions, split)
 
     with waiting_watcher(run):
-        config = make_config(train__steps=20, checkpoint__every=1, eval__every=2)
+        config = make_config(train__steps=20, checkpoint__every=1, eval__every=2, eval__mode="max")
         train_task(Overtaken(config), run)
     assert sorted(column(run, "step", "eval")) == list(range(1, 21))
 

@@ -144,7 +144,7 @@ def test_50_epochs_and_evaluations_trace_nothing_anew_and_hold_no_more_objects(t
                 objects_at[calls["score"]] = len(gc.get_objects())
             return super().score(predictions, split)
 
-    config = make_config(data__examples=16, train__steps=50, eval__every=1)
+    config = make_config(data__examples=16, train__steps=50, eval__every=1, eval__mode="max")
     train_task(Counting(config), tmp_path, devices=2)
     assert calls == {"losses": 1, "predict": 1, "score": 50}
     objects_per_epoch = (objects_at[50] - objects_at[5]) / 45

@@ -1,14 +1,13 @@
 """The results of evaluations: their records, their curves and the best checkpoint."""
 
 import dataclasses
-import functools
-import math
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from tftrain.rundir import checkpoint, locks
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
+from tftrain.rundir.ranking import Ranking
 from tftrain.rundir.records import Record, Records, metrics_of
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.summaries import Summaries
@@ -32,7 +31,7 @@ class Scoreboard:
         # Scores under other settings cannot be compared with the run's own.
         self.best_folder = run.best if self.folder == run.eval else self.folder / "best"
         self.records = Records(self.folder)
-        self._settings = settings
+        self.ranking = Ranking(settings.metric, settings.mode)
         self._summaries: Summaries | None = None
 
     def add(self, record: Record, scored: Checkpoint, pictures: Arrays | None = None) -> Record:
@@ -46,7 +45,7 @@ class Scoreboard:
             if record["step"] in earlier:
                 return earlier[record["step"]]
             record = record | self._best_values([*earlier.values(), record])
-            if self._is_new_best(record):
+            if self.ranking.best([self.best() or {}, record]) is record:
                 best = dataclasses.replace(scored, meta=scored.meta | {"record": record})
                 checkpoint.write(self.best_folder, best)
             self._write_summaries(record, pictures or {})
@@ -72,27 +71,10 @@ class Scoreboard:
         self._summaries.scalars(record)
         self._summaries.pictures(pictures, record["step"])
 
-    def _is_lower_better(self, name: str) -> bool:
-        mode = self._settings.mode if name == self._settings.metric else "auto"
-        if mode == "auto":
-            return "loss" in name
-        return mode == "min"
-
-    def _merit(self, record: Record, name: str) -> float:
-        """Returns a metric's value with the sign that makes higher better. NaN is worst."""
-        value = record.get(name)
-        if value is None or not math.isfinite(value):
-            return -math.inf
-        return -value if self._is_lower_better(name) else value
-
-    def _is_new_best(self, record: Record) -> bool:
-        metric = self._settings.metric
-        return self._merit(record, metric) > self._merit(self.best() or {}, metric)
-
     def _best_values(self, records: list[Record]) -> Record:
         """Returns "best/NAME" for each metric of the last record."""
         values = {}
         for name in metrics_of(records[-1]):
-            best = max(records, key=functools.partial(self._merit, name=name))
+            best = self.ranking.best(records, name) or {}
             values[f"best/{name}"] = best.get(name)
         return values

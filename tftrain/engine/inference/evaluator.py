@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from tftrain.engine.network import Network
 from tftrain.errors import InputError, abbreviate, suggestion
 from tftrain.rundir import files
 from tftrain.rundir.checkpoint import MODEL, PRECISE, Checkpoint
+from tftrain.rundir.ranking import SCORE, Ranking
 from tftrain.rundir.records import Record
 from tftrain.task import Arrays, Task
 from tftrain.weights.sources import load_weights
@@ -104,22 +106,46 @@ class Evaluator:
 
     def check_metric(self) -> None:
         """Finds a mistyped `eval.metric` now, and not at the first evaluation, hours from now."""
-        if self._config.eval.metric == "score":
+        if self._config.eval.metric == SCORE:
             return
-        batches = self._predictor.batches(self._network.initial_weights())
-        rows = next((batch.rows for batch in batches if batch.rows), None)
-        if rows is None:
+        rows = self._first_rows()
+        if not rows:
             return
         # Only the metrics' names matter, so one batch is repeated to stand for the whole split.
         indices = np.arange(len(self.split))
         repeated = {name: column[indices % len(column)] for name, column in rows.items()}
         self._score(repeated | {"index": indices})
 
+    def describe_metric(self) -> str:
+        """Returns the plan's line on what picks best/, such as "Best: the highest top1".
+
+        Only the task's `score` knows the name of its first metric. So if that name decides the
+        direction, this scores one batch with the initial weights.
+        """
+        ranking = Ranking(self._config.eval.metric, self._config.eval.mode)
+        if ranking.metric != SCORE or ranking.mode != "auto":
+            return ranking.describe([])
+        rows = self._first_rows()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                metrics = self._score(rows)
+        except Exception:  # A user's score may need more than a batch, as an AUC needs two classes.
+            return (
+                "Best: by the task's first metric, the lowest if it is named as a loss or an "
+                "error, and otherwise the highest. To be sure, set eval.mode."
+            )
+        return ranking.describe([metrics])
+
     def close(self) -> None:
         """Stops loading."""
         self._predictor.close()
         if self._precise_bn:
             self._precise_bn.close()
+
+    def _first_rows(self) -> Arrays:
+        """Predicts this worker's first readable batch, if it has one, with the initial weights."""
+        batches = self._predictor.batches(self._network.initial_weights())
+        return next((batch.rows for batch in batches if batch.rows), {})
 
     def _predict_on_all_workers(
         self, checkpoint: Checkpoint, should_stop: Callable[[], bool]
@@ -159,7 +185,7 @@ class Evaluator:
         if not metrics:
             raise InputError("Task.score must return at least one named metric.")
         headline = next(iter(metrics.values()))
-        metrics = {"score": headline} | metrics
+        metrics = {SCORE: headline} | metrics
         wanted = self._config.eval.metric
         if wanted not in metrics:
             raise InputError(
