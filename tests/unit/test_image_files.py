@@ -1,5 +1,7 @@
 """Image files of every kind, and damaged ones."""
 
+import functools
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -33,11 +35,17 @@ def noise_jpeg(tmp_path):
         ("rgba.png", Image.fromarray(PICTURE).convert("RGBA").save),
         ("cmyk.jpg", Image.fromarray(PICTURE).convert("CMYK").save),
         ("deep.png", Image.fromarray(PICTURE[..., 0].astype(np.uint16) * 257).save),
+        ("wavelets.jp2", Image.fromarray(PICTURE).save),
+        ("targa.tga", Image.fromarray(PICTURE).save),
+        ("web.avif", functools.partial(Image.fromarray(PICTURE).save, quality=100, speed=10)),
+        ("quite_ok.qoi", Image.fromarray(PICTURE).save),
+        ("floats.pfm", Image.fromarray(PICTURE[..., 0] / np.float32(255)).save),
         ("tourné à droite.JPEG", save_rotated_with_exif),
     ],
 )
 def test_every_kind_of_image_gives_upright_rgb(tmp_path, name, save):
     save(tmp_path / name)
+    assert name.rpartition(".")[2].lower() in decode.IMAGE_SUFFIXES
     np.testing.assert_allclose(read_image(tmp_path / name).astype(int), PICTURE, atol=3)
 
 

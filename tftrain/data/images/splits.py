@@ -1,5 +1,7 @@
 """Listed images as a split."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from ml_collections import ConfigDict
@@ -8,6 +10,7 @@ from typing_extensions import override
 from tftrain.data import transforms
 from tftrain.data.images import augment
 from tftrain.data.images.decode import read_image
+from tftrain.data.images.value_range import ValueReport
 from tftrain.data.labels.listing import Listing, PixelListing
 from tftrain.data.labels.splits import LabelledSplit
 from tftrain.data.settings import plain_settings
@@ -27,13 +30,27 @@ class ImageSplit(LabelledSplit):
         height, width = transforms.sides(self._size)
         self._fits_in_memory = len(self) * height * width * _BYTES_PER_PIXEL <= _MEMORY_BYTES
         self._in_memory: dict[int, np.ndarray] = {}
+        self._values = ValueReport()
+
+    @override
+    def inspect(self, index: int) -> Sequence[str]:
+        self._values.start_counting()
+        self._in_memory.pop(index, None)  # Or the report would not hear of it.
+        return super().inspect(index)
+
+    @override
+    def _summary_for_check(self) -> Sequence[str]:
+        return [*super()._summary_for_check(), *self._values.summary()]
 
     def original(self, index: int) -> np.ndarray:
         """Returns an image at its own size, as uint8 [height, width, 3]."""
         if isinstance(self.listing, PixelListing):
             row = int(self.name(index).rpartition("#")[2])
-            return cv2.cvtColor(self.listing.pixels[row], cv2.COLOR_GRAY2RGB)
-        return read_image(self.path(index))
+            image = cv2.cvtColor(self.listing.pixels[row], cv2.COLOR_GRAY2RGB)
+        else:
+            image = read_image(self.path(index), on_misfit=self._values.add_misfit)
+        self._values.add_pixels(image)
+        return image
 
     def resized(self, index: int) -> np.ndarray:
         """Returns an image at `data.resize`. The array may be shared, so do not write to it."""
