@@ -1,10 +1,8 @@
 """Decodes chosen frames of a video file, seeking where its timestamps can be trusted."""
 
-import bisect
 import contextlib
-import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import av
@@ -13,194 +11,147 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from tftrain import runtime
+from tftrain.data.videos import geometry
+from tftrain.data.videos.containers import open_video, stream_at
+from tftrain.data.videos.index import Index, index_of
 from tftrain.errors import UnreadableError
 
 Transform = Callable[[np.ndarray], np.ndarray]
 
-_INDEXED_FILES = 4096
-_DEFAULT_FRAME_RATE = 25
 _TIME_TOLERANCE = 1e-3  # In seconds. Some containers round times to milliseconds.
 # Some encoders end a stream with a packet or two that hold no picture.
 _EMPTY_LAST_PACKETS = 2
 
 
-@dataclasses.dataclass(frozen=True)
-class _Index:
-    """What a file's packets say of its frames. Timestamps count ticks."""
-
-    frame_count: int
-    seconds_per_tick: float
-    frame_rate: float  # As the header has it.
-    timestamps: np.ndarray | None = None  # Of each frame, in display order, if they can be trusted.
-    keyframes: Sequence[int] = ()  # Their timestamps, rising.
-    needs_probe: bool = True  # False if the header alone sets up the decoder.
-
-    def keyframe_for(self, timestamp: int) -> int:
-        """Returns the last keyframe that is not after the timestamp, or else the first one."""
-        following = bisect.bisect_right(self.keyframes, timestamp)
-        return self.keyframes[max(following - 1, 0)]
-
-
 def count_frames(path: Path) -> int:
     """Returns the number of frames, by the file's packets and not by its header."""
-    return _index(path).frame_count
+    return index_of(path).frame_count
 
 
 def duration(path: Path, *, exact: bool) -> float:
     """Returns the length in seconds. Without `exact` the header's will do, which saves a pass."""
     if not exact:
-        with _open(path) as container:
+        with open_video(path) as container:
             if container.duration:
                 return container.duration / av.time_base
-    index = _index(path)
-    if index.timestamps is None:
+    index = index_of(path)
+    if not index.can_seek:
         return index.frame_count / index.frame_rate
-    last_frame_start = float(index.timestamps[-1] - index.timestamps[0]) * index.seconds_per_tick
+    timestamps = index.timestamps()
+    last_frame_start = float(timestamps[-1] - timestamps[0]) * index.seconds_per_tick
     return last_frame_start + 1 / index.frame_rate
 
 
 def frame_at(path: Path, second: float) -> int:
     """Returns the number of the frame that is on the screen, this long after the first one."""
-    index = _index(path)
+    index = index_of(path)
     second = second + _TIME_TOLERANCE
-    if index.timestamps is None:
+    if not index.can_seek:
         return int(second * index.frame_rate)
-    timestamp = index.timestamps[0] + int(second / index.seconds_per_tick)
-    return int(np.searchsorted(index.timestamps, timestamp, "right")) - 1
+    timestamps = index.timestamps()
+    timestamp = timestamps[0] + int(second / index.seconds_per_tick)
+    return int(np.searchsorted(timestamps, timestamp, "right")) - 1
 
 
 def read_frames(
-    path: Path, numbers: Sequence[int], transform: Transform = lambda frame: frame
+    path: Path,
+    numbers: Sequence[int],
+    transform: Transform = lambda frame: frame,
+    *,
+    square_pixels: bool = False,
 ) -> list[np.ndarray]:
     """Returns upright RGB frames by their number, from 0, in any order and with repeats.
 
-    `transform` runs on each as soon as it is decoded, so full-size frames never pile up.
+    Args:
+        path: The video.
+        numbers: The frames.
+        transform: Runs on each as soon as it is decoded, so full-size frames never pile up.
+        square_pixels: Whether frames get the shape that a player shows, and not the stored one.
 
     Raises:
         UnreadableError: The file is missing, damaged or not a video.
     """
     runtime.keep_decoder_buffers()
-    index = _index(path)
-    wanted = sorted(set(numbers))
+    index = index_of(path)
+    stretch = geometry.stretch_for(path, index.pixel_aspect) if square_pixels else 1
     converter = VideoReformatter()  # It keeps its tables from frame to frame.
 
     def convert(frame: av.VideoFrame) -> np.ndarray:
-        pixels: np.ndarray = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-        quarter_rotations = round(frame.rotation / 90) % 4
-        if quarter_rotations:
-            pixels = np.ascontiguousarray(np.rot90(pixels, quarter_rotations))
-        return transform(pixels)
+        # The pixel aspect ratio is that of the stored frame, so it applies before the rotation.
+        width = max(round(frame.width * stretch), 1)
+        rgb = converter.reformat(frame, width=width, format="rgb24", threads=1)
+        return transform(geometry.upright(rgb.to_ndarray(), frame))
 
-    decoded = {}
-    if index.timestamps is not None:
-        with _open(path, probe=index.needs_probe) as container, contextlib.suppress(av.FFmpegError):
-            for number, frame in _by_seeking(container, index, wanted):
-                decoded[number] = convert(frame)
-    if len(decoded) < len(wanted):
-        with _open(path) as container:
-            for number, frame in _by_counting(path, container, index, wanted):
-                decoded[number] = convert(frame)
-    return [decoded[number] for number in numbers]
-
-
-@contextlib.contextmanager
-def _open(path: Path, *, probe: bool = True) -> Iterator[InputContainer]:
-    """Opens a file that has a video stream. FFmpeg's errors in the block become our own."""
+    wanted = sorted(set(numbers))
+    converted = ((number, convert(frame)) for number, frame in _decode(path, index, wanted))
     try:
-        if not path.stat().st_size:
-            raise UnreadableError(f"{path}: the file is empty")
-        # "file:" keeps a name with a colon from being read as a protocol, and the list keeps a
-        # playlist from reaching out to the network.
-        options = {"protocol_whitelist": "file"}
-        if not probe:  # FFmpeg would decode the first frame, only to learn what the header says.
-            options["codec_whitelist"] = "none"
-        with av.open(f"file:{path}", metadata_errors="ignore", options=options) as container:
-            if not container.streams.video:
-                raise UnreadableError(f"{path}: it has no video stream")
-            stream = container.streams.video[0]
-            if stream.codec_context is None:
-                raise UnreadableError(f"{path}: there is no decoder for its video stream")
-            stream.codec_context.options = {}  # The options above are not for the decoder.
-            stream.thread_count = 1  # Files are decoded in parallel instead.
-            yield container
-    except FileNotFoundError:
-        raise UnreadableError(f"{path}: the file is missing") from None
+        pixels = _gather(wanted, converted)
     except av.FFmpegError as error:
-        raise UnreadableError(
-            f"{path}: cut off, damaged or not a video ({error.strerror})"
-        ) from None
+        raise UnreadableError(f"{path}: a frame cannot be converted ({error.strerror})") from None
+    return [pixels[number] for number in numbers]
 
 
-def _index(path: Path) -> _Index:
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        raise UnreadableError(f"{path}: the file is missing") from None
-    return _build_index(path, status.st_size, status.st_mtime_ns)
+def _gather(wanted: list[int], frames: Iterable[tuple[int, np.ndarray]]) -> dict[int, np.ndarray]:
+    """Copies the frames into one array as they come, and returns its rows by their numbers.
+
+    Keeping each small array would fragment glibc's heap. It would pin the hole that a full-size
+    frame has left, which is a few bytes too small for the next frame once that is aligned.
+    """
+    rows = {number: row for row, number in enumerate(wanted)}
+    block = None
+    of_other_shapes = {}  # A video may change its size midway.
+    for number, frame in frames:
+        pixels = np.asarray(frame)
+        if block is None:
+            block = np.empty((len(wanted), *pixels.shape), pixels.dtype)
+        if pixels.shape == block.shape[1:]:
+            block[rows[number]] = pixels
+        else:
+            of_other_shapes[number] = pixels
+    if block is None:
+        return {}
+    return dict(zip(wanted, block, strict=True)) | of_other_shapes
 
 
-@functools.lru_cache(maxsize=_INDEXED_FILES)
-def _build_index(path: Path, file_size: int, _modified: int) -> _Index:
-    """Lists the packets without decoding them. Headers lie about frame counts and rates."""
-    timestamps = []
-    keyframes = []
-    with _open(path) as container:
-        stream = container.streams.video[0]
-        if _promised_size(stream) > file_size:
-            raise UnreadableError(f"{path}: the file is cut off")
-        for packet in container.demux(stream):
-            if packet.is_keyframe and packet.pts is not None:
-                keyframes.append(packet.pts)
-            if packet.size and not packet.is_discard:
-                timestamps.append(packet.pts)
-        # AVI and raw streams store no display times, so FFmpeg guesses them.
-        are_guessed = container.format.name == "avi" and stream.codec_context.has_b_frames
-        is_h264_mp4 = "mp4" in container.format.name and stream.codec_context.name == "h264"
-        index = _Index(
-            frame_count=len(timestamps),
-            seconds_per_tick=float(stream.time_base or 1),
-            frame_rate=float(stream.guessed_rate or stream.average_rate or _DEFAULT_FRAME_RATE),
-        )
-    if not timestamps:
-        raise UnreadableError(f"{path}: its video stream has no frames")
-    has_repeats = len(set(timestamps)) < len(timestamps)
-    if are_guessed or None in timestamps or has_repeats or not keyframes:
-        return index
-    return dataclasses.replace(
-        index,
-        timestamps=np.sort(np.array(timestamps)),
-        keyframes=sorted(keyframes),
-        needs_probe=not is_h264_mp4,
-    )
-
-
-def _promised_size(stream: av.VideoStream) -> int:
-    """Returns the byte at which the container's own index has the stream end, or else 0."""
-    entries = stream.index_entries
-    if not len(entries):
-        return 0
-    last = entries[len(entries) - 1]
-    return last.pos + last.size
+def _decode(path: Path, index: Index, wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Yields the wanted frames with their numbers. If seeking fails midway, all come again."""
+    found = 0
+    if index.can_seek:
+        with (
+            open_video(path, probe=index.needs_probe) as container,
+            contextlib.suppress(av.FFmpegError),
+        ):
+            for number, frame in _by_seeking(container, index, wanted):
+                found += 1
+                yield number, frame
+    if found < len(wanted):
+        with open_video(path) as container:
+            yield from _by_counting(path, container, index, wanted)
 
 
 def _by_seeking(
-    container: InputContainer, index: _Index, wanted: list[int]
+    container: InputContainer, index: Index, wanted: list[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yields the wanted frames, each decoded from its keyframe, with their numbers.
 
     It stops short if a frame is not where the index has it.
     """
-    assert index.timestamps is not None
-    stream = container.streams.video[0]
-    timestamps = index.timestamps[wanted].tolist()
-    frames = _decode_towards(container, set(timestamps))
-    reached = index.keyframes[0]
-    for number, timestamp in zip(wanted, timestamps, strict=True):
-        keyframe = index.keyframe_for(timestamp)
+    stream = stream_at(container, index.stream)
+    timestamps = index.timestamps()[wanted].tolist()
+    keyframes = index.keyframes()
+    # The last keyframe that is not after each frame, or else the first one.
+    starts = keyframes[(np.searchsorted(keyframes, timestamps, "right") - 1).clip(0)].tolist()
+    frames = _decode_towards(container.demux(stream), stream, index, set(timestamps))
+    reached = int(keyframes[0])
+    for number, timestamp, keyframe in zip(wanted, timestamps, starts, strict=True):
         if keyframe > reached:
-            container.seek(keyframe, stream=stream)
+            container.seek(keyframe - index.seek_margin, stream=stream)
+            # Without a table of keyframes, a seek lands on any packet.
+            packets = itertools.dropwhile(
+                lambda packet: not packet.is_keyframe, container.demux(stream)
+            )
             remaining = {later for later in timestamps if later >= timestamp}
-            frames = _decode_towards(container, remaining)
+            frames = _decode_towards(packets, stream, index, remaining)
         frame = _advance_to(frames, timestamp)
         if frame is None:
             return
@@ -218,30 +169,35 @@ def _advance_to(frames: Iterator[av.VideoFrame], timestamp: int) -> av.VideoFram
     return None
 
 
-def _decode_towards(container: InputContainer, waiting: set[int]) -> Iterator[av.VideoFrame]:
+def _decode_towards(
+    packets: Iterable[av.Packet], stream: av.VideoStream, index: Index, waiting: set[int]
+) -> Iterator[av.VideoFrame]:
     """Decodes until the frames with these timestamps are out.
 
     H.264 marks the frames that no other depends on. Those that are not wanted are skipped.
     """
-    codec = container.streams.video[0].codec_context
-    for packet in container.demux(video=0):
+    codec = stream.codec_context
+    for packet in packets:
+        if index.has_field_packets:  # A timestamp does not tell which frame a second field is of.
+            yield from codec.decode(packet)
+            continue
         if codec.name == "h264":
             codec.skip_frame = "DEFAULT" if packet.pts in waiting else "NONREF"
         waiting.discard(packet.pts)
-        yield from packet.decode()
+        yield from codec.decode(packet)
         if not waiting and packet.size:
             yield from codec.decode(None)  # It holds frames back until it is told of the end.
             return
 
 
 def _by_counting(
-    path: Path, container: InputContainer, index: _Index, wanted: list[int]
+    path: Path, container: InputContainer, index: Index, wanted: list[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yields the wanted frames, decoded from the file's start, with their numbers."""
     waiting = wanted[::-1]
     count = 0
     frame = None
-    for number, frame in enumerate(container.decode(video=0)):
+    for number, frame in enumerate(container.decode(stream_at(container, index.stream))):
         count = number + 1
         if number == waiting[-1]:
             yield waiting.pop(), frame

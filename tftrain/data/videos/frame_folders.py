@@ -1,20 +1,21 @@
 """Reads a clip from a folder that holds its frames, as image files or in an SQLite file."""
 
 import contextlib
-import functools
+import json
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tftrain.data.images.decode import IMAGE_SUFFIXES, read_image
+from tftrain.data.images.decode import IMAGE_SUFFIXES, OnMisfit, read_image
 from tftrain.data.labels import folders
 from tftrain.data.videos.decode import Transform
+from tftrain.data.videos.memo import Memo
 from tftrain.errors import UnreadableError
 
 _DATABASE = "frames.db"
-_LISTED_FOLDERS = 1024
 
 
 def holds_frames(file_names: Iterable[str]) -> bool:
@@ -31,23 +32,26 @@ def modified(folder: Path) -> int:
 
 def count_frames(folder: Path) -> int:
     """Counts the images or the database's rows. The n_frames file beside it can be stale."""
-    return len(_frame_names(folder, modified(folder)))
+    return len(_frame_names(folder))
 
 
-def read_frames(folder: Path, numbers: Sequence[int], transform: Transform) -> list[np.ndarray]:
+def read_frames(
+    folder: Path, numbers: Sequence[int], transform: Transform, on_misfit: OnMisfit
+) -> list[np.ndarray]:
     """Returns upright RGB frames by their number, from 0, each through `transform`."""
-    names = _frame_names(folder, modified(folder))
+    names = _frame_names(folder)
     database = folder / _DATABASE
     decoded = {}
     if database.exists():
         with _connect(database) as connection:
             for number in set(numbers):
                 name = names[number]
-                image = read_image(_encoded_frame(connection, name), f"{database}, {name}")
+                encoded = _encoded_frame(connection, name)
+                image = read_image(encoded, f"{database}, {name}", on_misfit)
                 decoded[number] = transform(image)
     else:
         for number in set(numbers):
-            decoded[number] = transform(read_image(folder / names[number]))
+            decoded[number] = transform(read_image(folder / names[number], on_misfit=on_misfit))
     return [decoded[number] for number in numbers]
 
 
@@ -55,8 +59,13 @@ def _is_image(name: str) -> bool:
     return folders.suffix_of(name) in IMAGE_SUFFIXES
 
 
-@functools.lru_cache(maxsize=_LISTED_FOLDERS)
-def _frame_names(folder: Path, _modified: int) -> list[str]:
+def _frame_names(folder: Path) -> list[str]:
+    packed = _packed_names.get(folder, version=modified(folder))
+    names: list[str] = json.loads(zlib.decompress(packed))
+    return names
+
+
+def _list_and_pack(folder: Path) -> bytes:
     database = folder / _DATABASE
     if database.exists():
         with _connect(database) as connection:
@@ -65,7 +74,11 @@ def _frame_names(folder: Path, _modified: int) -> list[str]:
         names = [path.name for path in folders.entries(folder) if _is_image(path.name)]
     if not names:
         raise UnreadableError(f"{folder}: it has no frames")
-    return sorted(names, key=folders.natural_order)
+    names.sort(key=folders.natural_order)
+    return zlib.compress(json.dumps(names).encode())
+
+
+_packed_names = Memo(_list_and_pack, len)
 
 
 def _encoded_frame(connection: sqlite3.Connection, name: str) -> bytes:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tftrain.data.images.decode import OnMisfit
 from tftrain.data.timing import reads_files
 from tftrain.data.videos import decode, frame_folders
 from tftrain.data.videos.decode import Transform
@@ -39,11 +40,26 @@ def frame_at(path: Path, second: float, folder_rate: float) -> int:
 
 
 @reads_files
-def read_frames(path: Path, numbers: Sequence[int], transform: Transform) -> list[np.ndarray]:
-    """Returns upright RGB frames by their number, from 0, each through `transform`."""
+def read_frames(
+    path: Path,
+    numbers: Sequence[int],
+    transform: Transform,
+    *,
+    square_pixels: bool = False,
+    on_misfit: OnMisfit = lambda misfit: None,
+) -> list[np.ndarray]:
+    """Returns upright RGB frames by their number, from 0, each through `transform`.
+
+    Args:
+        path: The clip.
+        numbers: The frames, in any order and with repeats.
+        transform: Runs on each frame as soon as it is decoded.
+        square_pixels: Whether a file's frames get the shape that a player shows.
+        on_misfit: Hears of a folder's images whose values do not fit their type.
+    """
     if path.is_dir():
-        return frame_folders.read_frames(path, numbers, transform)
-    return decode.read_frames(path, numbers, transform)
+        return frame_folders.read_frames(path, numbers, transform, on_misfit)
+    return decode.read_frames(path, numbers, transform, square_pixels=square_pixels)
 
 
 def modified(path: Path) -> int:
