@@ -1,18 +1,28 @@
 """Keeps what is slow to make from a file on disk, so that it is made once and not once an epoch."""
 
 import contextlib
-from collections.abc import Callable
+import os
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import filelock
 import numpy as np
+from ml_collections import ConfigDict
 
 from tftrain.data.cache import cache_root, digest
 from tftrain.errors import UnreadableError
 
 _NPY_HEADER_BYTES = 128
-# Eviction frees a tenth of the budget at once, so that the folder is not listed for every entry.
-_FILL_AFTER_EVICTION = 0.9
+_NAME_CHARACTERS = 40  # Of a data set's name, in the name of its folder in the cache.
+
+
+def data_set_folder(data: ConfigDict, split_folder: Path) -> Path:
+    """Returns the folder whose splits share a budget. Generated splits have one each."""
+    if data.root:
+        return Path(data.root)
+    named = data.train or data.eval
+    return Path(named).parent if named else split_folder
 
 
 def _file_modified(path: Path) -> int:
@@ -22,16 +32,19 @@ def _file_modified(path: Path) -> int:
 class ArrayCache:
     """One array for each file of a data set. Processes share the cache, and a kill leaves it whole.
 
-    An entry is one memory-mapped file, DATASET-SOURCE-VERSION.npy, which appears by renaming.
-    When the cache is full it takes no more: with examples in random order, evicting one for
-    another would gain nothing. Files of other data sets make room, oldest first.
+    Each data set has a folder and a budget of its own. An entry is one memory-mapped file,
+    SETTINGS-SOURCE-VERSION.npy, which appears by renaming. Its source's path follows its array.
+
+    When the budget is reached, the stale entries go. After that the cache takes no more: with
+    examples in random order, evicting one for another would gain nothing.
 
     Args:
-        data_folder: Tells this data set's entries from those of others.
-        gigabytes: The budget of the whole cache. 0 turns it off.
+        data_folder: The data set's folder, as `data_set_folder` gives it.
+        gigabytes: The data set's budget. 0 turns the cache off.
         make: Returns a file's array, or None to decline the file.
         settings: All that the result of `make` depends on, besides the file.
         modified: Returns when a file last changed.
+        other_settings: Those of the run's other splits, whose entries are not stale.
     """
 
     def __init__(
@@ -42,76 +55,108 @@ class ArrayCache:
         settings: object,
         *,
         modified: Callable[[Path], int] = _file_modified,
+        other_settings: Iterable[object] = (),
     ) -> None:
         self._budget = int(gigabytes * 1e9)
         self._make = make
-        self._settings = settings
+        self._settings = digest(settings)
+        self._settings_in_use = {self._settings, *map(digest, other_settings)}
         self._modified = modified
-        self._root = cache_root() / "frames-1"
-        self._data_set = digest(data_folder)
+        data_set = data_folder.resolve()
+        name = data_set.name[:_NAME_CHARACTERS]
+        self._folder = cache_root() / f"arrays-{name}-{digest(str(data_set))}"
+        self._opened = time.time_ns()
         self._uncached: set[Path] = set()
         self._is_full = False
         self._has_counted = False
+        self._has_evicted = False
 
     def get(self, path: Path) -> np.ndarray | None:
         """Returns the file's array, or None if the caller must read the file itself."""
         if not self._budget or path in self._uncached:
             return None
         try:
-            array = self._load_or_make(path)
+            array = self._load_or_make(path.absolute())
         except (OSError, UnreadableError, ValueError):
             array = None  # Reading without the cache then succeeds or fails as it always would.
         if array is None:
             self._uncached.add(path)
         return array
 
-    def _load_or_make(self, path: Path) -> np.ndarray | None:
-        source = digest((path, self._settings))
-        version = digest((path.stat().st_size, self._modified(path)))
-        entry = self._root / f"{self._data_set}-{source}-{version}.npy"
+    def _load_or_make(self, source: Path) -> np.ndarray | None:
+        name = f"{self._settings}-{digest(str(source))}-{self._version(source)}.npy"
+        entry = self._folder / name
         with contextlib.suppress(FileNotFoundError, ValueError, EOFError):
             return np.load(entry, mmap_mode="r").view(np.ndarray)
         if self._is_full:
             return None
-        array = self._make(path)
+        array = self._make(source)
         if array is not None:
-            self._add(array, entry)
+            try:
+                self._add(array, source, entry)
+            except OSError:  # A full disk. Going on would decode whole files, and keep none.
+                self._is_full = True
         return array
 
-    def _add(self, array: np.ndarray, entry: Path) -> None:
-        self._root.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self._root / "lock"):
-            used = self._make_room(array.nbytes + _NPY_HEADER_BYTES, entry)
+    def _version(self, source: Path) -> str:
+        return digest((source.stat().st_size, self._modified(source)))
+
+    def _add(self, array: np.ndarray, source: Path, entry: Path) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self._folder / "lock"):
+            if entry.exists() and _source_of(entry):  # Another loader was faster.
+                return
+            entry_bytes = _NPY_HEADER_BYTES + array.nbytes + len(bytes(source))
+            used = self._make_room(entry_bytes) + entry_bytes
             self._is_full = used > self._budget
             if self._is_full:
                 return
-            (self._root / "used").write_text(str(used))  # First, so a kill can only overcount.
-            partial = self._root / "partial"
-            with partial.open("wb") as file:
-                np.save(file, array)
-            partial.replace(entry)
+            (self._folder / "used").write_text(str(used))  # First, so a kill can only overcount.
+            partial = self._folder / "partial"
+            try:
+                with partial.open("wb") as file:
+                    np.save(file, array)
+                    file.write(bytes(source))
+                partial.replace(entry)
+            finally:
+                partial.unlink(missing_ok=True)
 
-    def _make_room(self, entry_bytes: int, entry: Path) -> int:
-        """Returns the bytes in use once `entry` is added. The caller holds the lock."""
+    def _make_room(self, entry_bytes: int) -> int:
+        """Evicts if the entry would not fit, and returns the bytes in use. Needs the lock."""
         if self._has_counted:
-            used = int((self._root / "used").read_text()) + entry_bytes
-            if used <= self._budget:
-                return used
+            # The tally is gone if the user has just freed the space, and empty after a kill.
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                used = int((self._folder / "used").read_text())
+                if used + entry_bytes <= self._budget:
+                    return used
         self._has_counted = True
-        statuses = {path: path.stat() for path in self._root.glob("*.npy")}
-        used = sum(status.st_size for status in statuses.values()) + entry_bytes
-        if used <= self._budget:
-            return used
-        evictable = [path for path in statuses if self._may_evict(path, entry)]
-        for path in sorted(evictable, key=lambda path: statuses[path].st_mtime):
-            if used <= self._budget * _FILL_AFTER_EVICTION:
-                break
-            path.unlink()
-            used -= statuses[path].st_size
-        return used
+        sizes = {entry: entry.stat().st_size for entry in self._folder.glob("*.npy")}
+        if sum(sizes.values()) + entry_bytes > self._budget and not self._has_evicted:
+            self._has_evicted = True
+            for entry in list(filter(self._is_stale, sizes)):
+                entry.unlink()
+                del sizes[entry]
+        return sum(sizes.values())
 
-    def _may_evict(self, old_entry: Path, new_entry: Path) -> bool:
-        """Whether it belongs to another data set, or is another version of the new entry."""
-        without_version = new_entry.name.rpartition("-")[0]
-        is_of_this_data_set = old_entry.name.startswith(self._data_set)
-        return not is_of_this_data_set or old_entry.name.startswith(without_version)
+    def _is_stale(self, entry: Path) -> bool:
+        """Whether it was made with other settings, or from a file that has changed or is gone."""
+        settings = entry.stem.partition("-")[0]
+        if settings not in self._settings_in_use:
+            # A newer one is of a run that goes on beside this one.
+            return entry.stat().st_mtime_ns < self._opened
+        source = _source_of(entry)
+        try:
+            return source is None or not entry.stem.endswith(self._version(source))
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+
+
+def _source_of(entry: Path) -> Path | None:
+    """Returns the file that an entry was made from, or None if the entry is damaged."""
+    try:
+        array = np.load(entry, mmap_mode="r")
+    except (ValueError, EOFError):
+        return None
+    with entry.open("rb") as file:
+        file.seek(array.offset + array.nbytes)
+        return Path(os.fsdecode(file.read()))

@@ -3,16 +3,21 @@
 import copy
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 from typing_extensions import override
 
 from tftrain.data import transforms
+from tftrain.data.array_cache import data_set_folder
 from tftrain.data.labels.listing import Listing
 from tftrain.data.labels.splits import LabelledSplit
 from tftrain.data.videos.augment import augment_clip, largest_size
 from tftrain.data.videos.frame_cache import FrameCache
+from tftrain.data.videos.geometry import is_square
+from tftrain.data.videos.index import index_of
+from tftrain.errors import abbreviate
 from tftrain.task import Example
 
 
@@ -31,6 +36,24 @@ def _span(frames: int, stride: int) -> int:
     return (frames - 1) * stride + 1
 
 
+def _evaluation_size(data: ConfigDict) -> Sequence[int]:
+    size: Sequence[int] = data.resize or data.crop
+    return size
+
+
+def _traits_of(path: Path) -> list[str]:
+    """Returns what was decided about a video file, where another reader might decide otherwise."""
+    if path.is_dir():
+        return []
+    index = index_of(path)
+    traits = []
+    if index.other_streams:
+        traits.append("several video streams, of which the first is read")
+    if not is_square(index.pixel_aspect):
+        traits.append("pixels that are not square, read as a player shows them")
+    return traits
+
+
 class _Clips(LabelledSplit):
     """Reads the videos of a listing at one size: a short side, or a height and a width."""
 
@@ -39,18 +62,38 @@ class _Clips(LabelledSplit):
     ) -> None:
         super().__init__(listing, listing.labels(classes))
         self._data = data
-        self._videos = FrameCache(listing.folder, size, data.cache_gb)
+        folder = data_set_folder(data, listing.folder)
+        both_sizes = (largest_size(data), _evaluation_size(data))
+        self._videos = FrameCache(folder, size, data.cache_gb, both_sizes)
+        self._frame_counts: dict[Path, int] = {}  # Of the clips that were inspected.
+        self._traits: dict[str, set[str]] = {}  # The clips that have each.
 
     @override
     def inspect(self, index: int) -> Sequence[str]:
+        self._videos.values.start_counting()
         super().inspect(index)
         path = self.path(index)
         total = self._videos.count(path)
-        self._videos.read(path, [total - 1])  # A file that is cut off shows it at its end.
+        (last,) = self._videos.decode(path, [total - 1])  # A file that is cut off shows it here.
+        for frame in (last, *self._videos.read(path, [total // 2])):
+            self._videos.values.add_pixels(frame)
+        self._frame_counts[path] = total
+        for trait in _traits_of(path):
+            self._traits.setdefault(trait, set()).add(self.name(index))
         span = _span(self._data.frames, min(self._data.stride))
         if total < span:
             return [f"too short: {path} has {total} frames and a clip spans {span}, so it loops"]
         return []
+
+    @override
+    def _summary_for_check(self) -> Sequence[str]:
+        lines = list(super()._summary_for_check())
+        if self._frame_counts:
+            totals = self._frame_counts.values()
+            lines.append(f"{min(totals):,} to {max(totals):,} frames a clip")
+        for trait, names in sorted(self._traits.items()):
+            lines.append(f"{len(names):,} with {trait}: {abbreviate(sorted(names), 3)}")
+        return lines + self._videos.values.summary()
 
 
 class TrainingClips(_Clips):
@@ -90,7 +133,7 @@ class EvaluationClips(_Clips):
 
     def __init__(self, listing: Listing, classes: Sequence[str], config: ConfigDict) -> None:
         data = config.data
-        super().__init__(listing, classes, data, data.resize or data.crop)
+        super().__init__(listing, classes, data, _evaluation_size(data))
         self._strides = config.eval.stride or data.stride[:1]
         self._crops = config.eval.crops
         clips = config.eval.clips
