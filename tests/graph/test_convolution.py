@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.graph.layer_checks import assert_all_close, random_inputs, run_pass, upstream_gradient
 from tftrain import runtime
@@ -132,3 +132,49 @@ def test_each_path_for_wide_layers_matches_a_plain_sum(monkeypatch, path, sizes,
         return tf.gradients(layer(x, training=True), layer.kernel.value, upstream)
 
     assert_close_for_its_scale(with_open_sizes(kernel_gradients, x), expected.weight_gradients)
+
+
+def pointwise_kernel_gradient(convolve, x, kernel, upstream):
+    with tf.GradientTape() as tape:
+        tape.watch(kernel)
+        y = convolve(x, kernel)
+    return tape.gradient(y, kernel, upstream)
+
+
+def pointwise_case(shape, strides):
+    """Returns an input, a kernel, an upstream gradient, and our convolution with these strides."""
+    generator = np.random.default_rng(0)
+    x = generator.standard_normal(shape, np.float32)
+    kernel = generator.standard_normal((1, 1, shape[-1], 16), np.float32)
+    output_size = x[:, :: strides[0], :: strides[1]].shape[:-1]
+    upstream = generator.standard_normal((*output_size, 16), np.float32)
+
+    def convolve(x, kernel):
+        return cpu_conv2d.conv2d(x, kernel, strides, training=True)
+
+    return tf.constant(x), tf.constant(kernel), tf.constant(upstream), convolve
+
+
+@pytest.mark.parametrize("strides", [(2, 2), (2, 1)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 32, 32, 1), (3, 96, 96, 4), (2, 4, 784, 7), (1, 96, 96, 15)])
+def test_a_narrow_strided_pointwise_kernel_has_numpys_gradient(shape, strides):
+    """oneDNN's own is wrong or crashes, below 8 channels with AVX2 and below 16 with AVX-512."""
+    x, kernel, upstream, convolve = pointwise_case(shape, strides)
+    pixels = x.numpy()[:, :: strides[0], :: strides[1]].astype(np.float64)
+    expected = np.einsum("nhwc,nhwf->cf", pixels, upstream.numpy())
+    actual = pointwise_kernel_gradient(convolve, x, kernel, upstream)
+    assert_close_for_its_scale(actual[0, 0], expected)
+
+
+@pytest.mark.parametrize("side", [7, 8])
+def test_a_narrow_strided_pointwise_kernel_keeps_the_bits_that_were_right(side):
+    x, kernel, upstream, convolve = pointwise_case((8, side, side, 8), (2, 2))
+    stock = pointwise_kernel_gradient(
+        lambda x, kernel: tf.nn.conv2d(x, kernel, 2, "SAME"), x, kernel, upstream
+    )
+
+    def ours(x):
+        return pointwise_kernel_gradient(convolve, x, kernel, upstream)
+
+    assert_array_equal(ours(x), stock)
+    assert_array_equal(with_open_sizes(ours, x), stock)

@@ -29,6 +29,7 @@ _TapGradients = Callable[[tf.Tensor, tf.Tensor, Sequence[int]], list[tf.Tensor]]
 _MIN_CHANNELS = 32  # With fewer channels or filters, the products are too thin to be fast.
 _MAX_PATCHES_PER_CHANNEL = 2
 _MAX_BATCH_BY_ROWS = 8  # That path makes one product for each example and tap.
+_ONEDNN_BLOCK = 16  # The channels in one of AVX-512's registers. AVX2's hold 8.
 
 
 def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training: bool) -> tf.Tensor:
@@ -54,6 +55,8 @@ def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training:
             return _convolve_with_gradient(x, kernel, _tap_gradients_by_rows)
         if is_one_column or not runtime.has_fast_kernel_gradient():
             return _convolve_with_gradient(x, kernel, _tap_gradients_by_shifts)
+    if kernel_height * kernel_width == 1 and max(strides) > 1 and channels < _ONEDNN_BLOCK:
+        return _convolve_narrow_pointwise(x, kernel, strides, training=training)
     if same_is_half_padding(x, kernel, strides):
         return tf.nn.conv2d(x, kernel, [1, *strides, 1], "SAME")
     # oneDNN has no gradient kernels for explicit padding.
@@ -85,6 +88,31 @@ def _convolve_patches(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -
     weights = _as_matrix(kernel)
     y = tf.reshape(patches, [-1, weights.shape[0]]) @ weights
     return tf.reshape(y, [*patch_index.shape[:3], -1])
+
+
+def _convolve_narrow_pointwise(
+    x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training: bool
+) -> tf.Tensor:
+    """Applies a strided 1x1 kernel of few channels, around a fault in oneDNN's gradient of it.
+
+    Where the strides divide the map, oneDNN copies the pixels that count to a buffer, and goes on
+    at stride 1. With less than a register of channels it writes past that buffer, which gives a
+    wrong gradient or a crash (uxlfoundation/oneDNN#6035). So that copy is made here. Other maps
+    take a sound kernel, and stay with it, since it rounds differently.
+    """
+
+    def subsampled() -> tf.Tensor:
+        return tf.nn.conv2d(x[:, :: strides[0], :: strides[1]], kernel, 1, "SAME")
+
+    def strided() -> tf.Tensor:
+        return tf.nn.conv2d(x, kernel, [1, *strides, 1], "SAME")
+
+    _, height, width, _ = dimensions(x)
+    remainder = height % strides[0] + width % strides[1]
+    if not tf.is_tensor(remainder):
+        return strided() if remainder else subsampled()
+    # The outputs are equal, so an export needs no branch.
+    return tf.cond(remainder > 0, strided, subsampled) if training else subsampled()
 
 
 def _convolve_with_gradient(
