@@ -23,6 +23,15 @@ def test_an_unknown_image_backbone_is_refused():
         ImageBackbone("vgg")
 
 
+@pytest.mark.parametrize(
+    ("settings", "field"),
+    [(VideoResNet, "name"), (VideoResNet, "form"), (VideoResNet, "norm"), (ImageBackbone, "norm")],
+)
+def test_an_unknown_setting_is_refused_with_the_known_ones(settings, field):
+    with pytest.raises(ValueError, match=r"'typo'\. There are: \w+, "):
+        settings(**{field: "typo"})
+
+
 @pytest.mark.parametrize("name", BACKBONES)
 def test_each_image_backbone_gives_a_feature_vector_and_stores_its_normalisation(name):
     images = keras.Input((16, 16, 3))

@@ -1,7 +1,7 @@
 """The pieces that the residual networks share."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import keras
@@ -25,7 +25,15 @@ BLOCKS_PER_STAGE = {
 }
 MIN_BOTTLENECK_DEPTH = 50  # Shallower networks have basic blocks.
 BOTTLENECK_EXPANSION = 4
+NORMS = ("batch", "group")
 PYTORCH_EPSILON = 1e-5  # The default of its normalisation layers.
+
+
+def check_choice(what: str, value: Any, choices: Collection[Any]) -> None:
+    """Raises `ValueError` for a setting that would otherwise build some other network."""
+    if value not in choices:
+        known = ", ".join(map(str, choices))
+        raise ValueError(f"There is no {what} {value!r}. There are: {known}.")
 
 
 def nested(name: str, build: Callable[..., Any], x: Tensor, *args: Any) -> Any:
@@ -69,6 +77,7 @@ class ConvNorm:
 
 def residual_stage(x: Tensor, stage: int, depth: int, block: Block) -> Tensor:
     """Applies the blocks of one stage, counted from 0. Each stage but the first halves the map."""
+    check_choice("depth", depth, BLOCKS_PER_STAGE)
     for index in range(BLOCKS_PER_STAGE[depth][stage]):
         stride = 2 if stage > 0 and index == 0 else 1
         x = nested(f"block{index + 1}", block, x, stage, stride)

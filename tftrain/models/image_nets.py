@@ -19,9 +19,11 @@ from tftrain.layers.pooling import GridPool, MaxPool
 from tftrain.models.blocks import (
     BOTTLENECK_EXPANSION,
     MIN_BOTTLENECK_DEPTH,
+    NORMS,
     PYTORCH_EPSILON,
     ConvNorm,
     Tensor,
+    check_choice,
     classifier,
     global_average_pool,
     nested,
@@ -51,9 +53,8 @@ class ImageBackbone:
     norm: str = "batch"
 
     def __post_init__(self) -> None:
-        if self.name not in BACKBONES:
-            known = ", ".join(BACKBONES)
-            raise ValueError(f"There is no image backbone {self.name!r}. There are: {known}.")
+        check_choice("image backbone", self.name, BACKBONES)
+        check_choice("norm", self.norm, NORMS)
 
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
         """Maps RGB in 0..255 to each stage's map by name, and to the feature vector as "pool"."""

@@ -11,10 +11,12 @@ from tftrain.layers.srtg import SRTG
 from tftrain.models.blocks import (
     BOTTLENECK_EXPANSION,
     MIN_BOTTLENECK_DEPTH,
+    NORMS,
     PYTORCH_EPSILON,
     STAGES,
     ConvNorm,
     Tensor,
+    check_choice,
     classifier,
     global_average_pool,
     nested,
@@ -60,6 +62,11 @@ class VideoResNet:
     stem_pool: bool = False
     srtg: bool = False
     srtg_gate: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("video backbone", self.name, ("r2plus1d", "r3d", "mc3"))
+        check_choice("form", self.form, ("torchvision", "caffe2"))
+        check_choice("norm", self.norm, NORMS)
 
     def build(self, classes: int) -> keras.Model:
         """Builds a model that maps clips to logits, [batch, classes].
