@@ -1,5 +1,6 @@
 """Other libraries' ResNets, against the logits that they computed (tools/torch_reference.py)."""
 
+import collections
 import json
 import math
 import pickle
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from huggingface_hub import constants, hf_hub_url
+from ml_collections import ConfigDict
 from numpy.testing import assert_allclose, assert_array_equal
 from torch_reference import (
     CLASSES,
@@ -22,9 +24,11 @@ from torch_reference import (
 )
 
 from tests.graph.weight_loading import load_into
+from tests.torch_files import Module, as_zip
 from tftrain import InputError
 from tftrain.models.image_nets import ImageBackbone, image_classifier
 from tftrain.models.video_resnet import VideoResNet
+from tftrain.weights.sources import load_weights
 
 REFERENCE = json.loads((FOLDER / "torch_reference.json").read_text())
 # The published sizes are for Kinetics, whose further classes each take 512 weights and a bias.
@@ -232,3 +236,46 @@ def test_weights_for_bgr_get_their_input_channels_reversed(narrow_resnet, stem_f
     loaded = load_into(narrow_resnet, stem_file, init__bgr=True).loaded
     expected = np.einsum("oihw->hwio", STEM_KERNEL[:, [2, 1, 0]])
     assert_array_equal(loaded["backbone/stem/conv/kernel"], expected)
+
+
+def test_a_trainers_checkpoint_loads_and_the_report_names_its_extras(narrow_resnet, tmp_path):
+    path = tmp_path / "last#1.pth"
+    checkpoint = {
+        "model": {"encoder.conv1.weight": STEM_KERNEL},
+        "scheduler": collections.Counter([30]),
+    }
+    path.write_bytes(as_zip(checkpoint))
+    report = load_into(narrow_resnet, path)
+    assert_array_equal(report.loaded["backbone/stem/conv/kernel"].T, STEM_KERNEL.swapaxes(2, 3))
+    assert report.summary().splitlines()[-2:] == [
+        "  skipped: 1 (scheduler [collections.Counter])",
+        '  The names were taken from under "model.encoder.".',
+    ]
+
+
+def test_one_of_two_networks_loads_by_the_address_that_the_refusal_gives(narrow_resnet, tmp_path):
+    path = tmp_path / "both.safetensors"
+    arrays = {"student.conv1.weight": STEM_KERNEL, "teacher.conv1.weight": -STEM_KERNEL}
+    safetensors.numpy.save_file(arrays, path)
+    with pytest.raises(InputError, match=r"init\.weights=.*both\.safetensors#(student|teacher)$"):
+        load_into(narrow_resnet, path)
+    assert (
+        load_into(narrow_resnet, f"{path}#teacher").loaded["backbone/stem/conv/kernel"].max() == 0
+    )
+
+
+def test_a_whole_module_is_refused_though_other_tensors_lie_beside_it(narrow_resnet, tmp_path):
+    path = tmp_path / "last.pth"
+    path.write_bytes(as_zip({"model": Module(), "confusion": np.eye(2)}))
+    with pytest.raises(InputError, match="no state dict"):
+        load_into(narrow_resnet, path)
+
+
+def test_caffe2s_weights_load_for_a_task_that_has_no_model_keys(tmp_path):
+    model = VideoResNet("r3d", depth=10, width=2, form="caffe2").build(CLASSES)
+    path = tmp_path / "stem.pkl"
+    path.write_bytes(pickle.dumps({"blobs": {"conv1_w": np.ones((2, 3, 3, 7, 7))}}))
+    config = ConfigDict({"init": {"inflate": "repeat", "bgr": False}})
+    report = load_weights(str(path), model, config)
+    assert "backbone/stem/conv/kernel" in report.loaded
+    assert 'form="caffe2"' in report.summary()

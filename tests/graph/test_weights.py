@@ -3,6 +3,8 @@
 import pickle
 import re
 
+import h5py
+import keras
 import ml_dtypes
 import numpy as np
 import pytest
@@ -56,6 +58,24 @@ def test_keras_files_load_by_name_and_shape(tmp_path, name, method):
     expected = source.get_layer("backbone")(pixels)["pool"]
     assert_array_equal(target.get_layer("backbone")(pixels)["pool"], expected)
     assert_array_equal(target.get_layer("head").kernel, initial_head)
+
+
+def test_a_keras_file_of_a_model_that_wraps_ours_loads(tmp_path):
+    def dense():
+        return keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, name="fc")])
+
+    source = dense()
+    keras.Sequential([keras.Input((2,)), source]).save_weights(tmp_path / "m.weights.h5")
+    report = load_into(dense(), tmp_path / "m.weights.h5")
+    assert_array_equal(report.loaded["fc/kernel"], source.get_layer("fc").kernel)
+    assert 'under "layers/sequential/"' in report.summary()
+
+
+def test_a_keras_file_that_claims_an_enormous_array_is_refused(tmp_path, model):
+    with h5py.File(tmp_path / "m.weights.h5", "w") as file:
+        file.create_dataset("layers/dense/vars/0", (2**20, 2**20), np.float32)
+    with pytest.raises(InputError, match="claims to hold more"):
+        load_into(model, tmp_path / "m.weights.h5")
 
 
 @pytest.mark.quick

@@ -3,6 +3,7 @@
 import io
 import tempfile
 import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
@@ -11,38 +12,54 @@ import keras
 import numpy as np
 
 from tftrain.weights.names import named_weights
+from tftrain.weights.prefixes import prefixes_of
+from tftrain.weights.sizes import check_claimed_size, open_zip, read_member
 
 
 def read_keras_weights(path: Path, model: keras.Model) -> dict[str, np.ndarray]:
     """Returns a file's arrays, without the optimizer's.
 
-    An array that lies where Keras would save a weight of `model` gets that weight's name. The
-    others keep their HDF5 paths.
+    An array that lies where Keras would save a weight of `model` gets that weight's name, after
+    the path of any model that wraps it all. The others keep their HDF5 paths.
     """
     if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            datasets = _read_datasets(io.BytesIO(archive.read("model.weights.h5")))
+        with open_zip(path) as archive:
+            datasets = _read_datasets(io.BytesIO(read_member(archive, "model.weights.h5")), path)
     else:
-        datasets = _read_datasets(path)
+        datasets = _read_datasets(path, path)
     names = _names_by_hdf5_path(model)
-    return {
-        names.get(hdf5_path, hdf5_path): array
-        for hdf5_path, array in datasets.items()
-        if not hdf5_path.startswith("optimizer/")
-    }
+    prefix = _wrapper_path(datasets, names)
+    renamed = {prefix + hdf5_path: prefix + name for hdf5_path, name in names.items()}
+    return {renamed.get(hdf5_path, hdf5_path): array for hdf5_path, array in datasets.items()}
 
 
-def _read_datasets(source: Path | IO[bytes]) -> dict[str, np.ndarray]:
+def _wrapper_path(theirs: Collection[str], ours: Collection[str]) -> str:
+    """Returns the prefix of all their paths after which all of ours follow, if there is one.
+
+    A path tells only a layer's class and position, so a part that fits could be any other block.
+    """
+    for prefix in prefixes_of(min(theirs, default="")):
+        is_shared = all(hdf5_path.startswith(prefix) for hdf5_path in theirs)
+        if is_shared and all(prefix + hdf5_path in theirs for hdf5_path in ours):
+            return prefix
+    return ""
+
+
+def _read_datasets(source: Path | IO[bytes], path: Path) -> dict[str, np.ndarray]:
+    """Reads all arrays but the optimizer's. `path` is the file on disk that holds the source."""
     datasets = {}
 
     def visit(hdf5_path: str, item: h5py.HLObject) -> None:
+        if not isinstance(item, h5py.Dataset) or hdf5_path.startswith("optimizer/"):
+            return
         # External and virtual datasets would read other files on this machine.
-        if isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual:
-            datasets[hdf5_path] = np.asarray(item)
+        if not item.external and not item.is_virtual:
+            datasets[hdf5_path] = item
 
     with h5py.File(source) as file:
         file.visititems(visit)
-    return datasets
+        check_claimed_size(path, sum(dataset.nbytes for dataset in datasets.values()))
+        return {hdf5_path: np.asarray(dataset) for hdf5_path, dataset in datasets.items()}
 
 
 def _names_by_hdf5_path(model: keras.Model) -> dict[str, str]:
@@ -59,7 +76,7 @@ def _names_by_hdf5_path(model: keras.Model) -> dict[str, str]:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch) / "numbered.weights.h5"
             model.save_weights(path)
-            numbered = _read_datasets(path)
+            numbered = _read_datasets(path, path)
     finally:
         for name, weight in weights.items():
             weight.assign(values[name])

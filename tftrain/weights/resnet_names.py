@@ -10,11 +10,11 @@ _BACKBONE_VARIABLE = re.compile(
     (?P<conv_path>
         backbone/
         (?: stem | stage(?P<stage>\d)/block(?P<block>\d+) )/
-        (?P<conv> conv\d? | shortcut )
+        (?P<conv> (?(stage) (?: conv\d | shortcut ) | conv ) )
     )
     (?P<spatial>_spatial)?
     (?P<norm>_norm)?
-    /\w+
+    /(?: kernel | bias | gamma | beta | moving_mean | moving_variance )
     """,
     re.VERBOSE,
 )
@@ -69,14 +69,17 @@ class Family:
     suffixes: Mapping[str, str]  # What follows the layer's name, by our name for the variable.
     is_video: bool
 
+    def backbone_names(self, ours: Collection[str]) -> dict[str, str]:
+        """Maps each of our names in a ResNet's backbone to this family's name for it."""
+        return {
+            name: self.layer_name(position) + self.suffixes[name.rpartition("/")[2]]
+            for name, position in _layer_positions(ours).items()
+        }
+
     def pair_names(self, ours: Collection[str], theirs: Collection[str]) -> dict[str, str]:
         """Maps each of our names to this family's name for it, where `theirs` has that name."""
-        pairs = {}
-        for name, position in _layer_positions(ours).items():
-            variable = name.rpartition("/")[2]
-            their_name = self.layer_name(position) + self.suffixes[variable]
-            if their_name in theirs:
-                pairs[name] = their_name
+        backbone = self.backbone_names(ours)
+        pairs = {name: their_name for name, their_name in backbone.items() if their_name in theirs}
         for variable in ("kernel", "bias"):
             name = f"head/{variable}"
             pattern = self.head_pattern + re.escape(self.suffixes[variable])
@@ -191,6 +194,14 @@ CAFFE2 = Family(
     is_video=True,
 )
 FAMILIES = (TORCHVISION_IMAGE, TRANSFORMERS, TORCHVISION_VIDEO, CAFFE2)
+
+_HEAD_LAYERS = "|".join(family.head_pattern for family in FAMILIES)
+_HEAD = re.compile(rf"head/(kernel|bias)|({_HEAD_LAYERS})(\.weight|\.bias|_w|_b)")
+
+
+def is_head(name: str) -> bool:
+    """Whether this is our name, or any family's, for a variable of the classifier."""
+    return bool(_HEAD.fullmatch(name))
 
 
 def holds_factorised_stem(theirs: Collection[str]) -> bool:

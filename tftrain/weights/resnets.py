@@ -1,7 +1,6 @@
 """Converts another library's ResNet weights to our names and layouts, or says why it cannot."""
 
 import dataclasses
-import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -25,8 +24,6 @@ _STEM_SPATIAL_KERNEL = "backbone/stem/conv_spatial/kernel"
 # The first kernel whose number of filters differs between the two forms of R(2+1)D.
 _FORM_DEPENDENT_KERNEL = "backbone/stage2/block1/conv2_spatial/kernel"
 
-# What DataParallel, torch.compile, a trainer's own module or Caffe2's first device put in front.
-_WRAPPER_PREFIXES = re.compile(r"^(?:(?:module|_orig_mod|model|backbone)\.|gpu_0/)+")
 _TRAINING_STATE_SUFFIXES = ("num_batches_tracked", "_momentum", "model_iter")
 
 
@@ -36,6 +33,7 @@ class SourceWeights:
 
     arrays: dict[str, np.ndarray]  # Under our names where we have one, else under their own.
     inflated: list[str] = dataclasses.field(default_factory=list)  # Those that were 2D kernels.
+    notes: list[str] = dataclasses.field(default_factory=list)  # Sentences for the report.
 
     @property
     def has_pixel_normalization(self) -> bool:
@@ -54,7 +52,7 @@ def convert(
     """Converts arrays from the family whose names fit best. If none fits, they stay as they are.
 
     Args:
-        arrays: a file's arrays, under the file's names.
+        arrays: a file's arrays, under the file's names without their prefix.
         variables: the model's variables, under our names.
         config: the run's config, for init.inflate, init.bgr and model.form.
         source: what errors call the file.
@@ -63,9 +61,7 @@ def convert(
         InputError: if the arrays are of a kind of ResNet that the model cannot take.
     """
     foreign = {
-        _WRAPPER_PREFIXES.sub("", name): array
-        for name, array in arrays.items()
-        if not name.endswith(_TRAINING_STATE_SUFFIXES)
+        name: array for name, array in arrays.items() if not name.endswith(_TRAINING_STATE_SUFFIXES)
     }
     family = max(FAMILIES, key=lambda family: len(family.pair_names(variables, foreign)))
     pairs = family.pair_names(variables, foreign)
@@ -85,6 +81,8 @@ def convert(
         if config.init.bgr and takes_pixels:
             array = np.flip(array, axis=-2)
         weights.arrays[name] = array
+    if family is CAFFE2 and _form(config) is None:
+        weights.notes.append('These are Caffe2\'s weights, which need VideoResNet(form="caffe2").')
     if family.is_video:
         weights.set_pixel_normalization(KINETICS_MEAN, KINETICS_DEVIATION)
     else:
@@ -122,9 +120,7 @@ def inflate(kernel: np.ndarray, taps: int, mode: str) -> np.ndarray:
     return np.multiply.outer(shares, kernel).astype(np.float32)
 
 
-def check_form(
-    weights: SourceWeights, variables: Mapping[str, Any], config: ConfigDict, source: str
-) -> None:
+def check_form(weights: SourceWeights, variables: Mapping[str, Any], source: str) -> None:
     """Refuses weights of the other form of R(2+1)D.
 
     The two forms share most shapes, so the other one would load in part, and be wrong.
@@ -136,7 +132,7 @@ def check_form(
     offered_shape = weights.arrays[_FORM_DEPENDENT_KERNEL].shape
     only_filters_differ = wanted_shape != offered_shape and wanted_shape[:-1] == offered_shape[:-1]
     if only_filters_differ:
-        other_form = "torchvision" if config.model.get("form") == "caffe2" else "caffe2"
+        other_form = "caffe2" if offered_shape[-1] > wanted_shape[-1] else "torchvision"
         raise InputError(f"{source} holds the other form of R(2+1)D. Set model.form={other_form}.")
 
 
@@ -157,5 +153,10 @@ def _check_kind(
         )
     if source_is_factorised and not model_is_factorised:
         raise InputError(f"{source} holds R(2+1)D. Set model.name=r2plus1d.")
-    if family is CAFFE2 and config.model.get("form") == "torchvision":
+    if family is CAFFE2 and _form(config) == "torchvision":
         raise InputError(f"{source} comes from Caffe2, whose layers differ. Set model.form=caffe2.")
+
+
+def _form(config: ConfigDict) -> str | None:
+    """Returns model.form. A user's task may lack that key, and even its section."""
+    return config.get("model", {}).get("form")

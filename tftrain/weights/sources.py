@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import pickle
-import struct
 import zipfile
 from pathlib import Path
 
@@ -20,14 +18,16 @@ from tftrain.rundir.checkpoint import DamagedCheckpointError
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
 from tftrain.weights import hub
+from tftrain.weights.contents import Contents, code_refusal
 from tftrain.weights.keras_file import read_keras_weights
 from tftrain.weights.names import named_weights
+from tftrain.weights.prefixes import SELECTOR, find_network
 from tftrain.weights.resnets import SourceWeights, check_form, convert
-from tftrain.weights.safe_pickle import SafeUnpickler
-from tftrain.weights.torch_file import read_state_dict
+from tftrain.weights.torch_file import damage_refusal, read_pickled_weights
 from tftrain.weights.warm_start import LoadReport, warm_start
 
-# What the readers raise for a file that is cut off, or that holds something else than they expect.
+_PICKLE_SUFFIXES = (".pth", ".pt", ".bin", ".tar", ".ckpt", ".pkl")
+# What the libraries raise for a file that is cut off, or holds something else than they expect.
 _DAMAGE_ERRORS = (
     AttributeError,
     EOFError,
@@ -35,9 +35,7 @@ _DAMAGE_ERRORS = (
     OSError,
     TypeError,
     ValueError,
-    pickle.UnpicklingError,
     safetensors.SafetensorError,
-    struct.error,
     zipfile.BadZipFile,
 )
 
@@ -48,16 +46,42 @@ def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadRep
     Raises:
         InputError: if the source is missing, damaged or unsafe, or does not fit the model.
     """
+    source, selected = _split_selector(source)
     path = _locate(source)
     variables = named_weights(model)
+    contents = Contents(_read_run(path)) if path.is_dir() else _read_file(path, model)
+    network = find_network(contents, variables, source, selected)
+    if contents.module and not network.is_recognized:
+        raise code_refusal(path, contents.module)
     if path.is_dir():
-        weights = SourceWeights(_read_run(path))
+        weights = SourceWeights(network.arrays)
     else:
-        weights = convert(_read_file(path, model), variables, config, source)
+        weights = convert(network.arrays, variables, config, source)
         if weights.has_pixel_normalization:
             _apply_saved_normalization(weights, path.parent)
-    check_form(weights, variables, config, source)
-    return warm_start(variables, weights.arrays, source, weights.inflated)
+    check_form(weights, variables, source)
+    return warm_start(
+        variables,
+        weights.arrays,
+        source,
+        weights.inflated,
+        unused=network.unused,
+        skipped=contents.skipped + network.skipped,
+        notes=network.notes + weights.notes,
+    )
+
+
+def _split_selector(source: str) -> tuple[str, str | None]:
+    """Splits FILE#PREFIX, unless all of it is the name of a file or folder."""
+    file, selector, prefix = source.rpartition(SELECTOR)
+    if not selector:
+        return source, None
+    if source.startswith(hub.SCHEME):
+        return file, prefix
+    is_whole_name = local_path(source, "init.weights").exists()
+    if is_whole_name or not local_path(file, "init.weights").exists():
+        return source, None
+    return file, prefix
 
 
 def _locate(source: str) -> Path:
@@ -87,21 +111,17 @@ def _read_run(path: Path) -> dict[str, np.ndarray]:
     )
 
 
-def _read_file(path: Path, model: keras.Model) -> dict[str, np.ndarray]:
+def _read_file(path: Path, model: keras.Model) -> Contents:
     suffix = path.suffix.lower()
+    if suffix in _PICKLE_SUFFIXES:
+        return read_pickled_weights(path)
     try:
         if suffix == ".safetensors":
-            return _read_safetensors(path)
-        if suffix in (".pth", ".pt", ".bin", ".tar", ".ckpt"):
-            return read_state_dict(path)
+            return Contents(_read_safetensors(path))
         if suffix in (".h5", ".keras"):
-            return read_keras_weights(path, model)
-        if suffix == ".pkl":
-            return _read_caffe2_blobs(path)
+            return Contents(read_keras_weights(path, model))
     except _DAMAGE_ERRORS as error:
-        raise InputError(
-            f"{path} is cut off, damaged or not a {suffix} file of weights: {error}"
-        ) from None
+        raise damage_refusal(path, error) from None
     raise InputError(
         f"{path} is not a kind of weights file that tftrain reads: "
         ".safetensors, .pth, .pt, .bin, .pkl, .weights.h5 or .keras."
@@ -114,14 +134,6 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
         if np.iscomplexobj(array):  # A cast to a variable's dtype would drop the imaginary part.
             raise ValueError(f"{name} holds complex numbers")
     return arrays
-
-
-def _read_caffe2_blobs(path: Path) -> dict[str, np.ndarray]:
-    """Reads a pickled dict of arrays, which may lie under the key "blobs"."""
-    with path.open("rb") as file:
-        saved = SafeUnpickler(file, str(path)).load()
-    blobs = saved.get("blobs", saved)
-    return {name: blob for name, blob in blobs.items() if isinstance(blob, np.ndarray)}
 
 
 def _apply_saved_normalization(weights: SourceWeights, folder: Path) -> None:

@@ -1,153 +1,217 @@
-"""Reads what `torch.save` wrote, without PyTorch.
+"""Reads what `torch.save` wrote, without PyTorch, and plain pickles of arrays, such as Caffe2's.
 
-Such a file has a pickle, in which each tensor is a view of a storage, and beside it the bytes of
-each storage under a key.
+PyTorch's file has a pickle, in which each tensor is a view of a storage, and beside it the bytes
+of each storage under a key.
 """
 
-import argparse
 import dataclasses
+import functools
+import io
 import math
-import struct
+import mmap
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from pickle import UnpicklingError
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from typing_extensions import override
 
-from tftrain.weights.safe_pickle import SafeUnpickler
+from tftrain.errors import InputError
+from tftrain.weights.contents import Contents, LazyArray, find_contents
+from tftrain.weights.safe_pickle import (
+    MAX_NAME_LENGTH,
+    SafeUnpickler,
+    Skipped,
+    Stream,
+    is_shape,
+    is_size,
+)
+from tftrain.weights.sizes import check_claimed_size, open_zip, read_member
 
-# The keys under which trainers' checkpoints hold the state dict.
-_WRAPPER_KEYS = ("state_dict", "model", "model_state_dict", "model_state", "net")
-_LEGACY_HEADER_PICKLES = 3  # A magic number, a version, and a description of the system.
-_LEGACY_ELEMENT_COUNT = struct.Struct("<q")
+_ZIP_MAGIC = b"PK\x03\x04"
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_LEGACY_COUNT_BYTES = 8
 
-
-class _Storage(NamedTuple):
-    """Names a run of elements whose bytes lie outside the pickle."""
-
-    key: str
-    dtype: np.dtype
+_DTYPES: dict[str, np.dtype] = {
+    "FloatStorage": np.dtype(np.float32),
+    "DoubleStorage": np.dtype(np.float64),
+    "HalfStorage": np.dtype(np.float16),
+    "BFloat16Storage": np.dtype(ml_dtypes.bfloat16),
+    "LongStorage": np.dtype(np.int64),
+    "IntStorage": np.dtype(np.int32),
+    "ShortStorage": np.dtype(np.int16),
+    "CharStorage": np.dtype(np.int8),
+    "ByteStorage": np.dtype(np.uint8),
+    "BoolStorage": np.dtype(np.bool_),
+}
+# Tensors of these are skipped, but the legacy format can only be passed over by their sizes.
+_ITEM_SIZES = {name: dtype.itemsize for name, dtype in _DTYPES.items()} | {
+    "ComplexFloatStorage": 8,
+    "ComplexDoubleStorage": 16,
+    "QInt8Storage": 1,
+    "QUInt8Storage": 1,
+    "QInt32Storage": 4,
+    "UntypedStorage": 1,
+}
 
 
 @dataclasses.dataclass(frozen=True)
-class _Tensor:
+class _Storage:
+    """Names a run of elements whose bytes lie outside the pickle."""
+
+    key: str
+    kind: str  # Such as "FloatStorage".
+    offset: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class _Tensor(LazyArray):
     """A view of a storage. Its offset and strides count elements."""
 
-    storage: _Storage
+    key: str
+    dtype: np.dtype
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
+    @property
+    def nbytes(self) -> int:
+        """The size of a copy."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
     def to_array(self, data: bytes) -> np.ndarray:
-        """Copies the view out of its storage's bytes."""
-        dtype = self.storage.dtype
-        if math.prod(self.shape) * dtype.itemsize > len(data):
-            raise ValueError("a tensor is larger than its storage")
-        # The constructor checks that the view stays inside the buffer.
-        view = np.ndarray(
-            self.shape,
-            dtype,
-            buffer=data,
-            offset=self.offset * dtype.itemsize,
-            strides=[stride * dtype.itemsize for stride in self.strides],
-        )
-        return view.copy()
-
-
-def _rebuild_tensor(
-    storage: _Storage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: Any
-) -> _Tensor:
-    return _Tensor(storage, offset, shape, strides)
-
-
-def _rebuild_parameter(tensor: _Tensor, *_: Any) -> _Tensor:
-    return tensor
-
-
-# These widen the security boundary of `safe_pickle`, whose rule holds for them too.
-_ALSO_ALLOWED = {
-    "torch.FloatStorage": np.dtype(np.float32),
-    "torch.DoubleStorage": np.dtype(np.float64),
-    "torch.HalfStorage": np.dtype(np.float16),
-    "torch.BFloat16Storage": np.dtype(ml_dtypes.bfloat16),
-    "torch.LongStorage": np.dtype(np.int64),
-    "torch.IntStorage": np.dtype(np.int32),
-    "torch.ShortStorage": np.dtype(np.int16),
-    "torch.CharStorage": np.dtype(np.int8),
-    "torch.ByteStorage": np.dtype(np.uint8),
-    "torch.BoolStorage": np.dtype(np.bool_),
-    "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
-    "torch._utils._rebuild_tensor": _rebuild_tensor,
-    "torch._utils._rebuild_parameter": _rebuild_parameter,
-    "argparse.Namespace": argparse.Namespace,  # Training scripts save their flags too.
-}
+        """Returns a read-only view of its storage's bytes."""
+        if not self.nbytes:
+            return np.empty(self.shape, self.dtype)
+        itemsize = self.dtype.itemsize
+        axes = zip(self.shape, self.strides, strict=True)
+        last = self.offset + sum((size - 1) * stride for size, stride in axes)
+        if (last + 1) * itemsize > len(data):
+            raise UnpicklingError("a tensor is larger than its storage")
+        strides = [stride * itemsize for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, data, self.offset * itemsize, strides)
 
 
 class _TorchUnpickler(SafeUnpickler):
-    """Unpickles tensors as `_Tensor`s, and notes the dtype of each storage by its key."""
+    """Unpickles tensors as `_Tensor`s, and notes the kind of each storage by its key."""
 
-    def __init__(self, file: IO[bytes], path: Path) -> None:
-        super().__init__(file, str(path), _ALSO_ALLOWED)
-        self.dtypes: dict[str, np.dtype] = {}
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream)
+        self.kinds: dict[str, str] = {}
 
     @override
-    def persistent_load(self, reference: Any) -> _Storage:
-        _tag, dtype, key = reference[:3]
-        self.dtypes[key] = dtype
-        return _Storage(key, dtype)
+    def persistent_load(self, reference: Any) -> Any:
+        match reference:
+            case "module", Skipped() as module_class, *_:  # The legacy format adds its source.
+                return module_class
+            case "storage", Skipped(name), str(key), *_ if len(key) <= MAX_NAME_LENGTH:
+                kind = name.rpartition(".")[2]
+                self.kinds.setdefault(key, kind)
+                return _Storage(key, kind, _storage_offset(reference))
+        return super().persistent_load(reference)
+
+    @override
+    def call(self, name: str, args: tuple[Any, ...]) -> Any:
+        match name.removeprefix("torch._utils."), args:
+            case "_rebuild_tensor" | "_rebuild_tensor_v2", (_Storage(), _, _, _, *_):
+                return _rebuild_tensor(*args[:4])
+            case "_rebuild_parameter" | "_rebuild_parameter_with_state", (tensor, *_):
+                return tensor
+        return super().call(name, args)
 
 
-def read_state_dict(path: Path) -> dict[str, np.ndarray]:
-    """Returns the tensors of a saved state dict, or of the one inside a trainer's checkpoint.
+def _storage_offset(reference: Any) -> int:
+    """Before PyTorch 0.4, a storage could itself be a view of another."""
+    match reference:
+        case _, _, _, _, _, (_, offset, _) if is_size(offset):
+            return offset
+    return 0
 
-    It reads both the zip format and the legacy format from before PyTorch 1.6.
+
+def _rebuild_tensor(storage: _Storage, offset: Any, shape: Any, strides: Any) -> _Tensor | Skipped:
+    if storage.kind not in _DTYPES:
+        return Skipped(f"torch.{storage.kind}")
+    if not (is_size(offset) and is_shape(shape) and is_shape(strides)):
+        raise UnpicklingError("a tensor's offset, shape or strides are out of range")
+    if len(shape) != len(strides):
+        raise UnpicklingError("a tensor's strides do not fit its shape")
+    return _Tensor(storage.key, _DTYPES[storage.kind], storage.offset + offset, shape, strides)
+
+
+def read_pickled_weights(path: Path) -> Contents:
+    """Reads PyTorch's zip format, its legacy format from before 1.6, or a plain pickle.
+
+    Raises:
+        InputError: if the file is damaged, passes a limit on its size, or holds no weights.
     """
-    if zipfile.is_zipfile(path):
-        return _read_zip(path)
-    return _read_legacy(path)
+    try:
+        with path.open("rb") as file:
+            if file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC:
+                return _read_zip(path)
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as stream:
+                first = SafeUnpickler(stream).load()
+                if type(first) is int and first == _LEGACY_MAGIC:
+                    return _read_legacy(stream, path)
+        contents = find_contents(first, path)
+        check_claimed_size(path, sum(array.nbytes for array in contents.arrays.values()))
+        return contents
+    except (OSError, UnpicklingError, ValueError, zipfile.BadZipFile) as error:
+        raise damage_refusal(path, error) from None
 
 
-def _read_zip(path: Path) -> dict[str, np.ndarray]:
+def damage_refusal(path: Path, error: Exception) -> InputError:
+    """Returns the error for a weights file of any format that its reader gave up on."""
+    reason = str(error)[:200].rstrip(".")  # It may quote any amount of the file.
+    return InputError(
+        f"{path} is cut off, damaged or not a {path.suffix.lower()} file of weights: {reason}. "
+        "Fetch it again, or save the weights alone."
+    )
+
+
+def _read_zip(path: Path) -> Contents:
     """Reads FOLDER/data.pkl, with each storage in FOLDER/data/KEY."""
-    with zipfile.ZipFile(path) as archive:
-        folder = archive.namelist()[0].partition("/")[0]
-        with archive.open(f"{folder}/data.pkl") as file:
-            saved = _TorchUnpickler(file, path).load()
-        return _to_arrays(saved, lambda key: archive.read(f"{folder}/data/{key}"))
+    with open_zip(path) as archive:
+        names = archive.namelist()
+        folder = names[0].partition("/")[0] if names else ""
+        byte_order = f"{folder}/byteorder"
+        if byte_order in names and read_member(archive, byte_order) == b"big":
+            raise UnpicklingError("it was saved on a big-endian machine")
+        saved = _TorchUnpickler(io.BytesIO(read_member(archive, f"{folder}/data.pkl"))).load()
+        return _with_arrays(saved, path, lambda key: read_member(archive, f"{folder}/data/{key}"))
 
 
-def _read_legacy(path: Path) -> dict[str, np.ndarray]:
+def _read_legacy(stream: mmap.mmap, path: Path) -> Contents:
     """Reads a header, the saved object, the storages' keys, and then each one's length and data."""
-    file_size = path.stat().st_size
-    with path.open("rb") as file:
-        for _ in range(_LEGACY_HEADER_PICKLES):
-            _TorchUnpickler(file, path).load()
-        unpickler = _TorchUnpickler(file, path)
-        saved = unpickler.load()
-        keys = _TorchUnpickler(file, path).load()
-        storages = {}
-        for key in keys:
-            (count,) = _LEGACY_ELEMENT_COUNT.unpack(file.read(_LEGACY_ELEMENT_COUNT.size))
-            size = count * unpickler.dtypes[key].itemsize
-            storages[key] = file.read(min(size, file_size))  # A damaged count can be enormous.
-    return _to_arrays(saved, storages.__getitem__)
+    _version = SafeUnpickler(stream).load()
+    _system = SafeUnpickler(stream).load()
+    unpickler = _TorchUnpickler(stream)
+    saved = unpickler.load()
+    keys = SafeUnpickler(stream).load()
+    if not isinstance(keys, list):
+        raise UnpicklingError("it does not list its storages")
+    spans = {}
+    end = stream.tell()
+    for key in keys:
+        if not isinstance(key, str) or unpickler.kinds.get(key) not in _ITEM_SIZES:
+            raise UnpicklingError("it lists a storage of an unknown kind")
+        start = end + _LEGACY_COUNT_BYTES
+        count = int.from_bytes(stream[end:start], "little")
+        end = start + count * _ITEM_SIZES[unpickler.kinds[key]]
+        if end > len(stream):
+            raise UnpicklingError("a storage is larger than the rest of the file")
+        spans[key] = slice(start, end)
+    return _with_arrays(saved, path, lambda key: stream[spans[key]] if key in spans else b"")
 
 
-def _to_arrays(saved: Any, read_storage: Callable[[str], bytes]) -> dict[str, np.ndarray]:
-    while wrapped := _wrapped_dict(saved):
-        saved = wrapped
-    arrays = {}
-    for name, value in saved.items():
+def _with_arrays(saved: Any, path: Path, read_storage: Callable[[str], bytes]) -> Contents:
+    """Returns the contents of the saved object, with an array in the place of each tensor."""
+    contents = find_contents(saved, path)
+    check_claimed_size(path, sum(array.nbytes for array in contents.arrays.values()))
+    read_once = functools.cache(read_storage)
+    for name, value in contents.arrays.items():
         if isinstance(value, _Tensor):
-            arrays[name] = value.to_array(read_storage(value.storage.key))
-    return arrays
-
-
-def _wrapped_dict(saved: Any) -> Mapping[str, Any] | None:
-    for key in _WRAPPER_KEYS:
-        if isinstance(saved.get(key), Mapping):
-            return saved[key]
-    return None
+            contents.arrays[name] = value.to_array(read_once(value.key))
+    return contents

@@ -20,6 +20,8 @@ class LoadReport:
     unused: list[str]  # In the source, not in the model.
     other_shape: list[str]  # A phrase on each, with both shapes. These keep their initial values.
     reshaped: Sequence[str] = ()  # Those of the loaded that were inflated from 2D.
+    skipped: Sequence[str] = ()  # The extras in a trainer's checkpoint.
+    notes: Sequence[str] = ()  # Sentences on which part of the source was taken.
 
     def summary(self) -> str:
         """Returns an indented line for each group, with its count and its first few names."""
@@ -29,10 +31,13 @@ class LoadReport:
             "other shape": self.other_shape,
             "reshaped": self.reshaped,
         }
+        if self.skipped:
+            groups["skipped"] = self.skipped
         lines = [f"  loaded: {len(self.loaded)}"]
         for title, names in groups.items():
             examples = f" ({abbreviate(names)})" if names else ""
             lines.append(f"  {title}: {len(names)}{examples}")
+        lines.extend(f"  {note}" for note in self.notes)
         return "\n".join(lines)
 
 
@@ -56,14 +61,26 @@ def match_weights(wanted: Mapping[str, Any], offered: Mapping[str, Any]) -> Load
 
 
 def warm_start(
-    wanted: Mapping[str, Any], offered: Mapping[str, Any], source: str, inflated: Sequence[str] = ()
+    wanted: Mapping[str, Any],
+    offered: Mapping[str, Any],
+    source: str,
+    inflated: Sequence[str] = (),
+    *,
+    unused: Sequence[str] = (),
+    skipped: Sequence[str] = (),
+    notes: Sequence[str] = (),
 ) -> LoadReport:
     """Matches a source to a model, which it may fit only in part: a new head is normal.
+
+    `unused`, `skipped` and `notes` tell the report of what the source holds beside `offered`.
 
     Raises:
         InputError: if no kernel fits, or if an array that fits has a value that is not finite.
     """
     matched = match_weights(wanted, offered)
+    matched = dataclasses.replace(
+        matched, unused=[*matched.unused, *unused], skipped=skipped, notes=notes
+    )
     # Some constants and biases fit between any two models, so they count only if that is all
     # that the model has.
     highest_rank = max(len(variable.shape) for variable in wanted.values())
