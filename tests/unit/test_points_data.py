@@ -1,5 +1,6 @@
 """Clouds and meshes: their files, ModelNet's layouts, and augmentation."""
 
+import re
 import tarfile
 
 import h5py
@@ -33,6 +34,10 @@ CLOUDS = {
     "counted.txt": f"6\n# A comment\n{VERTICES}",
     "normals.txt": "\ufeffx,y,z,nx\r\n" + VERTICES.replace(" ", ",").replace("\n", ",1\r\n"),
     "decimal_commas.txt": VERTICES.replace(" ", ",0;"),
+    "decimal_commas_and_spaces.txt": VERTICES.replace(" ", ",0 "),
+    "quoted_decimal_commas.txt": re.sub(r"(\d)", r'"\1,0"', VERTICES).replace(" ", ","),
+    "row_numbers.txt": "Point ID,X,Y,Z\n" + re.sub(r"(?m)^(?=.)", "7,", VERTICES.replace(" ", ",")),
+    "cloud_compare.txt": f"//X Y Z\n6\n{VERTICES}",
 }
 
 
@@ -78,7 +83,11 @@ def test_clouds_read_as_people_save_them(tmp_path, name):
     ("name", "text", "message"),
     [
         ("a.txt", "1 2 3\n4 5\n", "a.txt, line 2"),
-        ("a.txt", "nan 2 3\n4 5 6\n", "a.txt, line 1"),
+        ("a.txt", "1,2,3,4\n5,,7,8\n", "a.txt, line 2"),
+        ("a.txt", "nan 2 3\n4 inf 6\n", "a.txt: all of its 2 points are NaN"),
+        ("a.txt", "1e300 2 3\n4 5 6\n", "a.txt: its coordinates are too large"),
+        ("a.txt", "".join(f"{n} 1 2 3\n" for n in range(8)), "may number the points"),
+        ("a.txt", ("1 " * 20 + "\n") * 3, "3 lines of 20 numbers"),
         ("a.txt", "", "a.txt: its shape"),
         ("a.off", "OFF\n6 2 0\n0 0", "a.off: cut off"),
         ("a.npy", "no array", "a.npy: cut off"),
@@ -88,6 +97,33 @@ def test_bad_clouds_are_named(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(UnreadableError, match=message):
         read_cloud(tmp_path / name, mesh_points=10)
+
+
+def test_an_array_with_a_column_for_each_point_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((3, 100)))
+    with pytest.raises(UnreadableError, match=r"\(3, 100\).*Transpose"):
+        read_cloud(tmp_path / "a.npy", mesh_points=10)
+
+
+@pytest.mark.parametrize("name", ["no_faces.ply", "spaces.txt"])
+def test_nan_points_are_left_out_and_counted_even_from_the_cache(tmp_path, capsys, name):
+    text = CLOUDS[name].replace("3 0 0", "nan nan nan")
+    make_files(tmp_path, **{f"{part}/{n}/{name}": text for part in ("train", "val") for n in "ab"})
+    for _ in range(2):
+        split = open_split(tmp_path, "eval", data__cache_gb=1)
+        assert len(np.unique(split.load(0, None)["points"], axis=0)) == 5
+        assert not split.inspect(0) + split.inspect(1)
+        assert capsys.readouterr().out.count("1 of its 6 points are NaN") == 1
+        assert "10 of 12 points are kept" in split._summary_for_check()[0]
+
+
+def test_clouds_with_no_extent_are_summed_up(tmp_path, capsys):
+    files = {f"{part}/{n}/0.txt": "1 2 3\n" * 5 for part in ("train", "val") for n in "ab"}
+    split = open_split(make_files(tmp_path, **files), "train")
+    for index in range(len(split)):
+        split.inspect(index)
+    split._summary_for_check()
+    assert "In 2 of 2 clouds, all points are at one place" in capsys.readouterr().out
 
 
 def test_modelnets_name_lists_parse_to_their_published_counts(real_data, tmp_path):

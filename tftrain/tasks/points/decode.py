@@ -2,15 +2,14 @@
 
 import codecs
 import io
-import re
 from pathlib import Path
 
 import numpy as np
 import trimesh
 
-from tftrain.data.labels.text import numbers_in, read_lines
 from tftrain.data.timing import reads_files
-from tftrain.errors import InputError, UnreadableError
+from tftrain.errors import UnreadableError
+from tftrain.tasks.points.text_clouds import MAX_COLUMNS, read_text_cloud
 
 CLOUD_SUFFIXES = frozenset(("npy", "obj", "off", "ply", "txt"))
 _MAX_BYTES = 2**29
@@ -25,18 +24,18 @@ def read_cloud(path: Path, mesh_points: int) -> np.ndarray:
     """
     suffix = path.suffix.lower().removeprefix(".")
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise UnreadableError(f"{path}: it is larger than 512 MiB, the limit for a cloud")
-        if suffix == "npy":
-            points = np.load(path).astype(np.float64, casting="same_kind")
-        elif suffix == "txt":
-            points = _read_text(path)
-        else:
-            points = _read_mesh(path, suffix, mesh_points)
+        size = path.stat().st_size
     except FileNotFoundError:
         raise UnreadableError(f"{path}: the file is missing") from None
-    except InputError as error:
-        raise UnreadableError(str(error)) from None
+    if size > _MAX_BYTES:
+        raise UnreadableError(f"{path}: it is larger than 512 MiB, the limit for a cloud")
+    if suffix == "txt":
+        return centred_xyz(read_text_cloud(path), str(path))
+    try:
+        if suffix == "npy":
+            points = np.load(path).astype(np.float64, casting="same_kind")
+        else:
+            points = _read_mesh(path, suffix, mesh_points)
     except Exception as error:  # trimesh raises all kinds, down to NameError for a bad header.
         raise UnreadableError(
             f"{path}: cut off, damaged or not a .{suffix} file ({error})"
@@ -47,17 +46,30 @@ def read_cloud(path: Path, mesh_points: int) -> np.ndarray:
 def centred_xyz(points: np.ndarray, name: str) -> np.ndarray:
     """Returns float32 [n, 3] about the points' mean. Further columns, such as normals, are dropped.
 
+    Points that are NaN or infinite, as a depth camera marks its misses, stay so. They can then
+    be counted in a cached copy too.
+
     Raises:
-        UnreadableError: The points are not rows of finite x, y and z. It names the cloud by `name`.
+        UnreadableError: There is no row of finite x, y and z. It names the cloud by `name`.
     """
     if points.ndim != 2 or points.shape[1] < 3 or not len(points):
         raise UnreadableError(f"{name}: its shape is {points.shape}, not rows of x, y and z")
+    if len(points) <= MAX_COLUMNS < points.shape[1]:
+        raise UnreadableError(
+            f"{name}: its shape is {points.shape}, so it seems to have a column for each point. "
+            "Transpose it"
+        )
     xyz = points[:, :3]
     is_finite = np.isfinite(xyz).all(1)
-    if not is_finite.all():
-        raise UnreadableError(f"{name}: point {is_finite.argmin()} is NaN or infinite")
-    # Survey coordinates are so large that float32 would round their detail away.
-    return (xyz - xyz.mean(0, dtype=np.float64)).astype(np.float32)
+    if not is_finite.any():
+        raise UnreadableError(f"{name}: all of its {len(xyz):,} points are NaN or infinite")
+    finite = xyz if is_finite.all() else xyz[is_finite]
+    with np.errstate(over="ignore", invalid="ignore"):
+        # Survey coordinates are so large that float32 would round their detail away.
+        centred = (xyz - finite.mean(0, dtype=np.float64)).astype(np.float32)
+    if np.isfinite(centred).all(1).sum() < len(finite):
+        raise UnreadableError(f"{name}: its coordinates are too large for float32")
+    return centred
 
 
 def _read_mesh(path: Path, suffix: str, count: int) -> np.ndarray:
@@ -84,38 +96,3 @@ def _sample_surface(triangles: np.ndarray, count: int) -> np.ndarray:
     faces = rng.choice(len(areas), count, p=probabilities)
     corner_weights = rng.dirichlet((1, 1, 1), count)  # Uniform over a triangle.
     return np.einsum("nc,ncx->nx", corner_weights, triangles[faces])
-
-
-def _read_text(path: Path) -> np.ndarray:
-    """Reads the first three numbers of each line, and skips a header and comments.
-
-    `np.loadtxt` would refuse quoted numbers, decimal commas and mixed separators, and its errors
-    do not give the line of the file.
-    """
-    rows = []
-    for position, (number, line) in enumerate(read_lines(path)):
-        cells = _split_cells(line)
-        xyz = numbers_in(cells[:3])
-        if len(xyz) == 3:
-            rows.append(xyz)
-            continue
-        is_header = position == 0 and _is_header(cells)
-        is_comment = line.startswith(("#", "//"))
-        if not is_header and not is_comment:
-            raise UnreadableError(
-                f"{path}, line {number}: expected x, y and z as numbers, found {line[:200]!r}"
-            )
-    return np.reshape(rows, (-1, 3))
-
-
-def _split_cells(line: str) -> list[str]:
-    # Beside semicolons or tabs, a comma is a decimal mark.
-    has_decimal_commas = ";" in line or "\t" in line
-    separator = r"[\s;]+" if has_decimal_commas else r"[\s,]+"
-    return re.split(separator, line.strip())
-
-
-def _is_header(cells: list[str]) -> bool:
-    """Returns whether a first line counts the points or names the columns."""
-    has_number = any(numbers_in([cell]) for cell in cells)
-    return len(cells) == 1 or not has_number

@@ -1,16 +1,20 @@
 """Labelled point clouds as a split."""
 
 import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 from typing_extensions import override
 
+from tftrain.console import log
 from tftrain.data.array_cache import ArrayCache
 from tftrain.data.labels.listing import Listing
 from tftrain.data.labels.splits import LabelledSplit
 from tftrain.data.point_clouds import resample
 from tftrain.data.settings import plain_settings
+from tftrain.errors import abbreviate
 from tftrain.task import Example
 from tftrain.tasks.points.decode import centred_xyz, read_cloud
 from tftrain.tasks.points.layouts import StackedListing
@@ -18,6 +22,14 @@ from tftrain.tasks.points.layouts import StackedListing
 MIN_RADIUS = 1e-12  # Keeps a cloud whose points all coincide from being divided by 0.
 _MESH_OVERSAMPLING = 4  # A mesh is sampled once, to more points than a step draws from it.
 _MAX_JITTER_DEVIATIONS = 5
+
+
+class _Survey(NamedTuple):
+    """What `check` has found in one cloud."""
+
+    points: int
+    finite: int
+    has_extent: bool
 
 
 class Clouds(LabelledSplit):
@@ -34,14 +46,57 @@ class Clouds(LabelledSplit):
         self._training = training
         self._read = functools.partial(read_cloud, mesh_points=_MESH_OVERSAMPLING * data.points)
         self._cache = ArrayCache(listing.folder, data.cache_gb, self._read, ("cloud", data.points))
+        self._has_warned = False
+        self._surveys: dict[int, _Survey] = {}
 
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        xyz = resample(self._read_cloud(index), self._data.points, rng if self._training else None)
+        xyz = self._finite_points(self._read_cloud(index), index)
+        xyz = resample(xyz, self._data.points, rng if self._training else None)
         xyz = _fit_unit_sphere(xyz)
         if self._training:
             xyz = self._augment(xyz, self._up_axis(index), rng)
         return {"points": xyz, "label": self.labels[index]}
+
+    @override
+    def inspect(self, index: int) -> Sequence[str]:
+        cloud = self._read_cloud(index)
+        xyz = self._finite_points(cloud, index)
+        self._surveys[index] = _Survey(len(cloud), len(xyz), bool(np.ptp(xyz, axis=0).any()))
+        return ()
+
+    @override
+    def _summary_for_check(self) -> Sequence[str]:
+        if not self._surveys:
+            return ()
+        surveys = sorted(self._surveys.items())
+        shapeless = [self.name(index) for index, survey in surveys if not survey.has_extent]
+        if shapeless:
+            counts = f"In {len(shapeless):,} of {len(surveys):,} clouds"
+            log.warning("%s", f"{counts}, all points are at one place: {abbreviate(shapeless)}.")
+        points = sum(survey.points for _, survey in surveys)
+        finite = np.array([survey.finite for _, survey in surveys])
+        wanted = self._data.points
+        return [
+            f"{finite.sum():,} of {points:,} points are kept. Left out: "
+            f"{points - finite.sum():,} NaN or infinite.",
+            f"A cloud has {finite.min():,} to {finite.max():,} points, which are resampled to "
+            f"{wanted:,}. Clouds with fewer: {np.sum(finite < wanted):,}.",
+        ]
+
+    def _finite_points(self, cloud: np.ndarray, index: int) -> np.ndarray:
+        """Leaves out NaN and infinite points, and warns of the first cloud that has some."""
+        if np.isfinite(cloud).all():
+            return cloud
+        xyz = cloud[np.isfinite(cloud).all(1)]
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s",
+                f"{self.path(index)}: {len(cloud) - len(xyz):,} of its {len(cloud):,} points are "
+                "NaN or infinite. Such points are left out of every cloud.",
+            )
+        return xyz
 
     def _read_cloud(self, index: int) -> np.ndarray:
         name = self.name(index)
