@@ -12,7 +12,6 @@ from typing_extensions import override
 from tftrain import canvas
 from tftrain.console import log
 from tftrain.data.labels.layout import data_root
-from tftrain.errors import InputError
 from tftrain.layers import box_coding
 from tftrain.metrics.kitti import Objects, kitti_metrics, too_few_truths
 from tftrain.models.ssd3d import ssd3d
@@ -87,8 +86,6 @@ class LidarTask(Task):
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
         """Writes one of KITTI's result files for each frame."""
         assert isinstance(split, LidarFrames)
-        if folder.name in ("label_2", "calib", "planes"):
-            raise InputError(f"Results would overwrite the files in {folder}. Name another folder.")
         for index, objects in zip(predictions["index"], _results(predictions, split), strict=True):
             path = folder / f"{split.file_of(index).stem}.txt"
             kitti.write_objects(path, objects, are_results=True)
