@@ -127,6 +127,8 @@ def _write_database(folder: Path, frames: Sequence[Frame], types: Sequence[str])
         try:
             points = frame.read_points()
         except UnreadableError:
+            if not frame.scan.is_file():
+                raise  # The data has gone, and a database with gaps would be kept for good.
             continue  # It is reported when it is loaded as an example.
         for name, box in zip(frame.objects.types, frame.objects.boxes, strict=True):
             if name not in types:
