@@ -97,7 +97,7 @@ def kitti_metrics(
 
 def too_few_truths(truths: Sequence[Objects], names: Sequence[str]) -> str:
     """Returns a remark on where even perfect results would score under 100, or else ""."""
-    all_truths = _concatenate(truths)
+    all_truths = concatenate(truths)
     shortages = []
     for name, level in itertools.product(names, DIFFICULTIES):
         count = _must_be_found(all_truths, name, DIFFICULTIES[level]).sum()
@@ -175,8 +175,8 @@ class _Curves(NamedTuple):
 
 def _pair_up(truths: Sequence[Objects], results: Sequence[Objects]) -> _Frames:
     """Joins the frames, and computes the overlap of every truth and detection that share one."""
-    all_truths = _concatenate(truths)
-    detections = _concatenate(results)
+    all_truths = concatenate(truths)
+    detections = concatenate(results)
     truth_counts = [len(frame) for frame in truths]  # [frames]
     detection_counts = np.array([len(frame) for frame in results])  # [frames]
     first_detection = detection_counts.cumsum() - detection_counts  # [frames]
@@ -318,7 +318,8 @@ def _interpolate(values: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(padded[::-1])[::-1]
 
 
-def _concatenate(frames: Sequence[Objects]) -> Objects:
+def concatenate(frames: Sequence[Objects]) -> Objects:
+    """Joins the objects of one or more frames."""
     columns = {}
     for field in dataclasses.fields(Objects):
         columns[field.name] = np.concatenate([getattr(frame, field.name) for frame in frames])
