@@ -65,6 +65,12 @@ def test_a_bad_label_line_is_named(tmp_path, line):
         kitti.read_objects(tmp_path / "000007.txt")
 
 
+def test_a_decimal_comma_does_not_shift_a_label_line(tmp_path):
+    (tmp_path / "000007.txt").write_text(CAR.replace("1.6 ", "1,6 ") + "\n" + CAR.replace(" ", ","))
+    first, second = kitti.read_objects(tmp_path / "000007.txt").boxes.tolist()
+    assert first == second == [8.48, 1.0, 19.96, 2.5, 1.5, 1.6, -1.25]
+
+
 def test_a_frame_list_takes_numbers_and_file_names(tmp_path):
     (tmp_path / "list.csv").write_text('7\n"000008.bin",\n9.0\nnight-1\n')
     names = kitti.read_frame_list(tmp_path / "list.csv")
@@ -81,6 +87,13 @@ def test_without_a_training_list_all_frames_but_the_evaluated_ones_train(streets
     (streets / "ImageSets/train.txt").unlink()
     assert frame_numbers(streets, "train") == [0, 1, 2, 3, 4, 5]
     assert frame_numbers(streets, "eval") == [6, 7, 8]
+
+
+def test_an_own_list_called_test_is_not_trained_on(streets):
+    (streets / "ImageSets/train.txt").unlink()
+    (streets / "ImageSets/val.txt").rename(streets / "ImageSets/test.txt")
+    assert frame_numbers(streets, "train", data__eval="test") == [0, 1, 2, 3, 4, 5]
+    assert frame_numbers(streets, "eval", data__eval="test") == [6, 7, 8]
 
 
 def test_without_lists_a_fifth_of_the_frames_is_held_out(streets):
@@ -119,6 +132,12 @@ def test_a_missing_file_is_named_before_training(streets, name, message):
         ("velodyne/000002.bin", lambda data: data[:-3], "000002.bin: .* not a multiple of 16"),
         ("calib/000002.txt", lambda data: data.replace(b"R0", b"R1"), "000002.txt has no R0_rect"),
         ("calib/000002.txt", lambda data: data.replace(b" 720.0", b"", 1), "line 1: expected P2"),
+        ("calib/000002.txt", lambda data: data.replace(b"720.0", b"0"), "P2 that can be inverted"),
+        (
+            "calib/000002.txt",
+            lambda data: data + data.replace(b"720", b"7"),
+            "line 4: .* second P2",
+        ),
         ("label_2/000002.txt", lambda data: b"Car 0 0\n" + data, "000002.txt, line 1: expected 15"),
     ],
 )

@@ -128,6 +128,52 @@ def test_41_truths_are_enough(car):
     assert too_few_truths(truths, ["car"]) == ""
 
 
+def score_one_frame(folder, truth, results):
+    make_files(folder, **{"truth/000000.txt": truth, "results/000000.txt": results})
+    return score_files(folder / "truth", folder / "results")
+
+
+NO_RECTANGLE = CAR.replace("884.52 178.31 956.41 240.18", "0 0 0 0")
+
+
+@pytest.mark.parametrize(
+    ("truth", "results", "warning"),
+    [
+        (NO_RECTANGLE, f"{CAR} 1", "truth: 1 of 1 2D boxes are empty"),
+        (CAR, f"{NO_RECTANGLE} 1", "results: 1 of 1 2D boxes are empty"),
+        (CAR, f"{CAR} 1\n{CAR.replace('Car', 'Cars')} 1", "are left out: cars 1"),
+        (CAR, CAR.replace("8.48 1.75 19.96", "20 -8.5 -1.7") + " 1", "in the lidar's frame"),
+        (CAR, CAR.replace("1.59 1.59 2.47", "-1 -1 -1") + " 1", "3D boxes have no height"),
+        (f"{CAR} 0.9\n{CAR} 0.8", f"{CAR} 1", "swapped"),
+        (CAR, "", "results has no Car"),
+    ],
+)
+def test_boxes_that_cannot_count_get_one_warning(tmp_path, capsys, truth, results, warning):
+    score_one_frame(tmp_path, truth, results)
+    said = capsys.readouterr().out
+    assert warning in said
+    assert said.count("Warning") == 1
+
+
+@pytest.mark.parametrize(
+    ("truth", "results", "message"),
+    [
+        (CAR, CAR.replace("Car", "0") + " 1", "results has no Car, .* only 0 1"),
+        (CAR.replace("Car", "Vehicle"), f"{CAR} 1", "truth has no Car, .* only vehicle 1"),
+        (f"{CAR} 1", CAR, "swapped"),
+    ],
+)
+def test_files_that_cannot_be_scored_are_refused(tmp_path, truth, results, message):
+    with pytest.raises(InputError, match=message):
+        score_one_frame(tmp_path, truth, results)
+
+
+def test_results_without_a_label_file_are_named(tmp_path, capsys):
+    make_files(tmp_path, "results/000001.txt")
+    score_one_frame(tmp_path, CAR, f"{CAR} 1")
+    assert "no label file for 000001.txt" in capsys.readouterr().out
+
+
 def test_a_missing_result_file_is_named(tmp_path):
     make_files(tmp_path, "truth/000001.txt", "truth/000002.txt", "results/000001.txt")
     with pytest.raises(InputError, match=r"no result file 000002\.txt"):

@@ -1,23 +1,23 @@
 """Reads and writes KITTI's files: scans, calibrations, road planes, labels, results and lists."""
 
 import dataclasses
-import functools
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels.text import bad_line, numbers_in, read_lines
 from tftrain.data.timing import reads_files
 from tftrain.errors import InputError, UnreadableError
 from tftrain.geometry import YAW, X, Y, Z, corners, wrap_angle
 from tftrain.metrics.kitti import DONT_CARE, Objects
+from tftrain.tasks.lidar.scan_forms import COLUMNS, other_form
 
 _POINT_BYTES = 16  # x, y, z and reflectance as float32.
 _MAX_SCAN_BYTES = 2**28
+_TELLING_BYTES = 2**16  # Enough of a scan to tell its form.
 _MIN_DEPTH = 0.01  # In metres. A point nearer than this is projected as if it were here.
 
 _MATRIX_SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
@@ -30,6 +30,7 @@ _LABEL_NUMBERS = 14
 _RESULT_NUMBERS = 15
 _RECTANGLE_NUMBERS = slice(3, 7)
 _SIZE_NUMBERS = slice(7, 10)
+_DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 
 # A frame's name, perhaps in quotes or with empty cells after it. It may end in a file's suffix, or
 # in the ".0" that a spreadsheet adds to a number.
@@ -43,6 +44,9 @@ class ImageSize(NamedTuple):
     width: int
     height: int
 
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
 
 USUAL_IMAGE_SIZE = ImageSize(width=1242, height=375)
 
@@ -53,6 +57,11 @@ class Calibration:
 
     to_camera: np.ndarray  # [3, 4], from the sensor to the frame of `tftrain.geometry`.
     to_image: np.ndarray  # [3, 4], from there to the left colour image.
+
+    @property
+    def image_centre(self) -> np.ndarray:
+        """The column and row of what lies far ahead of the camera, near an image's middle."""
+        return self.project(np.array([0, 0, 1e6]))
 
     def in_camera_frame(self, scan: np.ndarray) -> np.ndarray:
         """Transforms the xyz of a scan [n, 4], and keeps its reflectance."""
@@ -81,42 +90,49 @@ def check_scan(path: Path) -> None:
     if not path.is_file():
         raise UnreadableError(f"{path}: the scan is missing. Restore it, or unlist the frame.")
     size = path.stat().st_size
+    if size > _MAX_SCAN_BYTES:
+        raise UnreadableError(f"{path}: it is larger than 256 MiB, the limit for a scan.")
     if size % _POINT_BYTES:
+        with path.open("rb") as file:
+            _check_form(path, file.read(_TELLING_BYTES))
         raise UnreadableError(
             f"{path}: its {size:,} bytes are not a multiple of 16, so it is cut off or is not "
             "float32 x, y, z and reflectance. Copy it again, or convert it."
         )
-    if size > _MAX_SCAN_BYTES:
-        raise UnreadableError(f"{path}: it is larger than 256 MiB, the limit for a scan.")
 
 
 @reads_files
 def read_scan(path: Path) -> np.ndarray:
-    """Returns float32 [n, 4], without points that are not finite: some sensors mark misses so."""
+    """Returns float32 [n, 4], or raises `UnreadableError` if the file has another form."""
     check_scan(path)
-    points = np.fromfile(path, "<f4").reshape(-1, 4)
-    if np.isfinite(points).all():
-        return points
-    is_finite = np.isfinite(points).all(1)
-    _warn_once(
-        f"{path}: {np.sum(~is_finite):,} of its {len(points):,} points are NaN or infinite, and "
-        f"are left out. The first is point {is_finite.argmin()}."
-    )
-    return points[is_finite]
+    data = path.read_bytes()
+    _check_form(path, data)
+    return np.frombuffer(data, "<f4").reshape(-1, COLUMNS)
 
 
-@functools.lru_cache(maxsize=2**16)
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
+def _check_form(path: Path, data: bytes) -> None:
+    form = other_form(data)
+    if form:
+        raise UnreadableError(
+            f"{path}: it looks like {form}, but a scan must be rows of four float32: x, y, z and "
+            "reflectance. Write it with points[:, :4].astype('float32').tofile(path), with zeros "
+            "for the reflectance if there is none."
+        )
+
+
+def finite_points(scan: np.ndarray) -> np.ndarray:
+    """Leaves out the points that are NaN or infinite: some sensors mark misses so."""
+    is_finite = np.isfinite(scan)
+    return scan if is_finite.all() else scan[is_finite.all(1)]
 
 
 def read_calibration(path: Path) -> Calibration:
     """Reads a file of calib/, in the form of the object or of the tracking benchmark."""
     if not path.is_file():
         raise InputError(f"{path}: the calibration file is missing. Each scan needs its own.")
-    matrices = {}
+    matrices: dict[str, np.ndarray] = {}
     for number, line in read_lines(path):
-        key, *cells = re.split(r"[\s:,;]+", line.strip(" \t,;"))
+        key, *cells = _split_fields(line.replace(":", " "), numbers=9)
         key = _TRACKING_NAMES.get(key, key)
         if key not in _MATRIX_SHAPES:
             continue
@@ -124,7 +140,11 @@ def read_calibration(path: Path) -> Calibration:
         values = numbers_in(cells)
         if len(values) != rows * columns:
             raise bad_line(path, number, f"{key}: and {rows * columns} numbers", line)
-        matrices[key] = np.reshape(values, (rows, columns))
+        matrix = np.reshape(values, (rows, columns))
+        if not np.linalg.slogdet(matrix[:, :3]).sign:
+            raise bad_line(path, number, f"a {key} that can be inverted, row by row", line)
+        if not np.array_equal(matrices.setdefault(key, matrix), matrix):
+            raise InputError(f"{path}, line {number}: this is a second {key}. Remove one of them.")
     for key in _MATRIX_SHAPES:
         if key not in matrices:
             raise InputError(f"{path} has no {key}. Add a line '{key}: VALUES'.")
@@ -133,11 +153,23 @@ def read_calibration(path: Path) -> Calibration:
     )
 
 
+def _split_fields(line: str, numbers: int) -> list[str]:
+    """Splits a name and at least so many numbers, at spaces, semicolons and commas.
+
+    A comma between digits is a decimal mark if the line has enough fields without it.
+    """
+    line = line.strip(" \t,;")
+    fields = re.split(r"[\s,;]+", _DECIMAL_COMMA.sub(".", line))
+    if len(fields) <= numbers:
+        fields = re.split(r"[\s,;]+", line)
+    return [field.strip('"') for field in fields]
+
+
 def read_plane(path: Path) -> np.ndarray:
     """Returns the road's a, b, c and d, with ax + by + cz + d = 0. They are on the last line."""
     lines = read_lines(path)
     number, line = lines[-1] if lines else (1, "")
-    values = numbers_in(line.split())
+    values = numbers_in(_split_fields(line, numbers=3))
     if len(values) != 4 or not values[Y]:
         raise bad_line(path, number, "a plane's four numbers, of which the second is not 0", line)
     return np.array(values)
@@ -148,8 +180,8 @@ def read_objects(path: Path, *, are_results: bool = False) -> Objects:
     types = []
     rows = []
     for number, line in read_lines(path):
-        name, *cells = re.split(r"[\s,;]+", line.strip(" \t,;"))
-        name = name.strip('"').lower()
+        name, *cells = _split_fields(line, _LABEL_NUMBERS)
+        name = name.lower()
         values = numbers_in(cells)
         expected = _result_fault(values) if are_results else _label_fault(name, values)
         if expected:
@@ -184,6 +216,8 @@ def _label_fault(name: str, values: list[float]) -> str | None:
 
 def _result_fault(values: list[float]) -> str | None:
     """Returns what a result's line should have had, if it is malformed."""
+    if len(values) == _LABEL_NUMBERS:
+        return "16 fields, but like a label it has no score (are --truth and --results swapped?)"
     if len(values) != _RESULT_NUMBERS:
         return f"16 fields: {_LABEL_FIELDS}, score"
     return None

@@ -1,27 +1,31 @@
 """Finds the frames of a KITTI data set, and reads all of each but its scan."""
 
+import collections
 import dataclasses
 import functools
 import itertools
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
-from PIL import Image
 
+from tftrain.console import log
 from tftrain.data import faults
 from tftrain.data.labels import folders
 from tftrain.data.labels.hold_out import hold_out_groups
-from tftrain.errors import InputError
+from tftrain.errors import InputError, abbreviate
 from tftrain.geometry import X, Y, Z
 from tftrain.metrics.kitti import Objects
 from tftrain.tasks.lidar import kitti
+from tftrain.tasks.lidar.images import CameraImages
 
 # What the model sees, in metres.
 _X_RANGE = (-40, 40)
 _Y_RANGE = (-5, 3)
 _Z_RANGE = (0, 70)
+RANGE_TEXT = "x {} to {}, y {} to {} and z {} to {} m".format(*_X_RANGE, *_Y_RANGE, *_Z_RANGE)
 
 # KITTI's test.txt is not among these, since it lists frames that have no labels.
 _USUAL_LISTS = {
@@ -39,15 +43,18 @@ class Frame:
     image_size: kitti.ImageSize
     objects: Objects | None  # None if it has no labels.
     plane: np.ndarray | None  # The road, if planes/ has it.
+    has_image: bool = True  # If not, its size is the usual one.
 
     def read_points(self) -> np.ndarray:
         """Returns the points in the image and in range, as float32 [n, 4] in the camera frame."""
-        points = self.calibration.in_camera_frame(kitti.read_scan(self.scan))
+        return self.points_in_view(kitti.finite_points(kitti.read_scan(self.scan)))
+
+    def points_in_view(self, scan: np.ndarray) -> np.ndarray:
+        """Does the work of `read_points` on the finite points of a scan that has been read."""
+        points = self.calibration.in_camera_frame(scan)
         columns, rows = self.calibration.project(points).T
         is_seen = (
-            _is_within(points[:, X], *_X_RANGE)
-            & _is_within(points[:, Y], *_Y_RANGE)
-            & _is_within(points[:, Z], *_Z_RANGE)
+            is_in_range(points)
             & _is_within(columns, 0, self.image_size.width)
             & _is_within(rows, 0, self.image_size.height)
         )
@@ -69,17 +76,14 @@ class KittiLayout:
         self._data = data
         training = folders.find_folder(root, _has_scans_and_labels)
         if training is None:
-            raise InputError(
-                f"{root} has no folder with both velodyne/ and label_2/. Unpack KITTI's velodyne, "
-                "calib and label_2 archives into one folder, and make that data.root."
-            )
+            raise InputError(_why_no_training_folder(root))
         self._training = training
+        self._testing = training.parent / "testing"
 
     def listing(self, split: str) -> FrameListing:
         """Returns "train" or "eval". Without an evaluation split, part of the other is held out."""
-        testing = self._training.parent / "testing"
-        if split == "eval" and self._evaluates_test_set and testing.is_dir():
-            return unlabelled_frames(testing)
+        if split == "eval" and self._evaluates_test_set:
+            return unlabelled_frames(self._testing)
         if self._holds_out:
             scans = self._held_out_scans[split]
             frame_list = self._find_list("train")
@@ -90,7 +94,11 @@ class KittiLayout:
 
     @property
     def _evaluates_test_set(self) -> bool:
-        """Whether `data.eval` names KITTI's test set, which has a folder of its own."""
+        """Whether `data.eval` names KITTI's test set, and not a list of training/ called test."""
+        return self._eval_is_called_test and self._testing.is_dir()
+
+    @property
+    def _eval_is_called_test(self) -> bool:
         return Path(self._data.eval).stem in ("test", "testing")
 
     @property
@@ -126,9 +134,22 @@ class KittiLayout:
             names = kitti.read_frame_list(frame_list)
             return [self._training / "velodyne" / f"{name}.bin" for name in names]
         evaluated = set()
-        if not self._evaluates_test_set and self._find_list("eval"):
+        # With data.hold_out, a list called test is not evaluated, and stored runs trained on it.
+        is_unused = self._evaluates_test_set or (self._eval_is_called_test and self._data.hold_out)
+        if not is_unused and self._find_list("eval"):
             evaluated = set(self._scans("eval"))
-        return [scan for scan in _find_scans(self._training) if scan not in evaluated]
+        scans = _find_scans(self._training)
+        _warn_of_labels_without_scans(self._training / "label_2", scans)
+        return [scan for scan in scans if scan not in evaluated]
+
+
+def is_in_range(points: np.ndarray) -> np.ndarray:
+    """Returns which points [n, 3 or more] of the camera frame are near enough for the model."""
+    return (
+        _is_within(points[:, X], *_X_RANGE)
+        & _is_within(points[:, Y], *_Y_RANGE)
+        & _is_within(points[:, Z], *_Z_RANGE)
+    )
 
 
 def unlabelled_frames(path: Path) -> FrameListing:
@@ -141,10 +162,56 @@ def _find_scans(path: Path) -> list[Path]:
         return [path]
     parent = folders.find_folder(path, _has_scans)
     folder = parent / "velodyne" if parent else path
-    scans = [entry for entry in folders.entries(folder) if folders.suffix_of(entry.name) == "bin"]
+    files = [entry for entry in folders.entries(folder) if not entry.is_dir()]
+    scans = [file for file in files if folders.suffix_of(file.name) == "bin"]
+    others = collections.Counter(file.suffix.lower() or "with no suffix" for file in files)
+    others.pop(".bin", None)
+    counts = abbreviate(f"{count:,} {suffix}" for suffix, count in others.most_common())
+    advice = "A scan must be a .bin file of float32 x, y, z and reflectance"
     if not scans:
-        raise InputError(f"{folder} has no .bin scans. KITTI keeps them in training/velodyne/.")
+        found = f", only other files: {counts}" if others else ""
+        raise InputError(f"{folder} has no .bin scans{found}. {advice}, in training/velodyne/.")
+    if others:
+        log.warning("%s", f"{folder} has files that are passed over: {counts}. {advice}.")
     return scans
+
+
+def _warn_of_labels_without_scans(label_folder: Path, scans: list[Path]) -> None:
+    stems = {scan.stem for scan in scans}
+    labels = [path for path in folders.entries(label_folder) if path.suffix == ".txt"]
+    unused = [path.name for path in labels if path.stem not in stems]
+    if unused:
+        counts = f"{len(unused):,} of {len(labels):,} label files have no scan"
+        log.warning("%s", f"{label_folder}: {counts}, and are passed over: {abbreviate(unused)}.")
+
+
+def _why_no_training_folder(root: Path) -> str:
+    """Says what the folder looks like, and what it should hold."""
+    convert = (
+        "Convert it to KITTI's object format, which has three files for each frame: "
+        "velodyne/NAME.bin, calib/NAME.txt and label_2/NAME.txt."
+    )
+    raw = folders.find_folder(root, _is_raw_recording)
+    if raw:
+        return (
+            f"{raw} is in KITTI's raw format, with velodyne_points/ and its labels as tracklets, "
+            f"which is not read. {convert}"
+        )
+    tracking = folders.find_folder(root, lambda folder: (folder / "label_02").is_dir())
+    if tracking:
+        return (
+            f"{tracking} is in KITTI's tracking format, with one label file for each sequence, "
+            f"which is not read. {convert}"
+        )
+    return (
+        f"{root} has no folder with both velodyne/ and label_2/. Unpack KITTI's velodyne, calib "
+        f"and label_2 archives into one folder, and make that data.root. Is it other data? "
+        f"{convert}"
+    )
+
+
+def _is_raw_recording(folder: Path) -> bool:
+    return (folder / "tracklet_labels.xml").is_file() or (folder / "velodyne_points").is_dir()
 
 
 def _has_scans(folder: Path) -> bool:
@@ -156,14 +223,39 @@ def _has_scans_and_labels(folder: Path) -> bool:
 
 
 def _read_frames(scans: list[Path], *, labelled: bool) -> list[Frame]:
+    """Reads the frames of one folder. A fault that several of them share is reported once."""
+    if not scans:
+        return []
+    images = CameraImages(scans[0].absolute().parent.parent / "image_2")
     frames = []
+    faults_by_kind = collections.defaultdict(list)
     for scan in scans:
-        with faults.skippable():
-            frames.append(_read_frame(scan, labelled=labelled))
+        with faults.collecting() as messages, faults.skippable():
+            frames.append(_read_frame(scan, images, labelled=labelled))
+        for message in messages:
+            faults_by_kind[_kind_of(message, scan)].append((scan.stem, message))
+    for alike in faults_by_kind.values():
+        _report_faults(alike)
     return frames
 
 
-def _read_frame(scan: Path, *, labelled: bool) -> Frame:
+def _kind_of(message: str, scan: Path) -> str:
+    """Returns a message without what is particular to a frame: its name, numbers and quotes."""
+    without_quote = message.partition(", found ")[0]
+    return re.sub(r"[\d,]+", "", without_quote.replace(f"{scan.stem}.", "."))
+
+
+def _report_faults(alike: list[tuple[str, str]]) -> None:
+    """Raises or collects faults of one kind, each given as a frame's name and a message."""
+    _, *other_frames = dict.fromkeys(name for name, _ in alike)
+    messages = [message for _, message in alike]
+    if other_frames:
+        messages = [f"{messages[0]} Other frames have this fault too: {abbreviate(other_frames)}."]
+    for message in messages:
+        faults.raise_or_collect(InputError(message))
+
+
+def _read_frame(scan: Path, images: CameraImages, *, labelled: bool) -> Frame:
     folder = scan.absolute().parent.parent
     text_name = f"{scan.stem}.txt"
     kitti.check_scan(scan)
@@ -174,17 +266,11 @@ def _read_frame(scan: Path, *, labelled: bool) -> Frame:
         objects = kitti.read_objects(folder / "label_2" / text_name)
         if (folder / "planes" / text_name).is_file():
             plane = kitti.read_plane(folder / "planes" / text_name)
-    image_size = _read_image_size(folder / "image_2" / f"{scan.stem}.png")
+    image_size = images.size_of(scan.stem)
+    if image_size is None:
+        usual_size = images.assume_size(scan.stem, calibration)
+        return Frame(scan, calibration, usual_size, objects, plane, has_image=False)
     return Frame(scan, calibration, image_size, objects, plane)
-
-
-def _read_image_size(path: Path) -> kitti.ImageSize:
-    """Returns the image's size, or the usual one if it cannot be opened: images are optional."""
-    try:
-        with Image.open(path, formats=("PNG", "JPEG")) as image:
-            return kitti.ImageSize(*image.size)
-    except OSError:
-        return kitti.USUAL_IMAGE_SIZE
 
 
 def _is_within(values: np.ndarray, low: int, high: int) -> np.ndarray:
