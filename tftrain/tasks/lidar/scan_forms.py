@@ -54,7 +54,7 @@ def other_form(data: bytes) -> str | None:
     if not _are_plausible(rows[np.isfinite(rows)], *_FLOAT32_MAGNITUDES):
         return _other_type(rows.tobytes())
     # Sensors mark a beam that hit nothing with zeros or NaN.
-    points = rows[np.isfinite(rows).all(1) & rows[:, :3].any(1)]
+    points = rows[np.isfinite(rows).all(1) & (rows[:, :3] != 0).any(1)]
     if len(points) < _MIN_POINTS:
         return None
 
