@@ -8,15 +8,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tftrain.config.rules import local_path
 from tftrain.errors import InputError
+
+_MAX_BYTES = 2**20
+_MAX_LINE_CHARACTERS = 10_000
+_ANOTHER_FLAG = re.compile(r"(^|\s)--[A-Za-z]")
 
 # Lines get pasted from shell scripts, with their quotes, comments and backslashes.
 _LINE = re.compile(
     r"""
     (--?[\w.]+)                         # The name.
     (?:
-        (?: \s*=\s* | \s++(?![\#\\]) )  # An equals sign, or spaces that no comment follows.
-        (?: "([^"]*)" | '([^']*)' | (.*?) )  # The value, quoted or not.
+        (?: \s*=(?:\s++(?![\#\\]))? | \s++(?![\#\\]) )  # = or spaces, but none before a comment.
+        (?: "([^"]*)" | '([^']*)' | (?P<unquoted>.*?) )  # The value.
     )?
     (?: \s+\#.* | \s+\\ )?              # A comment, or a shell's continuation mark.
     """,
@@ -39,10 +44,10 @@ def read_flags(arguments: Sequence[str], open_files: tuple[Path, ...] = ()) -> I
         if flag.name != "flagfile":
             yield flag
             continue
-        path = Path(flag.value or "").expanduser().resolve()
+        path = local_path(flag.value or "", "--flagfile")
         if path in open_files:
             raise InputError(f"The flagfile {path} includes itself. Remove that line.")
-        yield from read_flags(_read_flagfile(path), (*open_files, path))
+        yield from read_flags(read_flagfile(path), (*open_files, path))
 
 
 def _take_flag(arguments: list[str]) -> Flag:
@@ -58,21 +63,38 @@ def _take_flag(arguments: list[str]) -> Flag:
     return Flag(name, None)
 
 
-def _read_flagfile(path: Path) -> list[str]:
+def read_flagfile(path: Path) -> list[str]:
     """Returns the file's flags as arguments of a command line."""
+    arguments = []
+    for number, raw_line in enumerate(_read_text(path).splitlines(), 1):
+        line = raw_line.strip()
+        if line and not line.startswith(("#", "//")):
+            arguments.append(_as_argument(line, f"{path}, line {number}"))
+    return arguments
+
+
+def _read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:  # It may be a pipe, which has no size to ask for.
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise InputError(f"The flagfile {path} is larger than 1 MiB. Check --flagfile.")
+        return data.decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read the flagfile {path}: {error.strerror}.") from None
     except UnicodeError:
         raise InputError(f"The flagfile {path} is not UTF-8 text. Save it as UTF-8.") from None
-    arguments = []
-    for number, raw_line in enumerate(text.splitlines(), 1):
-        line = raw_line.strip()
-        if not line or line.startswith(("#", "//")):
-            continue
-        match = _LINE.fullmatch(line)
-        if not match:
-            raise InputError(f"{path}, line {number}: expected --name=value, found {line!r}.")
-        arguments.append("=".join(group for group in match.groups() if group is not None))
-    return arguments
+
+
+def _as_argument(line: str, location: str) -> str:
+    if len(line) > _MAX_LINE_CHARACTERS:
+        raise InputError(f"{location}: it is longer than {_MAX_LINE_CHARACTERS:,} characters.")
+    match = _LINE.fullmatch(line)
+    if not match or "\0" in line:
+        raise InputError(f"{location}: expected --name=value, found {line!r}.")
+    if _ANOTHER_FLAG.search(match["unquoted"] or ""):
+        raise InputError(
+            f"{location}: {line!r} holds two flags. Give each a line, or if that is all one "
+            "value, put it in quotes."
+        )
+    return "=".join(group for group in match.groups() if group is not None)

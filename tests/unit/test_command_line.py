@@ -35,6 +35,11 @@ def test_flagfiles_read_as_people_save_them(tmp_path, text):
     assert parse(flagfile, "--config.seed", "4", "--nowatch") == ({"seed": "4"}, "my run#1", False)
 
 
+def test_a_quoted_value_may_look_like_a_flag_and_an_empty_one_may_have_a_comment(tmp_path):
+    (tmp_path / "a.flags").write_text('--workdir="a --b"\n--config.data.root= # none\n')
+    assert parse(f"--flagfile={tmp_path / 'a.flags'}") == ({"data.root": ""}, "a --b", False)
+
+
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
@@ -44,12 +49,18 @@ def test_flagfiles_read_as_people_save_them(tmp_path, text):
         ("--flagfile=no_dashes.flags", "no_dashes.flags, line 2"),
         ("--flagfile=loop.flags", "includes itself"),
         ("--flagfile=absent.flags", "Cannot read"),
+        ("--flagfile=two.flags", "two.flags, line 2.*two flags"),
+        ("--flagfile=switch.flags", "switch.flags, line 1.*two flags"),
+        ("--flagfile=/dev/zero", "larger than 1 MiB"),
+        ("--flagfile=~no-such-user/run.flags", "cannot be a path"),
     ],
 )
 def test_bad_flags_are_named(tmp_path, monkeypatch, argument, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "no_dashes.flags").write_text("--watch\nworkdir=x\n")
     (tmp_path / "loop.flags").write_text("--flagfile=loop.flags")
+    (tmp_path / "two.flags").write_text("--watch\n--workdir=runs/a --config.train.steps=3\n")
+    (tmp_path / "switch.flags").write_text("--config.data.flip --watch\n")
     with pytest.raises(InputError, match=message):
         parse(argument)
 

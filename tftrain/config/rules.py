@@ -21,7 +21,10 @@ def local_path(text: str, what: str) -> Path:
             f"{what} is {text}, but {scheme[0]} is not supported. "
             "Use a local folder, or a mounted file system with atomic renames and file locks."
         )
-    return Path(text).expanduser().resolve()
+    try:
+        return Path(text).expanduser().resolve()
+    except (OSError, RuntimeError, ValueError) as error:  # Such as ~nobody, or a loop of links.
+        raise InputError(f"{what} is {text!r}, which cannot be a path: {error}") from None
 
 
 def absolute_paths(values: Mapping[str, Any], keys: Iterable[Key]) -> dict[str, str]:
