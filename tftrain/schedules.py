@@ -6,6 +6,10 @@ import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
+from tftrain.errors import InputError
+
+MAX_STEPS = 10**12  # With the largest batch, the count of examples still fits in 64 bits.
+
 # Points in time are rounded to these decimals, so that 0.07 of 100 steps is step 7 and not a hair
 # past it.
 _STEP_DECIMALS = 6
@@ -33,6 +37,11 @@ class Schedule:
         else:
             exact_steps = round(train.epochs * steps_per_epoch, _STEP_DECIMALS)
             self.base_steps = max(1, math.ceil(exact_steps))
+        if self.base_steps > MAX_STEPS:
+            raise InputError(
+                f"The run would take {self.base_steps:,} steps, and the limit is {MAX_STEPS:,}. "
+                "Lower train.epochs."
+            )
         self.steps = self.base_steps
         steps_per_unit = {
             "steps": 1,

@@ -36,10 +36,15 @@ def _title(tasks: list[str]) -> str:
 
 
 def _table(keys: Iterable[Key]) -> str:
-    lines = ["| Key | Default | Meaning | May change on resume |", "|---|---|---|---|"]
+    lines = [
+        "| Key | Default | Meaning | At most | May change on resume |",
+        "|---|---|---|---|---|",
+    ]
     for key in keys:
         may_change = "yes" if key.free_on_resume else ""
-        lines.append(f"| `{key.name}` | {as_typed(key.default)} | {key.meaning} | {may_change} |")
+        maximum = "" if key.maximum is None else f"{key.maximum:,}"
+        cells = (f"`{key.name}`", as_typed(key.default), key.meaning, maximum, may_change)
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 

@@ -8,6 +8,7 @@ from tests.configs import ROOT, make_config
 from tftrain import InputError, config, default_config
 from tftrain.config.recipes import shipped_recipes
 from tftrain.tasks import BUILT_IN_TASKS
+from tftrain.tasks.video.multigrid import make_schedule
 
 
 def test_overrides_are_typed_by_their_key():
@@ -49,6 +50,11 @@ def test_epochs_on_the_command_line_win_over_a_recipes_steps_but_not_over_their_
         ({"bn__sync": True, "train__xla": True}, "bn.sync cannot"),
         ({"data__crop": 999}, "does not fit"),
         ({"data__root": "s3://bucket/x"}, "s3:// is not supported"),
+        ({"train__batch_size": 10**9}, "train.batch_size must be at most 1,048,576"),
+        ({"eval__batch_size": "1e9"}, "eval.batch_size must be at most 1,048,576"),
+        ({"data__threads": 10**6}, "data.threads must be at most 4,096"),
+        ({"train__steps": "9" * 400}, "train.steps is too large"),
+        ({"checkpoint__every": "1e300"}, "checkpoint.every is too large"),
         ({"task": "vidoe"}, "Did you mean video"),
     ],
 )
@@ -122,3 +128,15 @@ def test_every_folder_of_tasks_is_in_the_table_and_has_a_small_recipe():
     assert folders == set(BUILT_IN_TASKS)
     for task in BUILT_IN_TASKS:
         assert make_config(f"{task}/small").task == task
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"train__epochs": 1e12}, "Lower train.epochs"),
+        ({"train__steps": 10**9, "multigrid__short_cycle": True}, "Multigrid lays out"),
+    ],
+)
+def test_a_run_that_is_too_long_is_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        make_schedule(make_config("video/small", **keys), 1000)

@@ -1,6 +1,10 @@
 """The keys that every task has. docs/config.md is generated from them."""
 
 from tftrain.config.key import Key
+from tftrain.schedules import MAX_STEPS
+
+_MAX_BATCH_SIZE = 2**20
+_MAX_SECONDS = 10**9
 
 ENGINE_KEYS = (
     Key("task", "", "The name of a built-in task, or `module:attribute` for your own."),
@@ -38,6 +42,7 @@ ENGINE_KEYS = (
         "data.outage_seconds",
         120.0,
         "How many seconds to wait for data that has gone away, before the run stops.",
+        maximum=_MAX_SECONDS,
         per_host=True,
         free_on_resume=True,
     ),
@@ -45,6 +50,7 @@ ENGINE_KEYS = (
         "data.stall_seconds",
         120.0,
         "How many seconds one example may take to load, before the log names it. 0 never does.",
+        maximum=_MAX_SECONDS,
         per_host=True,
         free_on_resume=True,
     ),
@@ -52,6 +58,7 @@ ENGINE_KEYS = (
         "data.threads",
         0,
         "The number of threads that load examples on each host. 0 means one per core.",
+        maximum=4096,
         per_host=True,
         free_on_resume=True,
     ),
@@ -68,25 +75,35 @@ ENGINE_KEYS = (
         "train.steps",
         0,
         "The run's length in steps. With 0, `train.epochs` sets the length.",
+        maximum=MAX_STEPS,
         free_on_resume=True,
     ),
     Key(
         "train.epochs",
         1.0,
         "The run's length in epochs, if `train.steps` is 0.",
+        maximum=10**12,
         free_on_resume=True,
     ),
     Key(
         "train.epoch_size",
         0,
         "The number of examples that count as an epoch. 0 means the size of the training split.",
+        maximum=10**15,
     ),
-    Key("train.batch_size", 32, "The number of examples in a step, over all devices.", minimum=1),
+    Key(
+        "train.batch_size",
+        32,
+        "The number of examples in a step, over all devices.",
+        maximum=_MAX_BATCH_SIZE,
+        minimum=1,
+    ),
     Key(
         "train.tower_size",
         8,
         "The number of examples in a tower, which is one forward and backward pass. It must "
         "divide `train.batch_size`.",
+        maximum=_MAX_BATCH_SIZE,
         minimum=1,
     ),
     Key(
@@ -114,6 +131,7 @@ ENGINE_KEYS = (
         "train.loss_scale_every",
         2000,
         "The number of updates without overflow after which the float16 loss scale doubles.",
+        maximum=10**18,
         minimum=1,
     ),
     Key(
@@ -267,6 +285,7 @@ ENGINE_KEYS = (
         0,
         "With `bn.decay`, the number of examples in an interval. With 0, each drop of the "
         "learning rate ends one.",
+        maximum=10**18,
     ),
     Key(
         "bn.frozen",
@@ -284,6 +303,7 @@ ENGINE_KEYS = (
         None,
         "The number of training batches from which batch-norm statistics are estimated anew "
         "before each evaluation. auto means none, or with multigrid 200 and at most an epoch.",
+        maximum=10**6,
         kind=int,
         free_on_resume=True,
     ),
@@ -338,6 +358,7 @@ ENGINE_KEYS = (
         "eval.batch_size",
         0,
         "The number of examples in a forward pass of evaluation. 0 means `train.tower_size`.",
+        maximum=_MAX_BATCH_SIZE,
         free_on_resume=True,
     ),
     Key(
@@ -386,6 +407,7 @@ ENGINE_KEYS = (
         "cluster.timeout_seconds",
         60.0,
         "How many seconds a worker may be silent before the others exit.",
+        maximum=_MAX_SECONDS,
         minimum=1,
         free_on_resume=True,
     ),
@@ -393,6 +415,7 @@ ENGINE_KEYS = (
         "cluster.start_seconds",
         600.0,
         "How many seconds to wait for all workers to start.",
+        maximum=_MAX_SECONDS,
         minimum=1,
         free_on_resume=True,
     ),

@@ -8,6 +8,7 @@ from typing import Any
 from tftrain.errors import InputError, suggestion
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_MAX_NUMBER = 1e100  # Leaves room to calculate with it as a float.
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -106,13 +107,15 @@ class Key:
     def _check_number(self, value: Any) -> float:
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise self._wrong_type(value)
+        if (self.item_kind is int or isinstance(value, int)) and abs(value) > _MAX_NUMBER:
+            raise InputError(f"{self.name} is too large. No whole number may be above 1e100.")
         if not math.isfinite(value) or (self.item_kind is int and value % 1):
             raise self._wrong_type(value)
         number = self.item_kind(value)
         if self.minimum is not None and number < self.minimum:
             raise InputError(f"{self.name} must be at least {self.minimum}, not {number}.")
         if self.maximum is not None and number > self.maximum:
-            raise InputError(f"{self.name} must be at most {self.maximum}, not {number}.")
+            raise InputError(f"{self.name} must be at most {self.maximum:,}, not {number:,}.")
         return number
 
     def _wrong_type(self, value: Any) -> InputError:

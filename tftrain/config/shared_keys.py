@@ -162,6 +162,7 @@ CACHE_KEY = Key(
     "data.cache_gb",
     0.0,
     "The gigabytes of disk for decoded frames or sampled meshes. 0 turns the cache off.",
+    maximum=10**9,
     per_host=True,
     free_on_resume=True,
 )
@@ -200,6 +201,7 @@ CLIP_KEYS = (
         "data.stride",
         (1,),
         "The distance between a clip's frames, or a list from which training draws one.",
+        maximum=10**6,
         minimum=1,
     ),
     Key(

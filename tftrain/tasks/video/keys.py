@@ -37,6 +37,7 @@ _KEYS = (
         default=(),
         help="The distance between an evaluation clip's frames. A video's clips cycle through a "
         "list. If it is empty, they take the first of `data.stride`.",
+        maximum=10**6,
         kind=int,
         minimum=1,
         free_on_resume=True,

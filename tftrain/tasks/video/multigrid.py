@@ -24,7 +24,10 @@ from numpy.typing import ArrayLike
 from typing_extensions import override
 
 from tftrain.data.transforms import sides
+from tftrain.errors import InputError
 from tftrain.schedules import Schedule
+
+_MAX_STEPS = 2 * 10**7  # About 1 GB of memory at the most.
 
 
 class _Scale(NamedTuple):
@@ -83,6 +86,11 @@ class MultigridSchedule(Schedule):
 
     def __init__(self, config: ConfigDict, examples: int) -> None:
         super().__init__(config, examples)
+        if self.base_steps * config.multigrid.stretch > _MAX_STEPS:
+            raise InputError(
+                f"Multigrid lays out every step in advance, and takes up to {_MAX_STEPS:,} after "
+                "multigrid.stretch. Lower train.steps or train.epochs."
+            )
         self._multigrid = config.multigrid
         self._batch_size = config.train.batch_size
         self._base_epochs = self.base_steps * self._batch_size / self.epoch_size
