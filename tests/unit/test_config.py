@@ -140,3 +140,9 @@ def test_every_folder_of_tasks_is_in_the_table_and_has_a_small_recipe():
 def test_a_run_that_is_too_long_is_refused(keys, message):
     with pytest.raises(InputError, match=message):
         make_schedule(make_config("video/small", **keys), 1000)
+
+
+def test_an_own_key_that_is_nearly_the_engines_gets_a_warning_and_works(capsys):
+    resolved = config.resolve(own_task_values() | {"optimizer.beta3": 0.5})
+    assert resolved.optimizer.beta3 == 0.5
+    assert "optimizer.beta3 is taken as a key of your task's own" in capsys.readouterr().out

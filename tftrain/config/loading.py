@@ -1,6 +1,7 @@
 """From a recipe and overrides to one checked, read-only config."""
 
 import difflib
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,13 +12,14 @@ from tftrain.config.engine_keys import ENGINE_KEYS
 from tftrain.config.key import Key, users_key
 from tftrain.config.shared_keys import CACHE_KEY
 from tftrain.config.task_spec import keys_of
+from tftrain.console import log
 from tftrain.errors import InputError, suggestion
 from tftrain.tasks import is_built_in
 
 Flat = dict[str, Any]  # Values under dotted names, such as "train.steps".
 
 _ENGINE_NAMES = [key.name for key in ENGINE_KEYS]
-_TYPO_SIMILARITY = 0.93  # A user's key that is this much like one of the engine's is a typo.
+_TYPO_SIMILARITY = 0.93  # A user's key that is this much like the engine's may be a typo.
 
 
 def default_config(task: str) -> ConfigDict:
@@ -87,11 +89,18 @@ def _keys_for(task: str, values: Flat) -> dict[str, Key]:
     for name, value in values.items():
         if name in keys:
             continue
-        is_typo = difflib.get_close_matches(name, _ENGINE_NAMES, cutoff=_TYPO_SIMILARITY)
-        if is_built_in(task) or is_typo:
+        if is_built_in(task):
             raise _unknown_key(name, keys)
+        _warn_of_typo(name)
         keys[name] = users_key(name, value)
     return keys
+
+
+@functools.cache  # A config is resolved several times, and one warning is enough.
+def _warn_of_typo(name: str) -> None:
+    """It cannot be refused, or any key that the engine gains could break a user's recipe."""
+    for similar in difflib.get_close_matches(name, _ENGINE_NAMES, n=1, cutoff=_TYPO_SIMILARITY):
+        log.warning(f"{name} is taken as a key of your task's own. Did you mean {similar}?")
 
 
 def _sealed(config: ConfigDict) -> ConfigDict:
