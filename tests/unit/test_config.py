@@ -146,3 +146,15 @@ def test_an_own_key_that_is_nearly_the_engines_gets_a_warning_and_works(capsys):
     resolved = config.resolve(own_task_values() | {"optimizer.beta3": 0.5})
     assert resolved.optimizer.beta3 == 0.5
     assert "optimizer.beta3 is taken as a key of your task's own" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("lists", ["ImageSets", "VOCdevkit/VOC2007/ImageSets"])
+def test_a_splits_name_is_not_taken_for_a_folder_that_happens_to_be_here(
+    tmp_path, monkeypatch, lists
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "test").mkdir()
+    (tmp_path / "root" / lists).mkdir(parents=True)
+    assert make_config("image/small", data__root="root", data__eval="test").data.eval == "test"
+    explicit = make_config("image/small", data__root="root", data__eval="./test")
+    assert explicit.data.eval == str(tmp_path / "test")

@@ -39,10 +39,19 @@ def absolute_paths(values: Mapping[str, Any], keys: Iterable[Key]) -> dict[str, 
         if not key.is_path or not text:
             continue
         path = local_path(text, key.name)
-        is_below_root = key.prefers_data_root and root and (root / text).exists()
-        if path.exists() and not is_below_root:
+        if path.exists() and not (key.prefers_data_root and root and _is_in_data_set(text, root)):
             absolute[key.name] = str(path)
     return absolute
+
+
+def _is_in_data_set(name: str, root: Path) -> bool:
+    """Whether it is a path below the root, or the name of a list in a folder ImageSets/."""
+    if (root / name).exists():
+        return True
+    if not re.fullmatch(r"\w+", name):
+        return False
+    # Data sets that have such lists often lie a folder or two down, as in VOCdevkit/VOC2007.
+    return any(any(root.glob(f"{down}ImageSets")) for down in ("", "*/", "*/*/"))
 
 
 def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]:
