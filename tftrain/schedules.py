@@ -49,7 +49,7 @@ class Schedule:
             "examples": 1 / train.batch_size,
             "fraction": self.base_steps,
         }[config.schedule.unit]
-        self._warmup = config.schedule.warmup * steps_per_unit
+        self.warmup_steps = config.schedule.warmup * steps_per_unit
         self._every = config.schedule.every * steps_per_unit
         boundaries = np.multiply(config.schedule.boundaries, steps_per_unit)
         self._boundaries = np.round(boundaries, _STEP_DECIMALS)
@@ -76,13 +76,13 @@ class Schedule:
         peak = self._config.optimizer.lr
         position = self._position(np.asarray(done))
         if schedule.name == "cosine":
-            decay_steps = max(self.base_steps - self._warmup, 1)
-            progress = np.clip((position - self._warmup) / decay_steps, 0, 1)
+            decay_steps = max(self.base_steps - self.warmup_steps, 1)
+            progress = np.clip((position - self.warmup_steps) / decay_steps, 0, 1)
             rate = schedule.floor + (peak - schedule.floor) * (1 + np.cos(np.pi * progress)) / 2
         else:
             rate = np.maximum(peak * schedule.factor ** self._drops(position), schedule.floor)
         batches = self.consumed(done) / self._config.train.batch_size
-        return rate * np.minimum((batches + 1) / max(self._warmup, 1), 1)
+        return rate * np.minimum((batches + 1) / max(self.warmup_steps, 1), 1)
 
     def bn_momentum(self, done: ArrayLike) -> np.ndarray | None:
         """Returns batch norm's momentum, or None if each layer keeps its own.

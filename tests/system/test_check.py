@@ -1,14 +1,16 @@
 """`check` finds all faults in one pass, and none in clean data."""
 
+import re
 import shutil
 import tarfile
 
 import numpy as np
 import pytest
 
-from tests.helpers import command
+from tests.helpers import command, train
 from tftrain import InputError
 from tftrain.data.videos.encode import write_video
+from tftrain.tasks.image.synthetic import write_shapes
 from tftrain.tasks.lidar.synthetic import write_streets
 from tftrain.tasks.reid.synthetic import write_identities
 from tftrain.tasks.video.synthetic import write_moving_shapes
@@ -53,8 +55,9 @@ def test_a_dozen_faults_are_found_in_one_pass(tmp_path, capsys):
         "rising/000.mp4: cut off, damaged or not a video",
         "rising/001.mp4: the file is missing",
         "still/000.mp4 has 3 frames",
-        "val/sideways/001.mp4 is evaluated on, but is byte-identical to",
-        "train/rising/003.mp4 is evaluated on, but is trained on",
+        "byte-identical to training files",
+        f"val/sideways/001.mp4 = {tmp_path}/train/sideways/002.mp4",
+        f"also trained on, so the score will be too high: {tmp_path}/train/rising/003.mp4",
         "train.csv, line 18: expected",
         "train.csv, line 19: expected",
         "val.csv, line 10: expected",
@@ -101,3 +104,16 @@ def test_real_data_is_clean(real_data, tmp_path, capsys, name, recipe):
     said, fails = check(root, recipe, capsys)
     assert not fails
     assert "No faults found" in said
+
+
+def test_train_too_says_what_it_read_and_what_would_waste_the_run(tmp_path, capsys):
+    data = tmp_path / "data"
+    write_shapes(data, counts=(2, 1))
+    shutil.copy(data / "train/star/000.png", data / "val/star/000.png")
+    keys = {"model__width": 2, "train__steps": 1, "train__batch_size": 4, "train__tower_size": 4}
+    warmup = {"schedule__unit": "steps", "schedule__warmup": 500}
+    train(tmp_path / "run", recipe="image/small", data__root=data, **keys, **warmup)
+    said = capsys.readouterr().out
+    assert re.search(f"train: 8 images, from .*folders.*{data}", said)
+    assert "1 of the 4 evaluated files are byte-identical to training files" in said
+    assert "inside its warm-up of 500" in said

@@ -8,13 +8,14 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from tftrain import canvas
-from tftrain.audit import reading
+from tftrain.audit import reading, values
 from tftrain.audit.diagram import model_diagram
 from tftrain.console import log
 from tftrain.data import faults
+from tftrain.data.copies import warn_of_copies
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
-from tftrain.engine.training.plan import describe_plan
+from tftrain.engine.training.plan import describe_plan, describe_split, warn_of_futile_settings
 from tftrain.engine.training.resume import initial_weights
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import InputError, UnreadableError
@@ -25,7 +26,7 @@ from tftrain.task import Split, Task
 
 _SHEET_EXAMPLES = 24
 _WIDE_TILE_PIXELS = 250
-_MAX_FAULTS_SHOWN = 200
+_MAX_FAULTS_SHOWN = 40
 
 
 def check(
@@ -54,6 +55,9 @@ def check(
         splits = _open_splits(task)
         if read:
             _read_examples(task, splits)
+        if splits.keys() == {"train", "eval"}:
+            threads = task.config.data.threads
+            warn_of_copies(splits["train"], splits["eval"], threads, by_content=read)
         setup = None
         if splits.keys() == {"train", "eval"}:
             with faults.skippable():
@@ -62,10 +66,10 @@ def check(
             _save_picture(_draw_contact_sheet(task, splits["train"]), contact_sheet)
         if diagram and setup:
             _save_picture(model_diagram(setup.network), diagram)
-    _conclude(list(dict.fromkeys(errors)), len(warnings))
+    _conclude(list(dict.fromkeys(errors)), len(warnings), has_read=read)
 
 
-def _conclude(errors: list[str], warning_count: int) -> None:
+def _conclude(errors: list[str], warning_count: int, *, has_read: bool) -> None:
     warnings = "1 warning above" if warning_count == 1 else f"{warning_count:,} warnings above"
     if errors:
         lines = errors[:_MAX_FAULTS_SHOWN]
@@ -76,7 +80,7 @@ def _conclude(errors: list[str], warning_count: int) -> None:
     if warning_count:
         log.info(f"Training can start, but see the {warnings}.")
     else:
-        log.info("No faults found.")
+        log.info("No faults found." if has_read else "No faults found, but no example was read.")
 
 
 def _open_splits(task: Task) -> dict[str, Split]:
@@ -84,7 +88,7 @@ def _open_splits(task: Task) -> dict[str, Split]:
     for name in ("train", "eval"):
         with faults.skippable():
             split = task.open_split(name)
-            log.info(f"{name}: {len(split):,} {task.unit}, from {split.describe()}")
+            log.info(describe_split(name, split, task.unit))
             if not len(split):
                 raise InputError(f"The {name} split is empty. Check data.root and data.{name}.")
             splits[name] = split
@@ -103,8 +107,9 @@ def _read_examples(task: Task, splits: dict[str, Split]) -> None:
             if name == "train":
                 message += f", more than data.max_unreadable ({data.max_unreadable:g})"
             faults.raise_or_collect(InputError(f"{message}. Fix or remove the files named above."))
-    if splits.keys() == {"train", "eval"}:
-        reading.find_copies(splits["train"], splits["eval"], data.threads)
+        values.report_values(name, split, task.config.seed)
+        for line in split._summary_for_check():
+            log.info(f"{name}: {line}")
 
 
 def _build_run(task: Task, cluster: Cluster, splits: dict[str, Split]) -> TrainingSetup:
@@ -114,6 +119,7 @@ def _build_run(task: Task, cluster: Cluster, splits: dict[str, Split]) -> Traini
     assert setup.evaluator
     setup.evaluator.close()
     log.info(describe_plan(setup))
+    warn_of_futile_settings(setup)
     with faults.skippable():
         initial_weights(setup)
     return setup

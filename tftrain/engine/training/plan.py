@@ -9,13 +9,50 @@ import tensorflow as tf
 
 from tftrain import internals
 from tftrain.config.rules import lr_multipliers
+from tftrain.console import log
+from tftrain.data.copies import warn_of_copies
 from tftrain.engine.network import Network
 from tftrain.engine.step.tower import BACKWARD
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import abbreviate
+from tftrain.task import Split
 
 _RATE_SAMPLES = 5
 _MAX_FROZEN_NAMES = 12
+_MAX_FILES_COMPARED = 20_000  # Comparing more would hold up each start. `check` compares all.
+
+
+def log_plan(setup: TrainingSetup) -> None:
+    """Opens a run's log with its plan, and with warnings of what would waste it."""
+    splits = {"train": setup.split}
+    if setup.evaluator:
+        splits["eval"] = setup.evaluator.split
+    for name, split in splits.items():
+        log.info(describe_split(name, split, setup.task.unit))
+    log.info(describe_plan(setup))
+    warn_of_futile_settings(setup)
+    if setup.evaluator and setup.cluster.is_chief:
+        is_small = sum(len(split) for split in splits.values()) <= _MAX_FILES_COMPARED
+        threads = setup.config.data.threads
+        warn_of_copies(splits["train"], splits["eval"], threads, by_content=is_small)
+
+
+def describe_split(name: str, split: Split, unit: str) -> str:
+    """Says how many examples a split has, and how they were found."""
+    return f"{name}: {len(split):,} {unit}, from {split.describe()}"
+
+
+def warn_of_futile_settings(setup: TrainingSetup) -> None:
+    """Warns of a schedule under which the run learns little or nothing."""
+    schedule = setup.schedule
+    if not setup.config.optimizer.lr and not setup.config.schedule.floor:
+        log.warning("optimizer.lr is 0, so no weight will be trained.")
+    elif schedule.warmup_steps > schedule.base_steps:
+        log.warning(
+            f"The run ends after {schedule.base_steps:,} steps, inside its warm-up of "
+            f"{schedule.warmup_steps:,.0f}, so it never reaches optimizer.lr. Lower "
+            "schedule.warmup, or train for longer."
+        )
 
 
 def describe_plan(setup: TrainingSetup) -> str:

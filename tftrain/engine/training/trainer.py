@@ -15,7 +15,7 @@ from tftrain.engine.distribute.cluster import Cluster, join
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.distribute.peers import read_tf_config
 from tftrain.engine.training.loop import Loop
-from tftrain.engine.training.plan import describe_plan
+from tftrain.engine.training.plan import log_plan
 from tftrain.engine.training.recorder import Recorder
 from tftrain.engine.training.resume import Fork, find_start, fresh_start
 from tftrain.engine.training.setup import TrainingSetup
@@ -72,7 +72,7 @@ def train(
         if setup.loader_processes:
             stack.callback(setup.loader_processes.close)
         cluster.check_same(setup.identity())
-        log.info(describe_plan(setup))
+        log_plan(setup)
 
         start = _on_chief(cluster, find_start, setup, run, fork, allow_changes=allow_changes)
         if start is None:
