@@ -7,6 +7,8 @@ It reads the source without importing it, so that the signatures stand as they a
 
 import ast
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +41,14 @@ def current_page() -> str:
             if isinstance(member, ast.FunctionDef) and _is_public(member.name):
                 blocks += _section(f"### `{definition.name}.{member.name}`", member)
     introduction = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
-    return introduction + MARK + "\n" + "\n\n".join(blocks) + "\n"
+    return _formatted(introduction + MARK + "\n" + "\n\n".join(blocks) + "\n")
+
+
+def _formatted(page: str) -> str:
+    """Has ruff wrap the long signatures, as the lint wants of any code in the manual."""
+    command = [sys.executable, "-m", "ruff", "format", f"--stdin-filename={PAGE}"]
+    result = subprocess.run(command, input=page, capture_output=True, encoding="utf-8", check=True)
+    return result.stdout
 
 
 def _find(name: str, file: Path) -> Definition:
@@ -63,12 +72,12 @@ def _signature(definition: Definition) -> str:
     lines = [f"@{ast.unparse(decorator)}" for decorator in definition.decorator_list]
     if isinstance(definition, ast.FunctionDef):
         returned = ast.unparse(definition.returns) if definition.returns else "None"
-        lines.append(f"def {definition.name}({ast.unparse(definition.args)}) -> {returned}")
+        lines.append(f"def {definition.name}({ast.unparse(definition.args)}) -> {returned}: ...")
     else:
         bases = ", ".join(ast.unparse(base) for base in definition.bases)
         lines.append(f"class {definition.name}({bases}):" if bases else f"class {definition.name}:")
         fields = [node for node in definition.body if isinstance(node, ast.AnnAssign)]
-        lines += [f"    {ast.unparse(field)}" for field in fields]
+        lines += [f"    {ast.unparse(field)}" for field in fields] or ["    ..."]
     return "\n".join(lines)
 
 

@@ -58,6 +58,8 @@ def test_its_links_lead_to_a_file_and_a_heading(page):
 @each_page
 def test_the_source_files_that_it_names_exist(page):
     for name in re.findall(r"(?<![\w/])[a-z_]+(?:/[a-z_0-9]+)+\.py\b", page.read_text()):
+        if "/waves/" in name:  # The task that the reader of extending.md is to write.
+            continue
         assert (ROOT / name).exists() or (ROOT / "tftrain" / name).exists(), name
 
 

@@ -8,6 +8,7 @@ from tests.configs import ROOT
 _IMPORT_ALL = """
 import importlib, pathlib, sys
 sys.modules["tensorflow"] = sys.modules["keras"] = None  # Importing either now fails.
+sys.path.append("tools")
 for path in pathlib.Path("tests/unit").glob("test_*.py"):
     importlib.import_module(f"tests.unit.{path.stem}")
 """
