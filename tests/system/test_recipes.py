@@ -7,11 +7,16 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.configs import ROOT, make_config
 from tests.helpers import column, records, state, train
 from tftrain.config.recipes import shipped_recipes
 from tftrain.data.videos import decode
+from tftrain.engine.network import Network
+from tftrain.engine.step.optimizer import Optimizer
+from tftrain.loading.batches import TowerLoader
+from tftrain.schedules import Schedule
 from tftrain.tasks import make_task
 
 REDUCED = {
@@ -33,25 +38,52 @@ SIZES = {
     "lidar": {"data__points": 1024, "train__batch_size": 2, "train__tower_size": 2},
     "points": {"data__points": 64},
 }
+# Each of these has the network of one that is trained here, with other settings.
+VARIANTS = [
+    "action/liris",
+    "lidar/3dssd_kitti_3class",
+    "video/r2plus1d_34_ucf101",
+    "video/r2plus1d_18_kinetics",
+]
 # The small recipes are trained in test_commands.py, and lidar/head_only in a test of its own.
-FULL_SIZE = [name for name in shipped_recipes() if not name.endswith(("/small", "/head_only"))]
+TRAINED_ELSEWHERE = ("/small", "/head_only")
+TRAINED = [
+    name
+    for name in shipped_recipes()
+    if name not in VARIANTS and not name.endswith(TRAINED_ELSEWHERE)
+]
 
 
-def train_reduced(workdir, recipe, **keys):
-    task = recipe.partition("/")[0]
-    return train(workdir, recipe=recipe, **(REDUCED | SIZES[task] | keys))
+def reduced_keys(recipe):
+    return REDUCED | SIZES[recipe.partition("/")[0]]
 
 
-@pytest.mark.parametrize("recipe", FULL_SIZE)
+@pytest.mark.parametrize("recipe", TRAINED)
 def test_a_recipe_takes_steps_at_reduced_size(tmp_path, recipe):
-    # The car recipe covers the full 3DSSD, which is slow to compile.
-    keys = {"model__name": "3dssd_small"} if recipe == "lidar/3dssd_kitti_3class" else {}
-    run = train_reduced(tmp_path, recipe, **keys)
+    run = train(tmp_path, recipe=recipe, **reduced_keys(recipe))
     assert math.isfinite(column(run, "loss")[-1])
 
 
+@pytest.mark.parametrize("recipe", VARIANTS)
+def test_a_variant_of_such_a_recipe_gives_finite_losses(recipe):
+    """It runs eagerly, which spares the tracing of a step that has been tested."""
+    keys = reduced_keys(recipe)
+    if recipe.startswith("lidar/"):
+        keys["model__name"] = "3dssd_small"  # The car recipe covers the full network.
+    config = make_config(recipe, **keys)
+    task = make_task(config)
+    split = task.open_split("train")
+    network = Network(task, config)
+    Optimizer(config, {name: network.weights[name] for name in network.trained})
+    assert Schedule(config, len(split)).learning_rate(1) > 0
+    size = config.train.tower_size
+    batch = TowerLoader(split, config.seed, size, size)(0, 0).arrays
+    losses, _ = task.losses(network.model, tf.nest.map_structure(tf.constant, batch))
+    assert np.isfinite(list(losses.values())).all()
+
+
 def test_the_head_only_recipe_trains_only_the_head_on_only_its_losses(tmp_path):
-    run = train_reduced(tmp_path, "lidar/head_only")
+    run = train(tmp_path, recipe="lidar/head_only", **reduced_keys("lidar/head_only"))
     last = records(run)[-1]
     head_losses = [last[f"loss/{name}"] for name in ("class", "offset", "angle", "corner")]
     assert math.isfinite(last["loss"])
