@@ -252,10 +252,10 @@ def test_an_export_that_differs_from_the_live_model_is_not_written(toy_run, tmp_
 
 
 def test_an_export_replaces_its_own_kind_even_below_a_name_with_brackets(toy_run, tmp_path):
-    for name in ("saved", "saved", "model.keras", "model.keras"):
+    for name in ("saved", "saved", "model.safetensors", "model.safetensors"):
         assert not command("export", toy_run, f"--output={tmp_path / '[a]' / name}")
     written = {path.name for path in (tmp_path / "[a]").iterdir()}
-    assert written == {"saved", "model.keras", "model.classes.json"}
+    assert written == {"saved", "model.safetensors", "model.classes.json"}
 
 
 def test_another_programs_saved_model_is_replaced_only_with_overwrite(toy_run, tmp_path):
