@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tftrain.errors import InputError, abbreviate
-from tftrain.weights.safe_pickle import MAX_NAME_LENGTH, Skipped
+from tftrain.weights.safe_pickle import MAX_NAME_LENGTH, LimitError, Skipped
 
 MAX_ARRAYS = 100_000
 MAX_DEPTH = 16
@@ -37,7 +37,8 @@ def find_contents(saved: Any, path: Path) -> Contents:
 
     Raises:
         InputError: if there are none.
-        UnpicklingError: if there are too many, or if two have one name.
+        LimitError: if there are too many.
+        UnpicklingError: if two have one name.
     """
     search = _Search()
     root, state_dict = _unwrap(saved)
@@ -139,12 +140,12 @@ class _Search:
         if found is self.arrays and name in found:
             raise UnpicklingError(f"two of its arrays are called {name}")
         if len(found) == MAX_ARRAYS:
-            raise UnpicklingError(f"it has more than {MAX_ARRAYS:,} arrays or other entries")
+            raise LimitError(f"it has more than {MAX_ARRAYS:,} arrays or other entries")
         found[name] = value
 
     def classes_in(self, value: Any) -> list[str]:
         """Returns the names of the outermost classes and functions that a value refers to."""
-        names = {}
+        names: dict[str, None] = {}
         pending = [value]
         while pending:
             value = pending.pop()

@@ -181,7 +181,7 @@ def _left_out(contents: Contents, names: _Names, prefix: str) -> tuple[list[str]
     root = contents.root if prefix.startswith(contents.root) else ""
     outer_entries = list(prefixes_of(root))
     unused = []
-    entries = {}
+    entries: dict[str, None] = {}
     for name in contents.arrays:
         if name in taken:
             continue

@@ -18,7 +18,7 @@ import numpy as np
 
 Stream = io.BytesIO | mmap.mmap  # Unlike a file, these take no memory for a read past their end.
 
-MAX_OPCODES = 4_000_000
+MAX_OPCODES = 2_000_000
 MAX_NAME_LENGTH = 1000
 
 _MAX_RANK = 32
@@ -27,6 +27,10 @@ _OPCODES = {opcode.code.encode("latin1"): opcode for opcode in pickletools.opcod
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _LITERAL = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|UNICODE|BYTES)\d?")
 _LITERALS = {opcode.name for opcode in pickletools.opcodes if _LITERAL.fullmatch(opcode.name)}
+
+
+class LimitError(Exception):
+    """A pickle may be sound, but is larger than a file of weights needs to be."""
 
 
 @dataclasses.dataclass(eq=False, repr=False, slots=True)
@@ -65,7 +69,8 @@ class SafeUnpickler:
         """Returns the pickled value, and leaves the stream just after it.
 
         Raises:
-            UnpicklingError, ValueError: if the pickle is damaged or too long.
+            UnpicklingError, ValueError: if the pickle is damaged.
+            LimitError: if it is too long.
         """
         while True:
             self._count_steps(1)
@@ -187,7 +192,7 @@ class SafeUnpickler:
     def _count_steps(self, steps: int) -> None:
         self._steps += steps
         if self._steps > MAX_OPCODES:
-            raise UnpicklingError(f"its pickle has more than {MAX_OPCODES:,} opcodes")
+            raise LimitError(f"its pickle has more than {MAX_OPCODES:,} opcodes")
 
     def _pop_last(self, count: int) -> list[Any]:
         start = len(self._stack) - count

@@ -23,6 +23,7 @@ from tftrain.errors import InputError
 from tftrain.weights.contents import Contents, LazyArray, find_contents
 from tftrain.weights.safe_pickle import (
     MAX_NAME_LENGTH,
+    LimitError,
     SafeUnpickler,
     Skipped,
     Stream,
@@ -158,6 +159,8 @@ def read_pickled_weights(path: Path) -> Contents:
         contents = find_contents(first, path)
         check_claimed_size(path, sum(array.nbytes for array in contents.arrays.values()))
         return contents
+    except LimitError as error:
+        raise InputError(f"{path} is refused: {error}. Save the weights alone.") from None
     except (OSError, UnpicklingError, ValueError, zipfile.BadZipFile) as error:
         raise damage_refusal(path, error) from None
 
