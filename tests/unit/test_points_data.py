@@ -84,6 +84,8 @@ def test_clouds_read_as_people_save_them(tmp_path, name):
     [
         ("a.txt", "1 2 3\n4 5\n", "a.txt, line 2"),
         ("a.txt", "1,2,3,4\n5,,7,8\n", "a.txt, line 2"),
+        ("a.txt", "1,2,3\n1,200.5,7,8\n", "a.txt, line 2: it has 4 cells"),
+        ("a.txt", '"1,200.5",7,8\n', "a.txt, line 1"),
         ("a.txt", "nan 2 3\n4 inf 6\n", "a.txt: all of its 2 points are NaN"),
         ("a.txt", "1e300 2 3\n4 5 6\n", "a.txt: its coordinates are too large"),
         ("a.txt", "".join(f"{n} 1 2 3\n" for n in range(8)), "may number the points"),

@@ -17,7 +17,7 @@ MAX_COLUMNS = 16  # A table with more columns than this, but no more rows, is tr
 _AXES = ("x", "y", "z")
 _MAX_HEADER_LINES = 3  # A title, the columns' names and a count of the points.
 _MIN_COUNTED_ROWS = 8  # Fewer points may have the x values 0, 1, 2 by chance.
-_QUOTED_DECIMAL_COMMA = re.compile(r'"([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)"')
+_QUOTED_COMMA = re.compile(r'"([-+]?\d+),(\d[\d.eE+-]*)"')
 # Three or more numbers between spaces, of which none has more than one comma.
 _SPACED_NUMBERS = re.compile(r"(?:[^\s,]+(?:,\d[^\s,]*)?(?: +|$)){3,}+")
 
@@ -35,10 +35,17 @@ def read_text_cloud(path: Path) -> np.ndarray:
     columns = [0, 1, 2]
     header: list[str] = []
     rows: list[list[float]] = []
+    width = 0  # Of the first row.
     for position, (number, line) in enumerate(lines):
         cells = _split_cells(line)
         xyz = _numbers_at(cells, columns)
         if xyz:
+            width = width or len(cells)
+            if "," in line and any(cells[width:]):
+                raise UnreadableError(
+                    f"{path}, line {number}: it has {len(cells)} cells and the first row {width}. "
+                    "Remove any comma inside a number"
+                )
             rows.append(xyz)
         elif rows or position >= _MAX_HEADER_LINES or not _is_header(cells):
             raise UnreadableError(
@@ -48,8 +55,8 @@ def read_text_cloud(path: Path) -> np.ndarray:
             header = [cell.lower() for cell in cells]
             columns = [header.index(axis) for axis in _AXES]
     points = np.reshape(rows, (-1, 3))
-    if rows and len(cells) > max(len(header), len(_AXES)):
-        _check_unnamed_columns(path, points, width=len(cells))
+    if width > max(len(header), len(_AXES)):
+        _check_unnamed_columns(path, points, width)
     return points
 
 
@@ -71,7 +78,8 @@ def _split_cells(line: str) -> list[str]:
     """Splits a line at its separators, and gives its decimal commas as points."""
     line = line.strip()
     if '"' in line:
-        line = _QUOTED_DECIMAL_COMMA.sub(r"\1.\2", line).replace('"', "")
+        # "1,200.5" becomes no number, and is refused.
+        line = _QUOTED_COMMA.sub(r"\1.\2", line).replace('"', "")
     if "," in line and (";" in line or "\t" in line or _SPACED_NUMBERS.fullmatch(line)):
         line = line.replace(",", ".")
     # An empty cell stays one, so that it does not shift the cells after it.
