@@ -1,7 +1,9 @@
 """The log: lines on the console, and a copy in the run directory."""
 
+import atexit
 import contextlib
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +12,9 @@ from tqdm import tqdm
 from typing_extensions import override
 
 log = logging.getLogger("tftrain")
+# For warnings that only this worker can give. They show even where the chief speaks for all.
+host_log = log.getChild("host")
+host_log.setLevel(logging.WARNING)
 
 
 class _Console(logging.Handler):
@@ -75,3 +80,15 @@ def show_log(level: int = logging.INFO) -> None:
     log.propagate = False
     if not any(isinstance(handler, _Console) for handler in log.handlers):
         log.addHandler(_Console())
+        atexit.register(_drop_unwritable_output)
+
+
+def _drop_unwritable_output() -> None:
+    """Python exits with status 120 if its last flush fails, as it does after `| head`."""
+    for stream in (sys.__stdout__, sys.__stderr__):
+        try:
+            if stream and not stream.closed:
+                stream.flush()
+        except OSError:
+            assert stream
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
