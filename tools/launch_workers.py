@@ -11,6 +11,10 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 30  # How long a worker may outlive one that has failed.
 
 
 def tf_configs(count: int) -> list[str]:
@@ -22,6 +26,28 @@ def tf_configs(count: int) -> list[str]:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]}
     tasks = [{"type": "worker", "index": index} for index in range(count)]
     return [json.dumps({"cluster": cluster, "task": task}) for task in tasks]
+
+
+def wait_for_workers(workers: list[subprocess.Popen[bytes]]) -> int:
+    """Returns the status of the first worker that failed, or 0, once all have ended.
+
+    One that outlives a failure for long is frozen or stuck, and is killed.
+    """
+    while True:
+        statuses = [worker.poll() for worker in workers]
+        failure = next((status for status in statuses if status), 0)
+        if failure or None not in statuses:
+            break
+        time.sleep(_POLL_SECONDS)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for index, worker in enumerate(workers):
+        try:
+            worker.wait(deadline - time.monotonic())
+        except subprocess.TimeoutExpired:
+            worker.kill()
+            worker.wait()
+            print(f"Worker {index} did not end with the others, and was killed.", file=sys.stderr)
+    return failure
 
 
 def main() -> int:
@@ -42,8 +68,10 @@ def main() -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, forward_signal)
-    statuses = [worker.wait() for worker in workers]
-    failure = next((status for status in statuses if status), 0)
+    for number in (signal.SIGHUP, signal.SIGUSR1):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, forward_signal)
+    failure = wait_for_workers(workers)
     return 128 + abs(failure) if failure < 0 else failure  # A negative status is a signal.
 
 

@@ -54,6 +54,19 @@ def test_the_handlers_are_set_only_inside_the_block():
     assert [signal.getsignal(number) for number in numbers] == before
 
 
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGUSR1])
+@pytest.mark.parametrize("earlier", [signal.SIG_DFL, signal.SIG_IGN])
+def test_a_terminals_or_a_schedulers_signal_is_a_request_unless_it_is_ignored(number, earlier):
+    original = signal.signal(number, earlier)
+    try:
+        with stop_requests() as request:
+            assert signal.getsignal(number) != signal.SIG_DFL  # Or it would end the tests.
+            signal.raise_signal(number)
+        assert request.signal == (0 if earlier == signal.SIG_IGN else number)
+    finally:
+        signal.signal(number, original)
+
+
 def test_another_thread_can_train_without_handlers():
     def enter_and_leave():
         with stop_requests() as request:
