@@ -1,13 +1,17 @@
-"""Signals that a child process sends itself at an exact moment, so that no test has to race it.
+"""Faults that a child process deals itself at an exact moment, so that no test has to race it.
 
 Each function returns a `prepare` for `helpers.process`.
 """
 
+import errno
 import functools
+import os
 import signal
+import threading
 
 from tests import toy
 from tftrain.engine.training import signals
+from tftrain.loading import batches
 from tftrain.rundir import files
 from tftrain.rundir.records import Records
 
@@ -30,6 +34,21 @@ def press_ctrl_c_twice(step):
 def terminate_during_evaluation(index):
     """Sends the child SIGTERM when it loads this example of the toy's evaluation split."""
     return functools.partial(_terminate_during_evaluation, index)
+
+
+def lose_data_from(step):
+    """Makes every training example of this step and of later ones fail with an I/O error."""
+    return functools.partial(_from_step, step, _fail_with_eio)
+
+
+def hang_from(step):
+    """Makes the loaders of this step and of later ones hang."""
+    return functools.partial(_from_step, step, _hang)
+
+
+def hang_during_evaluation(index):
+    """Makes this example of the toy's evaluation split hang, and sends the child SIGTERM."""
+    return functools.partial(_hang_during_evaluation, index)
 
 
 def _before_each_call(owner, name, hook):
@@ -61,6 +80,7 @@ def _kill_during_save(step):
 
 def _press_ctrl_c_twice(step):
     signals._ECHO_SECONDS = -1  # Or the second would be taken for an echo of the first.
+    signals._EXIT_SECONDS = 60  # On a busy machine, the save under way takes its time.
     _signal_before_record("train", step, [signal.SIGINT, signal.SIGINT])
 
 
@@ -70,3 +90,34 @@ def _terminate_during_evaluation(index):
             signal.raise_signal(signal.SIGTERM)
 
     _before_each_call(toy.Points, "load", hook)
+
+
+def _from_step(step, fault):
+    loading = threading.local()
+
+    def note_step(split, request, position):
+        loading.step = request.step + 1
+
+    def hook(split, index, rng):
+        if split.training and loading.step >= step:
+            fault()
+
+    _before_each_call(batches, "read_tower", note_step)
+    _before_each_call(toy.Points, "load", hook)
+
+
+def _hang_during_evaluation(index):
+    def hook(split, loaded_index, rng):
+        if not split.training and loaded_index == index:
+            signal.raise_signal(signal.SIGTERM)
+            _hang()
+
+    _before_each_call(toy.Points, "load", hook)
+
+
+def _fail_with_eio():
+    raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+
+def _hang():
+    threading.Event().wait()

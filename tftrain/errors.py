@@ -16,6 +16,10 @@ class RunError(Exception):
     """The run cannot go on, for a reason that the message explains in full."""
 
 
+class OutageError(RunError):
+    """The data cannot be reached, through no fault of any example."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Returns " Did you mean ...?" with the nearest known word, or nothing if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)

@@ -7,6 +7,7 @@ import signal
 import pytest
 from launch_workers import tf_configs
 
+from tests import faults
 from tests.configs import TOY
 from tests.helpers import (
     assert_same_state,
@@ -33,7 +34,7 @@ cluster._SHARED_FOLDER_SECONDS = 0
 
 
 @contextlib.contextmanager
-def workers(*workdirs, recipe=TOY, second_flags=(), **keys):
+def workers(*workdirs, recipe=TOY, second_flags=(), second_fault=None, **keys):
     """Starts a worker in each of the work directories, out of a cluster of two."""
     with contextlib.ExitStack() as stack:
         cluster = tf_configs(2)
@@ -43,7 +44,10 @@ def workers(*workdirs, recipe=TOY, second_flags=(), **keys):
             if index == 1:
                 flags += second_flags
             environment = {"TF_CONFIG": cluster[index]}
-            child = process("train", workdir, *flags, environment=environment, **keys)
+            fault = second_fault if index == 1 else None
+            child = process(
+                "train", workdir, *flags, environment=environment, prepare=fault, **keys
+            )
             children.append(stack.enter_context(child))
         yield children
 
@@ -112,6 +116,17 @@ def test_when_a_worker_is_lost_the_other_exits_and_a_restart_resumes(tmp_path, v
     with workers(run, run, **keys) as children:
         assert_exits(children, 0)
     assert_same_state(state(run), state(train(tmp_path / "unbroken", **keys)))
+
+
+def test_when_one_workers_loader_hangs_all_save_and_stop(tmp_path):
+    keys = {"train__steps": 30, "train__steps_per_call": 2, "log__every": 30}
+    limits = {"data__stall_seconds": 0.1, "cluster__timeout_seconds": 3}
+    run = tmp_path / "run"
+    with workers(run, run, second_fault=faults.hang_from(8), **keys, **limits) as children:
+        assert_exits(children, 1, ".txt has kept the other workers waiting")
+    assert ".txt has taken more than" in children[1].output.read_text()
+    assert saved_steps(run) == [6]
+    assert_same_state(state(run), state(train(tmp_path / "alone", train__steps=6)))
 
 
 def test_workers_must_share_the_work_directory(tmp_path):

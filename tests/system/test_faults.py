@@ -84,11 +84,36 @@ def test_a_second_ctrl_c_ends_the_run_without_a_save(tmp_path):
     assert "Traceback" not in printed
 
 
-def test_a_signal_cuts_an_evaluation_short_and_the_next_start_makes_up_for_it(tmp_path):
+@pytest.mark.parametrize(
+    "fault",
+    [faults.terminate_during_evaluation(index=5), faults.hang_during_evaluation(index=5)],
+    ids=["running", "stalled"],
+)
+def test_a_signal_cuts_an_evaluation_short_and_the_next_start_makes_up_for_it(tmp_path, fault):
     run = tmp_path / "run"
-    fault = faults.terminate_during_evaluation(index=5)
     train_with_fault(run, fault, 128 + signal.SIGTERM, eval__every=3)
     assert saved_steps(run) == [3]
     assert not records(run, "eval")
     train(run, eval__every=3)
     assert column(run, "step", "eval") == [3, 6]
+
+
+def test_lost_data_and_a_stalled_loader_each_leave_the_last_clean_step(tmp_path):
+    keys = {"train__steps": 9, "train__steps_per_call": 3, "log__every": 3}
+    run = tmp_path / "run"
+
+    printed = train_with_fault(run, faults.lose_data_from(5), 1, data__outage_seconds=0, **keys)
+    assert printed.count("The data has gone away") == 1
+    assert "The same command continues from step 4" in printed
+    assert saved_steps(run) == [4]
+
+    with process("train", run, prepare=faults.hang_from(7), data__stall_seconds=0.2) as child:
+        wait_until(lambda: len(records(run)) == 2 and ".txt has taken" in child.output.read_text())
+        os.kill(child.pid, signal.SIGHUP)
+        assert exit_status(child) == 128 + signal.SIGHUP
+    assert saved_steps(run) == [4, 6]
+
+    train(run, **keys)
+    unbroken = train(tmp_path / "unbroken", **keys)
+    assert_same_state(state(run), state(unbroken))
+    assert column(run, "loss") == column(unbroken, "loss")

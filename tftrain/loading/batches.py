@@ -1,5 +1,6 @@
 """From a split to stacked arrays: towers for training, padded batches for evaluation."""
 
+import contextlib
 import dataclasses
 import functools
 import time
@@ -10,7 +11,9 @@ import numpy as np
 
 from tftrain.data import timing
 from tftrain.data.timing import LoaderTime
-from tftrain.errors import InputError, UnreadableError
+from tftrain.errors import InputError, OutageError, UnreadableError
+from tftrain.loading import outages, patience
+from tftrain.loading.patience import Position
 from tftrain.sampling import Stream, generator
 from tftrain.task import Arrays, Example, Split
 
@@ -32,6 +35,11 @@ class LoadedBatch:
     unreadable: dict[int, str]  # Why an index could not be read.
     replaced: int = 0  # The number of rows that hold a stand-in for an unreadable example.
     seconds: LoaderTime = dataclasses.field(default_factory=LoaderTime)
+
+    @property
+    def is_void(self) -> bool:
+        """Whether it only holds the place of a load that was given up."""
+        return not self.indices and not self.unreadable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +107,25 @@ class SeededTowers:
 
 
 def load_tower(split: Split, request: TowerRequest) -> LoadedBatch:
-    """Loads a training tower. A random other example stands in for an unreadable one."""
+    """Loads a training tower. A random other example stands in for an unreadable one.
+
+    Raises:
+        OutageError: the data has been away for `data.outage_seconds`.
+    """
+    return _load_patiently(split, functools.partial(read_tower, split, request))
+
+
+def load_padded(split: Split, seed: int, size: int, number: int) -> LoadedBatch:
+    """Loads an evaluation batch. An unreadable example is left out, never swapped for another.
+
+    Raises:
+        OutageError: the data has been away for `data.outage_seconds`.
+    """
+    return _load_patiently(split, functools.partial(_read_padded, split, seed, size, number))
+
+
+def read_tower(split: Split, request: TowerRequest, position: Position) -> LoadedBatch:
+    """Does the work of `load_tower` on this thread, and does not wait for data that is away."""
     started = timing.now()
     if request.reshape:
         split = request.reshape(split)
@@ -107,7 +133,7 @@ def load_tower(split: Split, request: TowerRequest) -> LoadedBatch:
     unreadable: dict[int, str] = {}
     replaced = 0
     for slot, wanted in request.wanted.items():
-        row = _fill_slot(split, request, slot, unreadable)
+        row = _fill_slot(split, request, slot, unreadable, position)
         rows.append(row)
         if row.split_index != wanted:
             replaced += 1
@@ -116,12 +142,20 @@ def load_tower(split: Split, request: TowerRequest) -> LoadedBatch:
     return LoadedBatch(arrays, indices, unreadable, replaced, seconds=timing.now() - started)
 
 
-def load_padded(split: Split, seed: int, size: int, number: int) -> LoadedBatch:
-    """Loads an evaluation batch. An unreadable example is left out, never swapped for another."""
+def _load_patiently(split: Split, read: Callable[[Position], LoadedBatch]) -> LoadedBatch:
+    position = Position()
+    load = functools.partial(read, position)
+    return patience.through_outages(lambda: patience.watch(load, split, position))
+
+
+def _read_padded(
+    split: Split, seed: int, size: int, number: int, position: Position
+) -> LoadedBatch:
     rows = []
     unreadable = {}
     for index in range(number * size, min((number + 1) * size, len(split))):
         make_rng = functools.partial(generator, seed, Stream.EVALUATE, index)
+        position.move_to(index)
         try:
             rows.append(_load_row(split, index, make_rng))
         except UnreadableError as error:
@@ -134,11 +168,14 @@ def load_padded(split: Split, seed: int, size: int, number: int) -> LoadedBatch:
     return LoadedBatch(_stack(split, rows + padding), indices, unreadable)
 
 
-def _fill_slot(split: Split, request: TowerRequest, slot: int, unreadable: dict[int, str]) -> _Row:
+def _fill_slot(
+    split: Split, request: TowerRequest, slot: int, unreadable: dict[int, str], position: Position
+) -> _Row:
     """Loads the slot's example or else a stand-in, and adds each failure to `unreadable`."""
     index = request.wanted[slot]
     make_rng = functools.partial(generator, request.seed, Stream.AUGMENT, request.step, slot)
     for attempt in range(_MAX_STAND_INS):
+        position.move_to(index)
         try:
             return _load_row(split, index, make_rng)
         except UnreadableError as error:
@@ -153,15 +190,36 @@ def _fill_slot(split: Split, request: TowerRequest, slot: int, unreadable: dict[
 
 
 def _load_row(split: Split, index: int, make_rng: Callable[[], np.random.Generator]) -> _Row:
-    """Tries twice, for network file systems, with the same random numbers both times."""
+    """Tries twice, for network file systems, with the same random numbers both times.
+
+    Raises:
+        UnreadableError: the example is bad.
+        OutageError: it may well be good, but its storage is away.
+    """
+    with contextlib.suppress(UnreadableError):
+        return _try_row(split, index, make_rng())
+    stamp = outages.path_stamp(split, index)
+    time.sleep(_RETRY_SECONDS)
     try:
-        return _Row(index, split.load(index, make_rng()))
-    except (UnreadableError, OSError):
-        time.sleep(_RETRY_SECONDS)
+        return _try_row(split, index, make_rng())
+    except UnreadableError:
+        # The storage may have been away for each try, and back for each look at it.
+        if outages.path_stamp(split, index) != stamp:
+            raise OutageError(f"{split.name(index)} or its folder is being moved") from None
+        raise
+
+
+def _try_row(split: Split, index: int, rng: np.random.Generator) -> _Row:
     try:
-        return _Row(index, split.load(index, make_rng()))
-    except OSError as error:
-        raise UnreadableError(f"{split.name(index)}: {error}") from error
+        example = split.load(index, rng)
+    except Exception as error:  # A reader that finds no file may fail in any way.
+        if evidence := outages.find_outage(split, index, error):
+            raise OutageError(evidence) from None
+        if isinstance(error, OSError):
+            raise UnreadableError(f"{split.name(index)}: {error}") from error
+        raise
+    outages.note_readable(split, index)
+    return _Row(index, example)
 
 
 def _stack(split: Split, rows: list[_Row]) -> Arrays:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tftrain.errors import InputError
+from tftrain.loading import patience
 from tftrain.loading.batches import LoadedBatch
 from tftrain.task import Arrays
 
@@ -25,7 +26,7 @@ class Pipeline:
     Only a batch's arrays go through tf.data. The rest of it stays in Python, where `take_source`
     finds it by its number. So does a loader's exception, while zeros travel in place of the arrays.
     It is raised when its turn comes, so prefetching neither disguises an error nor reports it
-    early.
+    early. A load that is given up for a stop request leaves a batch with no examples.
 
     Args:
         load: loads the batch of a number. Several threads call it at once.
@@ -82,8 +83,16 @@ class Pipeline:
             if isinstance(source, Exception):
                 raise source
 
+    def has_stopped(self) -> bool:
+        """Whether a batch that is yet to be taken was given up for a stop request."""
+        sources = list(self._sources.values())
+        return any(isinstance(source, LoadedBatch) and source.is_void for source in sources)
+
     def close(self) -> None:
-        """Waits for running loaders, which would crash an interpreter that is shutting down."""
+        """Gives up all loads, and waits until tf.data's threads have left Python.
+
+        They would crash an interpreter that is shutting down.
+        """
         with self._condition:
             self._is_closed = True
             self._condition.wait_for(lambda: self._running_loaders == 0, timeout=_CLOSE_SECONDS)
@@ -104,7 +113,7 @@ class Pipeline:
                 return list(self._zeros.values())
             self._running_loaders += 1
         try:
-            loaded = self._load(number)
+            loaded = self._load_unless_stopped(number)
             self._sources[number] = dataclasses.replace(loaded, arrays={})
             arrays = loaded.arrays or self._zeros
             return [self._conform(key, arrays[key]) for key in self._zeros]
@@ -115,6 +124,14 @@ class Pipeline:
             with self._condition:
                 self._running_loaders -= 1
                 self._condition.notify_all()
+
+    def _load_unless_stopped(self, number: int) -> LoadedBatch:
+        try:
+            with patience.own_loads_until(lambda: self._is_closed):
+                return self._load(number)
+        except patience.StoppedError:
+            # No error, so that all workers can still agree on the stop where they always do.
+            return LoadedBatch(arrays={}, indices=[], unreadable={})
 
     def _conform(self, key: str, array: np.ndarray) -> np.ndarray:
         """Checks an array's shape against the template, and gives it the template's type."""

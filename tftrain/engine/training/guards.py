@@ -19,10 +19,13 @@ class WorkerStatus:
     """What one worker tells the others after a step."""
 
     signal: int  # The signal that asked it to stop, or 0.
-    wants_checkpoint: bool  # After a signal, or because one is overdue.
-    replaced: int  # The number of its examples that were stand-ins.
-    unreadable: dict[int, str]  # Why an index could not be read.
-    suspects: list[int]  # The examples in towers that were not finite.
+    failure: RunError | None  # Why it can load no more batches.
+    wants_checkpoint: bool  # After a signal or a failure, or because one is overdue.
+    replaced: int = 0  # The number of its examples that were stand-ins.
+    # Why an index could not be read.
+    unreadable: dict[int, str] = dataclasses.field(default_factory=dict)
+    # The examples in towers that were not finite.
+    suspects: list[int] = dataclasses.field(default_factory=list)
 
 
 class Guards:

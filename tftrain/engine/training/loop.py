@@ -16,11 +16,15 @@ from tftrain.engine.training.progress import Progress
 from tftrain.engine.training.recorder import Recorder
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.engine.training.signals import StopRequest
+from tftrain.errors import RunError
 from tftrain.rundir.checkpoint import Checkpoint
 
 T = TypeVar("T")
 
 _COUNTERS = "tally"  # The key of the `RunCounters` in a checkpoint's meta.json.
+# A worker's wish to stop rides on a call, and the others see it after they have launched the next.
+# So a worker that says nothing has promised this many more calls.
+_PROMISED_CALLS = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,12 +57,19 @@ class Loop:
         self._cadence = Cadence(setup.config, setup.schedule.steps)
         # Only the chief has read the checkpoint.
         self.step = self._from_chief(start.step)
+        self._saved_step = self.step
         self._counters = RunCounters(**self._from_chief(start.meta.get(_COUNTERS, {})))
         self._guards = Guards(setup.config, setup.split, self._counters)
         self._state = State(setup.cluster.strategy, start.values)
+        promised_calls = _PROMISED_CALLS if setup.cluster.size > 1 else 0
+        self._promised_steps = promised_calls * setup.config.train.steps_per_call
 
     def run(self) -> int:
-        """Trains. Returns the number of the signal that stopped it, or 0 at the end of the run."""
+        """Trains. Returns the number of the signal that stopped it, or 0 at the end of the run.
+
+        Raises:
+            RunError: among other things, the data has gone away. The last step is saved then.
+        """
         setup = self._setup
         signal = self._evaluate_start_if_missed()
         if signal or self.step == self._schedule.steps:
@@ -69,9 +80,16 @@ class Loop:
         progress = Progress(self.step, self._schedule.steps, setup.task.unit, self._config.data)
         train_step = setup.make_step(self._state, feed.spec)
         with contextlib.closing(feed), contextlib.closing(progress):
+            self._reserve(feed, 0)
+            statuses = self._cluster.gather(self._status(feed))
+            signal = self._stop_if_asked(statuses)
             while self.step < self._schedule.steps and not signal:
-                statuses = self._train_until_pause(train_step, feed, progress)
-                signal = self._do_what_is_due(statuses, progress)
+                if self._reserve(feed, 1):
+                    statuses = self._train_until_pause(train_step, feed, progress)
+                    self._record_what_is_due(statuses, progress)
+                else:
+                    statuses = [self._status(feed)]  # Only a lone worker can be caught short.
+                signal = self._stop_if_asked(statuses) or self._evaluate_if_due()
         return signal
 
     def _train_until_pause(
@@ -92,36 +110,58 @@ class Loop:
         statuses: list[WorkerStatus] = []
         running = self._launch(train_step, feed, pause)
         while self.step < pause and not _any_wants_checkpoint(statuses):
+            if not self._reserve(feed, 1):
+                break
             following = self._launch(train_step, feed, pause)
-            statuses = self._finish(running, progress)
+            statuses = self._finish(running, feed, progress)
             running = following
-        return statuses + self._finish(running, progress)
+        return statuses + self._finish(running, feed, progress)
 
-    def _do_what_is_due(self, statuses: list[WorkerStatus], progress: Progress) -> int:
-        """Logs, saves and evaluates. Returns the signal that any worker has received, or 0.
+    def _record_what_is_due(self, statuses: list[WorkerStatus], progress: Progress) -> None:
+        """Logs and saves.
 
         The order matters after a kill: a checkpoint vouches for the records before it, and an
         evaluation for its checkpoint.
         """
         cadence = self._cadence
-        signal = max((status.signal for status in statuses), default=0)
         if cadence.is_record_due(self.step):
             self._log(progress)
-        if self._recorder:
-            if cadence.are_histograms_due(self.step):
-                self._recorder.add_histograms(self._checkpoint())
-            if cadence.is_checkpoint_due(self.step) or _any_wants_checkpoint(statuses):
-                self._recorder.save(self._checkpoint())
-        if cadence.is_evaluation_due(self.step) and not signal:
-            signal = self._evaluate()
-        return signal
+        if self._recorder and cadence.are_histograms_due(self.step):
+            self._recorder.add_histograms(self._checkpoint())
+        if cadence.is_checkpoint_due(self.step) or _any_wants_checkpoint(statuses):
+            self._save()
+
+    def _stop_if_asked(self, statuses: list[WorkerStatus]) -> int:
+        """Saves if any worker has to stop. Returns its signal, or raises its failure."""
+        signal = max((status.signal for status in statuses), default=0)
+        failure = next((status.failure for status in statuses if status.failure), None)
+        if signal or failure:
+            self._save()
+        if signal or not failure:
+            return signal
+        self._cluster.together(self._recorder.wait_for_save if self._recorder else lambda: None)
+        raise RunError(f"{failure} The same command continues from step {self.step}.")
+
+    def _save(self) -> None:
+        if self._recorder and self.step != self._saved_step:
+            self._recorder.save(self._checkpoint())
+            self._saved_step = self.step
+
+    def _reserve(self, feed: Feed, count: int) -> int:
+        """Waits for the batches of `count` steps, and returns how many of these steps can run.
+
+        It also waits for those that launching these would promise to the other workers. So a
+        worker whose data fails can still say so in time, and all stop at a clean step.
+        """
+        steps_left = self._schedule.steps - self.step
+        return min(count, feed.reserve(min(count + self._promised_steps, steps_left)))
 
     def _launch(self, train_step: Step, feed: Feed, pause: int) -> _Call:
         """Starts up to `train.steps_per_call` steps, and does not wait for them."""
-        count = min(self._config.train.steps_per_call, pause - self.step)
+        count = self._reserve(feed, min(self._config.train.steps_per_call, pause - self.step))
         steps = range(self.step + 1, self.step + count + 1)
         batches = [feed.take() for _ in steps]
-        wants_checkpoint = self._wants_checkpoint()
+        wants_checkpoint = self._wants_checkpoint(feed)
         inputs = []
         for step, batch in zip(steps, batches, strict=True):
             has_news = wants_checkpoint or any(source.replaced for source in batch.sources)
@@ -131,7 +171,7 @@ class Loop:
         wait_for_outcomes = train_step.launch([batch.towers for batch in batches], inputs)
         return _Call(steps, batches, wait_for_outcomes)
 
-    def _finish(self, call: _Call, progress: Progress) -> list[WorkerStatus]:
+    def _finish(self, call: _Call, feed: Feed, progress: Progress) -> list[WorkerStatus]:
         """Waits for a call's steps and reviews them. Returns what the workers reported."""
         outcomes = call.wait_for_outcomes()
         reported = []
@@ -139,31 +179,37 @@ class Loop:
             self._counters.add(outcome.scalars)
             # The flag rode on the step's all-reduce, so a quiet step costs no second exchange.
             if outcome.has_news or not outcome.applied or self._cluster.size == 1:
-                statuses = self._cluster.gather(self._status(batch, outcome))
+                statuses = self._cluster.gather(self._step_status(feed, batch, outcome))
                 self._guards.review(step, int(self._schedule.consumed(step)), outcome, statuses)
                 reported += statuses
         progress.advance(outcomes[-1].scalars, call.batches, self._cluster.size)
         return reported
 
-    def _status(self, batch: Batch, outcome: Outcome) -> WorkerStatus:
+    def _status(self, feed: Feed) -> WorkerStatus:
+        return WorkerStatus(
+            # Before `wants_checkpoint`, so that a signal is never reported without it.
+            signal=self._stop.signal,
+            failure=feed.failure,
+            wants_checkpoint=self._wants_checkpoint(feed),
+        )
+
+    def _step_status(self, feed: Feed, batch: Batch, outcome: Outcome) -> WorkerStatus:
         unreadable: dict[int, str] = {}
         for source in batch.sources:
             unreadable |= source.unreadable
         suspects = []
         for tower in outcome.failed_towers:
             suspects += batch.sources[tower].indices
-        return WorkerStatus(
-            # Before `wants_checkpoint`, so that a signal is never reported without it.
-            signal=self._stop.signal,
-            wants_checkpoint=self._wants_checkpoint(),
+        return dataclasses.replace(
+            self._status(feed),
             replaced=sum(source.replaced for source in batch.sources),
             unreadable=unreadable,
             suspects=suspects,
         )
 
-    def _wants_checkpoint(self) -> bool:
-        """Whether this worker has received a signal, or `checkpoint.every_seconds` have passed."""
-        if self._stop.is_set():
+    def _wants_checkpoint(self, feed: Feed) -> bool:
+        """Whether this worker has to stop, or `checkpoint.every_seconds` have passed."""
+        if self._stop.is_set() or feed.failure:
             return True
         if self._recorder is None:
             return False
@@ -218,6 +264,9 @@ class Loop:
         if self._recorder:
             self._recorder.add_evaluation(evaluation)
         return 0
+
+    def _evaluate_if_due(self) -> int:
+        return self._evaluate() if self._cadence.is_evaluation_due(self.step) else 0
 
     def _evaluate_start_if_missed(self) -> int:
         """Scores the starting checkpoint, if a kill came between its save and its evaluation."""

@@ -21,6 +21,7 @@ from tftrain.engine.training.resume import Fork, find_start, fresh_start
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.engine.training.signals import stop_requests
 from tftrain.errors import InputError
+from tftrain.loading import patience
 from tftrain.rundir import locks
 from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.rundir.origin import NOT_SHIPPED
@@ -59,6 +60,7 @@ def train(
     with contextlib.ExitStack() as stack:
         log_file = stack.enter_context(console.log_file())
         cluster = stack.enter_context(_join_cluster(task.config, devices))
+        patience.configure(task.config, cluster.size)
 
         # A live or foreign directory is refused early, before the slow work of building the model.
         lock = _RunLock(run)
@@ -82,9 +84,11 @@ def train(
         _on_chief(cluster, lock.acquire)
         if cluster.is_chief:
             log_file.open(run.log)
+        # Before the recorder, so that a second Ctrl-C also ends the wait for its last save.
+        stop = stack.enter_context(stop_requests())
+        stack.enter_context(patience.all_loads_until(stop.is_set))
         recorder = _on_chief(cluster, _start_recording, run, setup, start, recipe, stack)
 
-        stop = stack.enter_context(stop_requests())
         loop = Loop(setup, start, recorder, stop)
         del start  # The state is on the devices, and this copy would only take memory.
         signal = loop.run()
