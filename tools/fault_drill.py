@@ -1,118 +1,305 @@
-"""Kills a trainer and its evaluator at random moments, and checks that the run lost nothing.
+"""Puts a run through faults at random moments, and checks that it lost nothing.
 
 Usage: python tools/fault_drill.py [--kills=30] [--seed=0] [flags of tftrain.train]
 
-Two kills in three hit the trainer, every other one of them in the middle of a save.
+It kills the trainer, its loader processes and its evaluator, takes the data away, and leaves the
+trainer no room to write. Data is taken away only if it is the drill's own, which it is unless
+--config or --config.data.root is given. It needs Linux.
 """
 
 import argparse
+import collections
+import contextlib
+import itertools
+import math
 import random
+import re
+import resource
+import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from support import runs
+import psutil
 
-STEPS_PER_KILL = 10
+from support import runs
+from tftrain.tasks.image.synthetic import write_shapes
+
+STEPS_PER_FAULT = 10
+SPARE_STEPS = 100
 SAVE_EVERY = 5
 MILESTONE_EVERY = 20
 INLINE_EVERY = 30
 WATCH = ["-m", "tftrain.evaluate", "--watch", "--poll_seconds=0.1"]
+IMAGES_PER_CLASS = (30, 6)  # For training and for evaluation.
+TINY_RUN = {
+    "data.synthetic": False,
+    "data.min_area": 0.8,  # With this, training keeps no image in memory.
+    "model.width": 2,
+    "train.batch_size": 8,
+    "train.tower_size": 4,
+    "eval.batch_size": 4,
+    "eval.pictures": False,
+}
+
+
+class Trainer:
+    """One start of the trainer. Its output comes through a pipe, which a full disk cannot cut."""
+
+    def __init__(self, workdir: Path, flags: list[str]) -> None:
+        command = [sys.executable, "-m", "tftrain.train", *flags, f"--workdir={workdir}"]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        self.step = 0
+        self._lines: list[str] = []
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def count(self, words: str) -> int:
+        """Returns how many of its lines so far hold these words."""
+        return sum(words in line for line in self._lines)
+
+    def wait_for(self, condition: Callable[[], object]) -> None:
+        """Waits until the condition holds, and exits if the trainer ends before that."""
+        if not runs.wait_for(self.process, condition, pause=0.002):
+            self._fail("The trainer ended too early")
+
+    def expect_end(self, status: int, words: str = "") -> None:
+        """Waits for its end, and exits unless that has this status, these words and no crash."""
+        self.process.wait()
+        self._reader.join()
+        if self.process.returncode != status or not self.count(words) or self.count("Traceback"):
+            self._fail(f"The trainer should have ended with status {status} and {words!r}")
+
+    def loaders(self) -> list[psutil.Process]:
+        """Returns its loader processes."""
+        loaders = []
+        for child in psutil.Process(self.process.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "--multiprocessing-fork" in child.cmdline():
+                    loaders.append(child)
+        return loaders
+
+    def _read(self) -> None:
+        assert self.process.stdout
+        for encoded in self.process.stdout:
+            line = encoded.decode(errors="replace")
+            self._lines.append(line)
+            if match := re.match(r"step (\d+)/", line):
+                self.step = int(match[1])
+
+    def _fail(self, message: str) -> None:
+        last_lines = "".join(self._lines[-40:])
+        sys.exit(f"{last_lines}\n{message}. Its status is {self.process.returncode}.")
 
 
 class Drill:
-    """A trainer and an evaluator daemon, each of which starts again when it is killed."""
+    """A trainer and an evaluator daemon, each of which starts again when a fault has ended it.
 
-    def __init__(self, workdir: Path, flags: list[str], seed: int) -> None:
-        self.workdir = workdir
-        self.flags = flags
-        self.rng = random.Random(seed)
-        self.watcher = runs.start(WATCH, workdir)
-        self.trainer = runs.train(workdir, *flags)
-        self.during_saves = 0
+    Attributes:
+        tally: how often each fault was dealt, and what came of them.
+    """
 
-    def run(self, kills: int) -> None:
-        """Kills the trainer, the trainer in a save and the daemon in turn, and lets both finish."""
+    def __init__(self, workdir: Path, data: Path | None, flags: list[str], seed: int) -> None:
+        self.tally: collections.Counter[str] = collections.Counter()
+        self._workdir = workdir
+        self._data = data
+        self._flags = flags
+        self._rng = random.Random(seed)
+        self._watcher = runs.start(WATCH, workdir)
+        self._trainer = Trainer(workdir, flags)
+
+    def run(self, count: int) -> None:
+        """Deals the kinds of fault in turn, and then lets both processes finish."""
         try:
-            for kill in range(kills):
-                if kill % 3 == 2:
-                    self._kill_watcher()
-                else:
-                    step = kill * STEPS_PER_KILL + self.rng.randint(1, STEPS_PER_KILL)
-                    self._kill_trainer(step, in_a_save=kill % 3 == 1)
-            runs.finish(self.trainer)
-            runs.finish(self.watcher)
+            for number, (name, deal) in enumerate(itertools.islice(self._faults(), count)):
+                self._wait_for_step(number * STEPS_PER_FAULT + self._rng.randint(1, SAVE_EVERY))
+                print(f"Fault {number + 1} at step {self._trainer.step}: {name}", flush=True)
+                deal()
+                self.tally[name] += 1
+            self._end_trainer(0, "Finished")
+            if self._watcher.wait():
+                self._revive_watcher()
+            runs.finish(self._watcher)
         finally:
-            self.trainer.kill()
-            self.watcher.kill()
+            self._trainer.process.kill()
+            self._watcher.kill()
 
-    def _kill_trainer(self, after_step: int, *, in_a_save: bool) -> None:
-        runs.wait_for_records(self.trainer, self.workdir, after_step)
-        if in_a_save:
-            runs.wait_for(self.trainer, self._is_saving, pause=0.0005)
-        else:
-            time.sleep(self.rng.uniform(0, 0.2))
-        if self.trainer.poll() is not None:
-            sys.exit("The trainer ended before it could be killed. Use a slower config.")
-        self.trainer.kill()
-        self.trainer.wait()
-        self.during_saves += self._is_saving()
-        self.trainer = runs.train(self.workdir, *self.flags)
+    def _faults(self) -> Iterator[tuple[str, Callable[[], None]]]:
+        while True:
+            yield "trainer killed", self._kill_trainer
+            if self._data:  # A new trainer has none of the evaluation's images in memory.
+                yield "data folder renamed at an evaluation", self._rename_data_in_evaluation
+            yield "loader killed", self._kill_loader
+            yield "trainer killed in a save", self._kill_trainer_in_save
+            yield "evaluator killed", self._kill_watcher
+            if self._data:
+                yield "data folder left empty for a moment", self._empty_data
+            yield "disk full", self._fill_disk
+            if self._data:
+                yield "data folder renamed for a moment", self._rename_data
+            yield "loader killed", self._kill_loader
+            if self._data:
+                yield "data gone until the trainer stops", self._lose_data
+
+    def _kill_trainer(self) -> None:
+        time.sleep(self._rng.uniform(0, 0.05))
+        self._trainer.process.kill()
+        self._restart_trainer(-9)
+
+    def _kill_trainer_in_save(self) -> None:
+        self._trainer.wait_for(self._is_saving)
+        self._trainer.process.kill()
+        self._restart_trainer(-9)
+
+    def _kill_loader(self) -> None:
+        trainer = self._trainer
+        deaths = trainer.count("A loader died")
+        trainer.wait_for(trainer.loaders)
+        self._rng.choice(trainer.loaders()).kill()
+        trainer.wait_for(lambda: trainer.count("A loader died") > deaths)
 
     def _kill_watcher(self) -> None:
-        time.sleep(self.rng.uniform(0, 1))
-        self.watcher.kill()
-        self.watcher.wait()
-        self.watcher = runs.start(WATCH, self.workdir)
+        self._watcher.kill()
+        self._watcher.wait()
+        self._watcher = runs.start(WATCH, self._workdir)
+
+    def _fill_disk(self) -> None:
+        """Limits the size of the trainer's files, which gives real errors and needs no root."""
+        if self._rng.random() < 0.5:
+            self._trainer.wait_for(self._is_saving)
+            limit = self._rng.randrange(1000)
+        else:  # A record is cut off.
+            limit = (self._workdir / "train/metrics.jsonl").stat().st_size + self._rng.randrange(
+                1000
+            )
+        resource.prlimit(self._trainer.process.pid, resource.RLIMIT_FSIZE, (limit, limit))
+        self._restart_trainer(1, "Error: Could not write")
+
+    def _rename_data(self) -> None:
+        with self._data_away(leave_folder=False):
+            time.sleep(self._rng.uniform(0, 1.5))
+
+    def _rename_data_in_evaluation(self) -> None:
+        self._wait_for_step(INLINE_EVERY * math.ceil((self._trainer.step + 1) / INLINE_EVERY))
+        self._rename_data()
+
+    def _empty_data(self) -> None:
+        with self._data_away(leave_folder=True):
+            time.sleep(self._rng.uniform(0, 1.5))
+
+    def _lose_data(self) -> None:
+        with self._data_away(leave_folder=self._rng.random() < 0.5):
+            self._trainer.process.wait()
+        self._restart_trainer(1, "Error: The data has been away")
+
+    @contextlib.contextmanager
+    def _data_away(self, *, leave_folder: bool) -> Iterator[None]:
+        assert self._data
+        hidden = self._data.rename(self._data.with_name("hidden"))
+        if leave_folder:
+            self._data.mkdir()  # As a mount point would stay.
+        yield
+        hidden.replace(self._data)
+
+    def _wait_for_step(self, step: int) -> None:
+        self._trainer.wait_for(lambda: self._trainer.step >= step)
+        if self._watcher.poll():
+            self._revive_watcher()
+
+    def _revive_watcher(self) -> None:
+        """An evaluator refuses to start without its data, and gives up on a long outage."""
+        self.tally["evaluators that stopped by themselves"] += 1
+        self._watcher = runs.start(WATCH, self._workdir)
+
+    def _restart_trainer(self, status: int, words: str = "") -> None:
+        self._end_trainer(status, words)
+        self._trainer = Trainer(self._workdir, self._flags)
+
+    def _end_trainer(self, status: int, words: str) -> None:
+        self._trainer.expect_end(status, words)
+        self.tally["saves left half written"] += self._is_saving()
+        self.tally["outages that the trainer noticed"] += self._trainer.count("has gone away")
 
     def _is_saving(self) -> bool:
-        return any(self.workdir.glob("checkpoints/.partial-*"))
+        return any(self._workdir.glob("checkpoints/.partial-*"))
+
+
+def own_scores(record: dict[str, object]) -> dict[str, object]:
+    """Leaves out the best values so far, which depend on what other steps were scored."""
+    return {name: value for name, value in record.items() if not name.startswith("best/")}
 
 
 def check_claims(broken: Path, unbroken: Path, steps: int) -> dict[str, bool]:
-    """Returns whether each claim holds of the run that was killed."""
-    trained = [record["step"] for record in runs.records(broken)]
-    evaluated = [record["step"] for record in runs.records(broken, "eval")]
+    """Returns whether each claim holds of the run that had the faults."""
+    trained = runs.records(broken)
+    evaluations = runs.records(broken, "eval")
+    evaluated = [record["step"] for record in evaluations]
+    expected = {record["step"]: own_scores(record) for record in runs.records(unbroken, "eval")}
     # While the evaluator is dead, retention may take a checkpoint that is not a milestone.
     owed = {
         *range(MILESTONE_EVERY, steps, MILESTONE_EVERY),
         *range(INLINE_EVERY, steps, INLINE_EVERY),
         steps,
     }
+    is_each_trained_once = [record["step"] for record in trained] == list(range(1, steps + 1))
     is_each_scored_once = len(set(evaluated)) == len(evaluated)
+    is_each_whole = not any(record["unreadable"] for record in evaluations)
+    is_each_the_same = all(own_scores(record) == expected[record["step"]] for record in evaluations)
     return {
         "the final state is bit-identical": runs.same_final_state(broken, unbroken),
-        "every training step is recorded once": trained == list(range(1, steps + 1)),
+        "every training step is recorded once": is_each_trained_once,
         "every loss is the same": runs.losses(broken) == runs.losses(unbroken),
+        "no stand-in was trained on": not any(record["unreadable"] for record in trained),
         f"each of {len(evaluated)} evaluations is recorded once": is_each_scored_once,
+        "every evaluation is of the whole split": is_each_whole,
+        "every evaluation equals the unbroken run's": is_each_the_same,
         "no milestone or inline evaluation is missing": owed <= set(evaluated),
     }
+
+
+def write_own_data(root: Path) -> list[str]:
+    """Writes a few images, and returns the flags of a tiny run on them."""
+    write_shapes(root, IMAGES_PER_CLASS)
+    return runs.as_flags(TINY_RUN | {"data.root": root})
 
 
 def main() -> int:
     """Prints whether each claim holds, and returns 1 if any does not."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--kills", type=int, default=30)
+    parser.add_argument("--kills", dest="faults", type=int, default=30, help="how many faults")
     parser.add_argument("--seed", type=int, default=0)
     options, train_flags = parser.parse_known_args()
-    steps = STEPS_PER_KILL * (options.kills + 5)
+    steps = STEPS_PER_FAULT * options.faults + SPARE_STEPS
     keys = {
         "train.steps": steps,
         "log.every": 1,
         "checkpoint.every": SAVE_EVERY,
         "checkpoint.milestone_every": MILESTONE_EVERY,
         "eval.every": INLINE_EVERY,
+        "data.processes": 2,
+        "data.outage_seconds": 6,
     }
-    flags = ["--config=image/small", *runs.as_flags(keys), *train_flags]
+    flag_names = {flag.partition("=")[0] for flag in train_flags}
+    has_own_data = not flag_names & {"--config", "--config.data.root", "--flagfile"}
     with tempfile.TemporaryDirectory() as scratch:
         broken = Path(scratch) / "broken"
         unbroken = Path(scratch) / "unbroken"
-        runs.finish(runs.train(unbroken, *flags))
-        drill = Drill(broken, flags, options.seed)
-        drill.run(options.kills)
+        data = Path(scratch) / "data" if has_own_data else None
+        own_flags = write_own_data(data) if data else []
+        flags = ["--config=image/small", *own_flags, *runs.as_flags(keys), *train_flags]
+        drill = Drill(broken, data, flags, options.seed)
+        drill.run(options.faults)
+        # A stop can leave a checkpoint at any step, and so an evaluation to compare.
+        scored = [record["step"] for record in runs.records(broken, "eval")]
+        reference = {"eval.every": math.gcd(*scored), "data.processes": 0}
+        runs.finish(runs.train(unbroken, *flags, *runs.as_flags(reference)))
         claims = check_claims(broken, unbroken, steps)
-    print(f"{options.kills} kills, of which {drill.during_saves} left a save half written")
+    print(f"{options.faults} faults in {steps} steps:")
+    for name, count in sorted(drill.tally.items()):
+        print(f"{count:3} {name}")
     for claim, holds in claims.items():
         print(f"{'yes' if holds else 'NO '} {claim}")
     return 0 if all(claims.values()) else 1
