@@ -260,10 +260,22 @@ def check_claims(broken: Path, unbroken: Path, steps: int) -> dict[str, bool]:
     }
 
 
-def write_own_data(root: Path) -> list[str]:
-    """Writes a few images, and returns the flags of a tiny run on them."""
-    write_shapes(root, IMAGES_PER_CLASS)
-    return runs.as_flags(TINY_RUN | {"data.root": root})
+def recipe_flags(own_data: Path | None) -> list[str]:
+    """Returns the flags of the default run. Given a folder, it is tiny and has its images there."""
+    if not own_data:
+        return ["--config=image/small"]
+    write_shapes(own_data, IMAGES_PER_CLASS)
+    return ["--config=image/small", *runs.as_flags(TINY_RUN | {"data.root": own_data})]
+
+
+def start_unbroken_run(
+    workdir: Path, flags: list[str], *, has_own_data: bool
+) -> subprocess.Popen[bytes]:
+    """Starts the run to compare with, on a copy of the data that nobody takes away."""
+    data = workdir.with_name("unbroken-data") if has_own_data else None
+    # Lost data can leave a checkpoint at any step, and so an evaluation to compare.
+    keys = {"eval.every": 1 if has_own_data else SAVE_EVERY, "data.processes": 0}
+    return runs.train(workdir, *recipe_flags(data), *flags, *runs.as_flags(keys))
 
 
 def main() -> int:
@@ -288,14 +300,14 @@ def main() -> int:
         broken = Path(scratch) / "broken"
         unbroken = Path(scratch) / "unbroken"
         data = Path(scratch) / "data" if has_own_data else None
-        own_flags = write_own_data(data) if data else []
-        flags = ["--config=image/small", *own_flags, *runs.as_flags(keys), *train_flags]
-        drill = Drill(broken, data, flags, options.seed)
-        drill.run(options.faults)
-        # A stop can leave a checkpoint at any step, and so an evaluation to compare.
-        scored = [record["step"] for record in runs.records(broken, "eval")]
-        reference = {"eval.every": math.gcd(*scored), "data.processes": 0}
-        runs.finish(runs.train(unbroken, *flags, *runs.as_flags(reference)))
+        flags = [*runs.as_flags(keys), *train_flags]
+        reference = start_unbroken_run(unbroken, flags, has_own_data=has_own_data)
+        try:
+            drill = Drill(broken, data, [*recipe_flags(data), *flags], options.seed)
+            drill.run(options.faults)
+            runs.finish(reference)
+        finally:
+            reference.kill()
         claims = check_claims(broken, unbroken, steps)
     print(f"{options.faults} faults in {steps} steps:")
     for name, count in sorted(drill.tally.items()):
