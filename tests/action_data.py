@@ -50,7 +50,7 @@ def open_split(root, name="eval", **keys):
     classes = layout.classes()
     source, clips = layout.annotations(name, classes)
     split_class = TrainingActions if name == "train" else EvaluationActions
-    return split_class(clips, source, len(classes), data)
+    return split_class(clips, source, len(classes), data, description=layout.describe(name))
 
 
 def load_all(split):

@@ -50,7 +50,9 @@ def test_a_label_map_may_have_comments_gaps_and_any_character_in_a_name(tmp_path
     assert list(names.items()) == [(2, "take one's hat"), (7, "sing (e.g., #1 {live})")]
 
 
-@pytest.mark.parametrize("fields", ['name: "b" id: 1', 'name: "a" id: 2', 'name: "b"', "id: 2"])
+@pytest.mark.parametrize(
+    "fields", ['name: "b" id: 1', 'name: "a" id: 2', 'name: "b"', "id: 2", "name: walk id: 2"]
+)
 def test_a_label_maps_item_needs_a_name_and_an_id_of_its_own(tmp_path, fields):
     (tmp_path / "map.pbtxt").write_text(f'item {{ name: "a" id: 1 }}\n\nitem {{ {fields} }}\n')
     with pytest.raises(InputError, match=r"map\.pbtxt, line 3: expected item"):
@@ -201,3 +203,17 @@ def test_a_video_with_no_boxes_is_classified_whole_once_a_second(tmp_path):
     clips = clips_to_classify(tmp_path / "videos", make_config("action/small"))
     assert [clip.key for clip in clips] == [("-a", second) for second in range(1, 10)]
     assert all(clip.boxes.tolist() == [[0, 0, 1, 1]] for clip in clips)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("video,start_time,end_time,x1,y1,x2,y2,label\na,1,2,0,0,1,1,1\n", "column end_time"),
+        ("video,second,x,y,w,h,label\na,1,0,0,1,1,1\n", "has the column w"),
+        ("label,video,second,x1,y1,x2,y2\n1,a,1,0,0,1,1,1\n", "line 2: expected 7 cells"),
+    ],
+)
+def test_a_header_that_gives_the_cells_another_meaning_is_refused(tmp_path, text, message):
+    (tmp_path / "rows.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        ava.read_rows(tmp_path / "rows.csv")

@@ -1,43 +1,49 @@
-"""Label files as rows of cells: delimited or not, with a header or without."""
+"""A label file as a table, whose columns have roles such as the path and the label."""
 
-import csv
 import dataclasses
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from tftrain.data.faults import raise_or_collect
-from tftrain.data.labels.text import bad_line, read_lines
+from tftrain.data.labels.cells import NumberedRow
+from tftrain.data.labels.column_names import ALIASES, named_column, plain_name
+from tftrain.data.labels.column_values import cell_at, values_in
+from tftrain.data.labels.roles import find_roles, usual_width
+from tftrain.data.labels.rows import expected_width, read_rows
+from tftrain.data.labels.text import bad_line
 from tftrain.errors import InputError, abbreviate
 
-# The names that a header may give each column, without case, spaces or punctuation.
-ALIASES = {
-    "path": "path filepath filename file imagepath videopath image video videoname img clip "
-    "imageid videoid name",
-    "label": "label class classname category identity pid vehicleid personid classid target id",
-    "labels": "labels tags classes",
-    "camera": "camera cam cameraid camid",
-    "split": "split subset set",
-    "youtube_id": "youtubeid",
-    "time_start": "timestart",
-    "time_end": "timeend",
-}
-_DELIMITERS = ("\t", ";", ",", "|")  # Without any of these, spaces separate the cells.
-_MAX_TITLE_LINES = 20
-_LINES_TO_FIND_DELIMITER = 200
-_DECIMAL_FRACTION = re.compile(r"\d*[.,]\d+")
-
-NumberedRow = tuple[int, list[str]]  # A line's number, from 1, and its cells.
+_KEYS = {"path": "data.path_column", "label": "data.label_column"}
+_MAX_EXAMPLE_CHARACTERS = 30
+_MAX_NAMED_COLUMNS = 12
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """The rows of a label file, of which there is at least one."""
+    """The rows of a label file, of which there is at least one.
+
+    Attributes:
+        header: The names of the columns. It is empty if the file has none.
+        columns: The column of each role of `ALIASES` that the table has.
+        width: The number of columns.
+        rivals: All the columns that fit a role, where several do.
+        class_columns: The classes' columns, if the table has one for each.
+        is_label_stated: Whether `data.label_column` has named the labels' column.
+        title_lines: The numbers of the lines that were skipped as a title.
+        taken: The role of each column that has been read. Copies with other rows share it.
+    """
 
     path: Path
-    header: list[str]  # Empty if the file has none.
-    columns: dict[str, int]  # Where the header has each role of `ALIASES`.
+    header: list[str]
+    columns: dict[str, int]
     rows: list[NumberedRow]
+    _: dataclasses.KW_ONLY
+    width: int
+    rivals: dict[str, list[int]]
+    class_columns: list[int]
+    is_label_stated: bool
+    title_lines: list[int]
+    taken: dict[int, str] = dataclasses.field(default_factory=dict)
 
     @property
     def first_cells(self) -> list[str]:
@@ -46,173 +52,133 @@ class Table:
         return cells
 
     def describe(self) -> str:
-        """Says which columns are taken, and which are ignored."""
-        names = self.header or [f"column {n + 1}" for n in range(len(self.first_cells))]
-        columns = self.columns or dict(zip(("path", "label"), range(len(names)), strict=False))
-        taken = ", ".join(f"{role} from {names[column]}" for role, column in columns.items())
-        ignored = [name for column, name in enumerate(names) if column not in columns.values()]
-        return f"{taken}; ignored: {abbreviate(ignored)}" if ignored else taken
+        """Says which columns were taken and which ignored. Ask once the table has been read."""
+        taken = self.taken or {column: role for role, column in self.columns.items()}
+        if "split" in self.columns:  # It has chosen the rows.
+            taken = taken | {self.columns["split"]: "split"}
+        names = [self.name_of(column) for column in range(self.width)]
+        return describe_columns(names, taken, self.title_lines)
+
+    def name_of(self, column: int) -> str:
+        """Returns a column's name in the header, or else its number."""
+        return cell_at(self.header, column) or f"column {column + 1}"
+
+    def column(self, role: str) -> int:
+        """Returns a role's column, and refuses the table if none fits, or several do."""
+        if role in self.rivals:
+            raise self.ambiguous(role, self.rivals[role])
+        if role in self.columns:
+            return self.columns[role]
+        names = abbreviate(map(self.name_of, range(self.width)), _MAX_NAMED_COLUMNS)
+        fix = f"Set {_KEYS[role]}, or name" if role in _KEYS else "Name"
+        raise InputError(
+            f"{self.path} has no {role} column among {names}. "
+            f"{fix} that column one of: {abbreviate(ALIASES[role].split(), limit=5)}."
+        )
+
+    def ambiguous(self, role: str, candidates: Iterable[int]) -> InputError:
+        """Returns the error for a role that several columns fit, which shows each of them."""
+        readings = []
+        for column in candidates:
+            distinct = list(dict.fromkeys(values_in(self.rows, column)))
+            examples = [value[:_MAX_EXAMPLE_CHARACTERS] for value in distinct]
+            readings.append(f"{self.name_of(column)} ({abbreviate(examples, limit=2)})")
+        return InputError(
+            f"{self.path} has several columns that could be the {role}: {abbreviate(readings)}. "
+            f"Set {_KEYS[role]} to the right one's name, or its number from 1."
+        )
 
     def cells(self, *roles: str) -> list[NumberedRow]:
-        """Returns each row's cells in these roles. Without a header, they come in this order.
+        """Returns each row's cells in these roles, as `take` does."""
+        return self.take({role: self.column(role) for role in roles})
 
-        A row is a fault if one of them is empty, or if it has more cells than the table should.
+    def take(self, columns: Mapping[str, int]) -> list[NumberedRow]:
+        """Returns each row's cells in these columns, and notes their roles for `describe`.
+
+        A row is a fault if one of them is empty, or if it has more cells than the table.
         """
-        columns = self._columns_of(roles)
-        form = self.header or roles
+        self.taken.update({column: role for role, column in columns.items()})
         valid_rows = []
         for number, cells in self.rows:
-            values = [cells[column] if column < len(cells) else "" for column in columns]
-            if all(values) and len(cells) <= len(form):
-                valid_rows.append((number, values))
-            else:
-                expected = f"a row of the form: {', '.join(form)}"
+            values = [cell_at(cells, column) for column in columns.values()]
+            expected = self._expected_instead(cells, values)
+            if expected:
                 raise_or_collect(bad_line(self.path, number, expected, ", ".join(cells)))
+            else:
+                valid_rows.append((number, values))
         if not valid_rows:
             raise InputError(f"{self.path} has no valid row.")
         return valid_rows
 
-    def _columns_of(self, roles: Sequence[str]) -> Sequence[int]:
-        if not self.header:
-            return range(len(roles))
-        for role in roles:
-            if role not in self.columns:
-                raise InputError(
-                    f"{self.path} has no {role} column. Its header is {', '.join(self.header)}; "
-                    f"name that column one of: {', '.join(ALIASES[role].split())}."
-                )
-        return [self.columns[role] for role in roles]
+    def _expected_instead(self, cells: list[str], values: list[str]) -> str:
+        """What a bad row should have been, or "" for a good one."""
+        if any("\n" in value for value in values):
+            return "a closing quote on the same line"
+        # With no header, nothing but the other rows tells which cell a short row lacks.
+        is_whole = all(values) and (bool(self.header) or len(cells) >= self.width)
+        if is_whole and len(cells) <= self.width:
+            return ""
+        width = max(self.width, len(self.taken))
+        names = self.header or [self.taken.get(column, "...") for column in range(width)]
+        form = f"a row of the form: {abbreviate(names, _MAX_NAMED_COLUMNS)}"
+        return f"{form}, with {expected_width(width, cells)}" if is_whole else form
 
 
 def read_table(
     path: Path, suffixes: Collection[str] = (), *, path_column: str = "", label_column: str = ""
 ) -> Table:
-    """Reads a label file, and skips its title and its comments.
+    """Reads a label file, and works out its columns.
 
-    `suffixes` are those of the listed files. They show where a path with spaces ends.
+    Args:
+        path: The file.
+        suffixes: Those of the listed files.
+        path_column: The value of `data.path_column`: a name, a number from 1, or nothing.
+        label_column: That of `data.label_column`.
     """
-    lines = [(number, line) for number, line in read_lines(path) if not line.startswith("# ")]
-    header, rows = _header_and_rows(lines, _suffix_pattern(suffixes))
-    if not rows:
-        raise InputError(f"{path} has no rows. It should have one per example.")
-    columns = find_columns(header)
-    names = plain_names(header)
-    for role, name in (("path", path_column), ("label", label_column)):
-        if not name:
-            continue
-        (plain_name,) = plain_names([name])
-        if plain_name not in names:
-            raise InputError(f"data.{role}_column is {name}, but {path} has no such column.")
-        columns[role] = names.index(plain_name)
-    return Table(path, header, columns, rows)
+    header, rows, title_lines = read_rows(path, suffixes, names=(path_column, label_column))
+    width = len(header) or usual_width(rows)
+    stated = stated_columns(path, header, width, path_column, label_column)
+    if "label" in stated:
+        name = plain_name(cell_at(header, stated["label"]))
+        if name in ALIASES["labels"].split():
+            stated["labels"] = stated.pop("label")
+    roles = find_roles(header, rows, suffixes, stated)
+    return Table(
+        path,
+        header,
+        roles.columns,
+        rows,
+        width=width,
+        rivals=roles.rivals,
+        class_columns=roles.class_columns,
+        is_label_stated=bool(label_column),
+        title_lines=title_lines,
+    )
 
 
-def plain_names(header: Sequence[str]) -> list[str]:
-    """Returns the columns' names without case, spaces or punctuation."""
-    return [re.sub(r"[\W_]+", "", name.casefold()) for name in header]
+def stated_columns(
+    source: Path, header: list[str], width: int, path_column: str, label_column: str
+) -> dict[str, int]:
+    """Returns the column of "path" and of "label", for each whose key is set."""
+    stated = {}
+    for role, value in (("path", path_column), ("label", label_column)):
+        if value:
+            stated[role] = named_column(_KEYS[role], value, header, width, source)
+    if len(set(stated.values())) < len(stated):
+        raise InputError(f"{' and '.join(_KEYS.values())} name the same column of {source}.")
+    return stated
 
 
-def find_columns(header: Sequence[str], aliases: Mapping[str, str] = ALIASES) -> dict[str, int]:
-    """Returns the column of each role that the header has, under the first of its aliases there.
-
-    `aliases` gives each role's plain names, separated by spaces.
-    """
-    names = plain_names(header)
-    columns = {}
-    for role, role_aliases in aliases.items():
-        for alias in role_aliases.split():
-            if alias in names:
-                columns[role] = names.index(alias)
-                break
-    return columns
-
-
-def _suffix_pattern(suffixes: Collection[str]) -> re.Pattern[str]:
-    """Matches a file's suffix before a space, a delimiter, a quote or the line's end."""
-    never = "(?!)"
-    alternatives = "|".join(suffixes) or never
-    return re.compile(rf'\.(?:{alternatives})(?=[\s,;|"]|$)', re.IGNORECASE)
-
-
-def _header_and_rows(
-    lines: list[tuple[int, str]], suffix: re.Pattern[str]
-) -> tuple[list[str], list[NumberedRow]]:
-    """Looks for a header above the first line that names a file, and splits the lines below."""
-    for index, (_, line) in enumerate(lines[:_MAX_TITLE_LINES]):
-        if suffix.search(line):
-            if _is_title(lines[:index]):
-                lines = lines[index:]
-            break
-        for delimiter in (*_DELIMITERS, " "):
-            header = _split(line, delimiter, suffix)
-            if _is_header(header, delimiter):
-                rows = _split_lines(lines[index + 1 :], delimiter, suffix)
-                # Files that were joined end to end repeat their header.
-                return header, [(number, cells) for number, cells in rows if cells != header]
-    sample = [line for _, line in lines[:_LINES_TO_FIND_DELIMITER]]
-    return [], _split_lines(lines, _find_delimiter(sample, suffix), suffix)
-
-
-def _is_title(lines: list[tuple[int, str]]) -> bool:
-    """Lines above the first file name are a title, unless they look like paths with no suffix."""
-    return not any("/" in line or "\\" in line for _, line in lines)
-
-
-def _is_header(cells: list[str], delimiter: str) -> bool:
-    if len(cells) < 2 or any(_DECIMAL_FRACTION.fullmatch(cell) for cell in cells):
-        return False
-    columns = find_columns(cells)
-    # Between spaces, a title such as "Image list" must not pass for a header.
-    if delimiter == " " and len(columns) != len(cells):
-        return False
-    return "path" in columns or "youtube_id" in columns
-
-
-def _find_delimiter(lines: list[str], suffix: re.Pattern[str]) -> str:
-    """Returns what follows the file name, or else the first delimiter in half of the lines."""
-    for line in lines:
-        match = suffix.search(line)
-        if match:
-            following = line[match.end() :].lstrip('" ')[:1]
-            return following if following in _DELIMITERS else " "
-    for delimiter in _DELIMITERS:
-        if sum(delimiter in line for line in lines) >= len(lines) / 2:
-            return delimiter
-    return " "
-
-
-def _split_lines(
-    lines: list[tuple[int, str]], delimiter: str, suffix: re.Pattern[str]
-) -> list[NumberedRow]:
-    return [(number, _split(line, delimiter, suffix)) for number, line in lines]
-
-
-def _split(line: str, delimiter: str, suffix: re.Pattern[str]) -> list[str]:
-    """Returns a line's stripped cells, without the empty ones at its end."""
-    if delimiter == " ":
-        cells = _split_at_spaces(line, suffix)
-    elif '"' in line:
-        cells = _split_quoted(line, delimiter)
-    else:
-        cells = line.split(delimiter)
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _split_at_spaces(line: str, suffix: re.Pattern[str]) -> list[str]:
-    """All up to a file's suffix is one cell, so a path may hold spaces without quotes."""
-    match = suffix.search(line)
-    if not match:
-        return _split_quoted(" ".join(line.split()), " ")
-    path = line[: match.end()].strip().lstrip('"')
-    rest = line[match.end() :].lstrip('"')
-    return [path, *rest.split()]
-
-
-def _split_quoted(line: str, delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        return [line]  # It is then reported as a bad row, with its line.
+def describe_columns(names: list[str], taken: Mapping[int, str], title_lines: list[int]) -> str:
+    """Says which columns have each role, which are ignored, and which lines were skipped."""
+    names_by_role: dict[str, list[str]] = {}
+    for column, role in taken.items():
+        names_by_role.setdefault(role, []).append(cell_at(names, column))
+    sources = [f"{role} from {abbreviate(group)}" for role, group in names_by_role.items()]
+    parts = [", ".join(sources)]
+    ignored = [name for column, name in enumerate(names) if column not in taken]
+    if ignored:
+        parts.append(f"ignored: {abbreviate(ignored, _MAX_NAMED_COLUMNS)}")
+    if title_lines:
+        parts.append(f"skipped as a title: line {abbreviate(title_lines)}")
+    return "; ".join(parts)

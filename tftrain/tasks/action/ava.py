@@ -11,8 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tftrain.data.faults import raise_or_collect
-from tftrain.data.labels.tables import Table, plain_names, read_table
-from tftrain.data.labels.text import bad_line, numbers_in, read_lines
+from tftrain.data.labels.column_names import plain_names
+from tftrain.data.labels.rows import Rows, expected_width
+from tftrain.data.labels.rows import read_rows as read_cells
+from tftrain.data.labels.tables import describe_columns
+from tftrain.data.labels.text import bad_line, numbers_in, read_lines, thousands_mark
 from tftrain.errors import InputError
 from tftrain.metrics.frame_map import Boxes, ClassRows
 from tftrain.outputs import as_text
@@ -30,6 +33,9 @@ _COLUMN_PATTERNS = (
     "action|label|class",
     "score|confidence",
 )
+_COLUMN_ROLES = ("video", "second", "box", "box", "box", "box", "action id")
+_TIME_SPAN = re.compile(r"(time|timestamp)?(end|stop)(time|timestamp|seconds?|s)?")
+_BOX_SIZES = {"w", "h", "width", "height"}
 _KEY_CELLS = 2  # A row starts with the video and the second.
 _BOX_CELLS = slice(2, 6)
 _ACTION_CELL = 6
@@ -84,15 +90,21 @@ def read_rows(path: Path, *, scored: bool = False, labelled: bool = True) -> lis
         scored: Whether each row ends in a score. If not, every box scores 1.
         labelled: Whether to read the action ids. If not, they may be empty or missing.
     """
-    if scored and not path.stat().st_size:  # A model may find nobody.
+    if scored and path.is_file() and not path.stat().st_size:  # A model may find nobody.
         return []
-    rows = []
-    for line in _below_title(_in_usual_order(read_table(path))):
-        try:
-            rows.append(_parse_row(line, scored=scored, labelled=labelled))
-        except InputError as error:
-            raise_or_collect(error)
-    return rows
+    return _parse_rows(path, read_cells(path), scored=scored, labelled=labelled)
+
+
+def read_annotations(path: Path) -> tuple[list[Row], str]:
+    """Returns the rows of true boxes, and which columns were taken and which ignored."""
+    table = read_cells(path)
+    rows = _parse_rows(path, table, scored=False, labelled=True)
+    width = max(len(cells) for _, cells in table.rows)
+    names = table.header or [f"column {column + 1}" for column in range(width)]
+    columns = _named_columns(path, table.header) or range(_MAX_CELLS)
+    pairs = zip(columns, _COLUMN_ROLES, strict=False)
+    taken = {column: role for column, role in pairs if column is not None and column < len(names)}
+    return rows, describe_columns(names, taken, table.title_lines)
 
 
 def has_scores(path: Path) -> bool:
@@ -100,14 +112,14 @@ def has_scores(path: Path) -> bool:
 
     The header or the first row decides.
     """
-    table = read_table(path)
+    table = read_cells(path)
     if "score" in "".join(table.header).lower():
         return True
-    cells = table.first_cells
+    cells = _below_title(_lines_of(path, table))[0].cells
     if len(cells) <= _ACTION_CELL:
         return False
     leaves_action_empty = len(cells) == _MAX_CELLS and not cells[_ACTION_CELL]
-    ends_in_a_fraction = "." in cells[-1]
+    ends_in_a_fraction = "." in cells[-1] or "," in cells[-1]
     return leaves_action_empty or ends_in_a_fraction
 
 
@@ -116,7 +128,7 @@ def read_timestamps(path: Path) -> set[FrameKey]:
     if not read_lines(path):
         return set()
     keys = set()
-    for line in _below_title(_lines_of(read_table(path))):
+    for line in _below_title(_lines_of(path, read_cells(path))):
         try:
             keys.add(_parse_timestamp(line))
         except InputError as error:
@@ -154,17 +166,50 @@ def write_results(path: Path, people: Iterable[ScoredPerson], action_ids: Sequen
                 writer.writerow([video, f"{key.time:.10g}", *corners, action_id, f"{score:.9g}"])
 
 
-def _lines_of(table: Table) -> list[_Line]:
-    return [_Line(table.path, number, cells) for number, cells in table.rows]
+def _parse_rows(path: Path, table: Rows, *, scored: bool, labelled: bool) -> list[Row]:
+    rows = []
+    for line in _below_title(_in_usual_order(path, table)):
+        try:
+            rows.append(_parse_row(line, scored=scored, labelled=labelled))
+        except InputError as error:
+            raise_or_collect(error)
+    return rows
 
 
-def _in_usual_order(table: Table) -> list[_Line]:
+def _lines_of(path: Path, table: Rows) -> list[_Line]:
+    return [_Line(path, number, cells) for number, cells in table.rows]
+
+
+def _in_usual_order(path: Path, table: Rows) -> list[_Line]:
     """A header that names the key's and the box's columns may have them anywhere, among others."""
-    names = plain_names(table.header)
+    columns = _named_columns(path, table.header)
+    if not columns:
+        return _lines_of(path, table)
+    # A header in the usual order may leave out the person's id.
+    has_usual_order = columns[: _ACTION_CELL + 1] == list(range(_ACTION_CELL + 1))
+    width = max(len(table.header), _MAX_CELLS if has_usual_order else 0)
+    lines = []
+    for line in _lines_of(path, table):
+        if len(line.cells) > width:
+            raise_or_collect(line.error(expected_width(len(table.header), line.cells)))
+        else:
+            lines.append(line._replace(cells=_pick(line.cells, columns)))
+    return lines
+
+
+def _named_columns(path: Path, header: list[str]) -> list[int | None]:
+    """Returns the header's columns in the usual order, or nothing if it does not name enough."""
+    names = plain_names(header)
     columns = [_find_column(names, pattern) for pattern in _COLUMN_PATTERNS]
-    if None in columns[:_ACTION_CELL]:
-        return _lines_of(table)
-    return [_Line(table.path, number, _pick(cells, columns)) for number, cells in table.rows]
+    has_all = None not in columns[:_ACTION_CELL]
+    for name, plain_name in zip(header, names, strict=True):
+        if _TIME_SPAN.fullmatch(plain_name) or (plain_name in _BOX_SIZES and not has_all):
+            raise InputError(
+                f"{path} has the column {name}, but a row of AVA's form has one second, and x1, "
+                "y1, x2, y2 from 0 to 1. For actions that last, or boxes with a width and a "
+                "height, give frame numbers under first_frame and last_frame, and pixels."
+            )
+    return columns if has_all else []
 
 
 def _find_column(names: Sequence[str], pattern: str) -> int | None:
@@ -234,6 +279,8 @@ def _parse_row(line: _Line, *, scored: bool, labelled: bool) -> Row:
 
 def _parse_action_id(cells: list[str]) -> int | None:
     if len(cells) <= _ACTION_CELL:
+        return None
+    if thousands_mark(cells[_ACTION_CELL]) == ",":
         return None
     numbers = numbers_in([cells[_ACTION_CELL]])
     return int(numbers[0]) if numbers and numbers[0].is_integer() else None

@@ -45,10 +45,18 @@ def _listed_clips(
 ) -> list[AnnotatedClip]:
     """The clips in a table or in rows of AVA's form. Any labels that they have are ignored."""
     data = config.data
-    if is_action_table(path):
-        actions = read_actions(path, trust_pickle=data.trust_pickle, labelled=False)
+    path_column = data.get("path_column", "")
+    if is_action_table(path, path_column):
+        actions, _ = read_actions(
+            path,
+            trust_pickle=data.trust_pickle,
+            labelled=False,
+            path_column=path_column,
+            label_column=data.get("label_column", ""),
+        )
         if skip_missing_videos:
-            actions = [action for action in actions if videos.find(action.video)]
+            present = videos.present(action.video for action in actions)
+            actions = [action for action in actions if action.video in present]
         all_in_first_class = {action.label: 0 for action in actions}
         clips = table_clips(path, actions, all_in_first_class, videos, data)
     else:
@@ -57,7 +65,8 @@ def _listed_clips(
         if scored:
             rows = [row for row in rows if row.score >= config.eval.min_score]
         if skip_missing_videos:
-            rows = [row for row in rows if videos.find(row.key.video)]
+            present = videos.present(row.key.video for row in rows)
+            rows = [row for row in rows if row.key.video in present]
         clips = ava_clips(path, rows, {}, videos, data)
     if not clips:
         raise InputError(

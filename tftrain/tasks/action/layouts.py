@@ -1,6 +1,7 @@
 """Finds the annotations of people's actions, which are AVA's files or a table, and their splits."""
 
 import abc
+import collections
 import functools
 import re
 from collections.abc import Collection, Sequence
@@ -10,12 +11,13 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 from typing_extensions import override
 
+from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
 from tftrain.data.labels.hold_out import hold_out_groups
 from tftrain.data.labels.layout import SPLIT_NAMES, named_classes
 from tftrain.data.labels.listing import class_numbers, in_order
-from tftrain.errors import InputError
+from tftrain.errors import InputError, abbreviate, suggestion
 from tftrain.tasks.action import ava
 from tftrain.tasks.action.clips import AnnotatedClip, ava_clips, table_clips
 from tftrain.tasks.action.label_map import read_label_map
@@ -25,6 +27,8 @@ from tftrain.tasks.action.videos import VideoFinder
 # AVA comes with other CSV files that also have "train" or "val" in their names.
 _NOT_ANNOTATIONS = re.compile("exclud|includ|timestamps|predict|detect|propos|result|file_names")
 _WHOLE_SET_NAMES = ("actions", "annotations", "labels")
+_VERSION = re.compile(r"[\W_]v\d+(\.\d+)*")
+_LAYOUTS = ("auto", "ava", "table")
 # AVA's published scores are over 60 of its 80 classes.
 _AVA_CLASSES = 80
 _AVA_SCORED_CLASSES = 60
@@ -65,7 +69,9 @@ class AnnotationFiles:
         """Returns the file that the config names for "train" or "eval", or else the usual one."""
         named = self._data[split]
         if not named:
-            return self._usual_file(split)
+            usual = self._usual_file(split)
+            # A name such as train_val.csv fits both, and the file is then the training split's.
+            return None if split == "eval" and usual == self.of_split("train") else usual
         if not (self.root / named).is_file():
             raise InputError(f"data.{split} is {named}, which {self.root} does not hold.")
         return self.root / named
@@ -83,9 +89,9 @@ class AnnotationFiles:
         if split == "train":
             names += _WHOLE_SET_NAMES
         for name in names:
-            for path in tables:
-                if name in re.split(r"[\W_]", path.stem.lower()):
-                    return path
+            fitting = [path for path in tables if name in re.split(r"[\W_]", path.stem.lower())]
+            if fitting:
+                return _only_table(fitting, name, split)
         return None
 
 
@@ -120,6 +126,15 @@ class ActionLayout(abc.ABC):
             return Annotations(self._files.main, self._held_out(tuple(classes))[split])
         return Annotations(self._source(split), self._native_clips(split, classes))
 
+    def describe(self, split: str) -> str:
+        """Says in which layout a split was read, from which columns, and what was left out."""
+        is_held_out = self._data.hold_out or not self._has_eval_split()
+        return self._describe("train" if is_held_out else split)
+
+    @abc.abstractmethod
+    def _describe(self, split: str) -> str:
+        """Describes the split as the data set has it."""
+
     @abc.abstractmethod
     def _has_eval_split(self) -> bool:
         """Whether any annotation is meant for evaluation."""
@@ -144,6 +159,12 @@ class AvaLayout(ActionLayout):
 
     def __init__(self, files: AnnotationFiles, data: ConfigDict) -> None:
         super().__init__(files, data)
+        for key in ("path_column", "label_column"):
+            if data.get(key):
+                raise InputError(
+                    f"data.{key} is for a table of actions, but {files.main} is read as AVA's "
+                    "rows, whose columns are fixed. Clear the key, or set data.layout=table."
+                )
         self._read = functools.cache(self._read_annotations)
 
     @override
@@ -167,6 +188,15 @@ class AvaLayout(ActionLayout):
                 "Check eval.boxes, or lower eval.min_score."
             )
         return ava_clips(path, rows, {}, self._videos, self._data)
+
+    @override
+    def _describe(self, split: str) -> str:
+        rows, description = self._read(self._source(split))
+        known = {ava.NO_ACTION, *self.action_ids()}
+        unmapped = sum(row.action_id not in known for row in rows)
+        if unmapped:
+            description += f"; {unmapped:,} labels are left out, since the label map lacks them"
+        return f"layout ava: {description}"
 
     @override
     def _has_eval_split(self) -> bool:
@@ -195,10 +225,17 @@ class AvaLayout(ActionLayout):
 
     def _rows(self, split: str) -> list[ava.Row]:
         path = self._files.of_split(split)
-        return self._read(path) if path else []
+        if path is None:
+            return []
+        rows, _ = self._read(path)
+        return rows
 
-    def _read_annotations(self, path: Path) -> list[ava.Row]:
-        return self._without_excluded(ava.read_rows(path))
+    def _read_annotations(self, path: Path) -> tuple[list[ava.Row], str]:
+        all_rows, description = ava.read_annotations(path)
+        rows = self._without_excluded(all_rows)
+        if len(rows) < len(all_rows):
+            description += f"; {len(all_rows) - len(rows):,} rows are of excluded key frames"
+        return rows, description
 
     def _without_excluded(self, rows: list[ava.Row]) -> list[ava.Row]:
         excluded = set()
@@ -223,12 +260,18 @@ class TableLayout(ActionLayout):
 
     def __init__(self, files: AnnotationFiles, data: ConfigDict) -> None:
         super().__init__(files, data)
-        read = functools.partial(read_actions, trust_pickle=data.trust_pickle)
+        read = functools.partial(
+            read_actions,
+            trust_pickle=data.trust_pickle,
+            path_column=data.get("path_column", ""),
+            label_column=data.get("label_column", ""),
+        )
         self._read = functools.cache(read)
+        self._actions = functools.cache(self._select_actions)
 
     @override
     def classes(self) -> list[str]:
-        labels = [action.label for action in self._read(self._files.main)]
+        labels = [action.label for action in self._read(self._files.main).actions]
         return named_classes(self._files.root, self._data) or in_order(labels)
 
     @override
@@ -242,6 +285,16 @@ class TableLayout(ActionLayout):
         raise InputError("eval.boxes needs key frames, which only AVA's files have. Clear it.")
 
     @override
+    def _describe(self, split: str) -> str:
+        actions, description = self._read(self._source(split))
+        taken = self._actions(split)
+        if len(taken) < len(actions):
+            values = {action.split for action in taken}
+            others = _count_splits([action for action in actions if action.split not in values])
+            description += f"; actions of other splits: {others}"
+        return f"layout table: {description}"
+
+    @override
     def _has_eval_split(self) -> bool:
         return bool(self._actions("eval"))
 
@@ -251,29 +304,79 @@ class TableLayout(ActionLayout):
         class_by_label = _class_by_label(actions, classes)
         return table_clips(self._source(split), actions, class_by_label, self._videos, self._data)
 
-    def _actions(self, split: str) -> list[Action]:
-        """A split's actions. The split column counts only if there is no evaluation file."""
-        if not self._files.of_split("eval"):
-            actions = self._read(self._files.main)
-            for name in SPLIT_NAMES[split]:
-                members = [action for action in actions if action.split == name]
-                if members:
-                    return members
+    def _select_actions(self, split: str) -> list[Action]:
+        """A split's actions. A split column counts unless it has one value, in a split's file."""
         path = self._files.of_split(split)
-        return self._read(path) if path else []
+        if split == "train" and path is None:
+            return []
+        actions = self._read(path or self._files.main).actions
+        values = {action.split for action in actions}
+        is_own_file = path is not None and self._files.of_split("eval") is not None
+        is_shared = self._files.of_split("train") == self._files.of_split("eval")
+        names_no_split = values.isdisjoint((*SPLIT_NAMES["train"], *SPLIT_NAMES["eval"]))
+        if names_no_split or (len(values) == 1 and is_own_file and not is_shared):
+            return actions if path else []
+        for name in SPLIT_NAMES[split]:
+            if name in values:
+                if split == "train":
+                    _report_unknown_splits(self._files.main, actions, name)
+                return [action for action in actions if action.split == name]
+        if path is None:
+            return []
+        # Many tables mark only the rows that are held out.
+        if split == "train" and values - set(SPLIT_NAMES["eval"]) == {""}:
+            return [action for action in actions if not action.split]
+        raise InputError(
+            f"{path} has no action whose split is {SPLIT_NAMES[split][0]}, only "
+            f"{_count_splits(actions)}. Correct its split column, or remove it."
+        )
 
 
 def find_layout(root: Path, data: ConfigDict) -> ActionLayout:
-    """Returns the layout that suits the annotations of the data set in `root`."""
+    """Returns the layout that `data.layout` names, or else the one that suits the annotations."""
+    name = data.get("layout", "auto")
+    if name not in _LAYOUTS:
+        raise InputError(
+            f"data.layout is {name}, which the action task does not know."
+            f"{suggestion(name, _LAYOUTS)} Choose one of: {', '.join(_LAYOUTS)}."
+        )
     files = AnnotationFiles(root, data)
-    if is_action_table(files.main):
-        return TableLayout(files, data)
-    return AvaLayout(files, data)
+    if name == "auto":
+        name = "table" if is_action_table(files.main, data.get("path_column", "")) else "ava"
+    return TableLayout(files, data) if name == "table" else AvaLayout(files, data)
 
 
 def is_annotation_folder(folder: Path) -> bool:
     """Whether a folder is named as one that keeps the annotations apart from the videos."""
     return "annotation" in folder.name.lower()
+
+
+def _only_table(fitting: Sequence[Path], name: str, split: str) -> Path:
+    """Returns the first of the tables, if the others are its older versions or other formats."""
+    rivals = [path for path in fitting if path.suffix.lower() == fitting[0].suffix.lower()]
+    exact = [path for path in rivals if _VERSION.sub("", path.stem.lower()) == name]
+    rivals = exact or rivals
+    if len({_VERSION.sub("", path.stem.lower()) for path in rivals}) > 1:
+        raise InputError(
+            f"Several files could be the {split} split: {abbreviate(sorted(rivals))}. "
+            f"Name one with data.{split}."
+        )
+    return rivals[0]
+
+
+def _count_splits(actions: Sequence[Action]) -> str:
+    counts = collections.Counter(action.split for action in actions)
+    return abbreviate(f"{count:,} {name or 'with none'}" for name, count in counts.most_common())
+
+
+def _report_unknown_splits(source: Path, actions: Sequence[Action], training_name: str) -> None:
+    known = (training_name, *SPLIT_NAMES["eval"])
+    unknown = [action for action in actions if action.split not in known]
+    if unknown:
+        log.warning(
+            f"{source}: actions whose split is neither {training_name} nor val or test are left "
+            f"out: {_count_splits(unknown)}."
+        )
 
 
 def _check_action_ids(source: Path, rows: Sequence[ava.Row], action_ids: Sequence[int]) -> None:

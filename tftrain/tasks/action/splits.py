@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from typing_extensions import override
 
+from tftrain.console import log
 from tftrain.data import transforms
 from tftrain.data.cache import digest
 from tftrain.data.settings import plain_settings
@@ -21,6 +22,15 @@ from tftrain.task import Example, Split
 from tftrain.tasks.action.clips import AnnotatedClip
 
 _MIN_VISIBLE = 0.25  # The share of a box that a training crop must keep.
+_MIN_KEPT_SHARE = 0.5  # `check` warns if fewer of a split's boxes reach the model.
+
+
+class _BoxCounts(NamedTuple):
+    """What has become of the people of one example."""
+
+    annotated: int
+    kept: int  # With some area in the frames that the model gets.
+    unlabelled: int  # Of those that are kept.
 
 
 class _ActionSplit(Split):
@@ -33,9 +43,16 @@ class _ActionSplit(Split):
     """
 
     def __init__(
-        self, source: Path, class_count: int, data: ConfigDict, frame_size: Sequence[int]
+        self,
+        source: Path,
+        class_count: int,
+        data: ConfigDict,
+        frame_size: Sequence[int],
+        description: str,
     ) -> None:
         self._source = source
+        self._description = description
+        self._inspected: dict[int, _BoxCounts] = {}
         self._class_count = class_count
         self._data = plain_settings(data)
         self._frames = FrameCache(source.parent, transforms.sides(frame_size), data.cache_gb)
@@ -56,11 +73,42 @@ class _ActionSplit(Split):
 
     @override
     def describe(self) -> str:
-        return f"people's actions in {self._source}"
+        details = f" ({self._description})" if self._description else ""
+        return f"people's actions in {self._source}{details}"
 
     @override
     def file_of(self, index: int) -> Path:
         return self.clip_of(index).video
+
+    @override
+    def inspect(self, index: int) -> Sequence[str]:
+        example = self.load(index, np.random.default_rng(index))
+        is_kept = (example["real"] > 0) & (area_of(example["boxes"]) > 0)
+        is_unlabelled = is_kept & ~example["labels"].any(axis=1)
+        counts = _BoxCounts(self._people_in(index), int(is_kept.sum()), int(is_unlabelled.sum()))
+        self._inspected[index] = counts
+        return ()
+
+    @override
+    def _summary_for_check(self) -> Sequence[str]:
+        if not self._inspected:
+            return ()
+        annotated, kept, unlabelled = map(sum, zip(*self._inspected.values(), strict=True))
+        if kept < annotated * _MIN_KEPT_SHARE:
+            log.warning(
+                f"Only {kept:,} of the {annotated:,} boxes in {self._source} reach the model. "
+                "Check that they lie in the frame, and data.crop, data.resize and data.max_boxes."
+            )
+        line = f"{kept:,} of {annotated:,} boxes reach the model"
+        if kept < annotated:
+            line += "; the others have no area in the crop, or are past data.max_boxes"
+        if unlabelled:
+            line += f"; {unlabelled:,} have no class"
+        return [line]
+
+    @abc.abstractmethod
+    def _people_in(self, index: int) -> int:
+        """Counts the boxes that an example starts with."""
 
     def _read_frames(self, clip: AnnotatedClip, stride: int) -> list[np.ndarray]:
         """A clip that runs past an end of its video repeats that end's frame."""
@@ -90,9 +138,15 @@ class TrainingActions(_ActionSplit):
     """One example a clip, randomly scaled, cropped and flipped, with the boxes following."""
 
     def __init__(
-        self, clips: list[AnnotatedClip], source: Path, class_count: int, data: ConfigDict
+        self,
+        clips: list[AnnotatedClip],
+        source: Path,
+        class_count: int,
+        data: ConfigDict,
+        *,
+        description: str = "",
     ) -> None:
-        super().__init__(source, class_count, data, frame_size=largest_size(data))
+        super().__init__(source, class_count, data, largest_size(data), description)
         self._clips = clips
 
     @override
@@ -121,6 +175,10 @@ class TrainingActions(_ActionSplit):
         kept = np.sort(rng.permutation(visible)[: data.max_boxes])
         return self._example(pixels, boxes[kept], [clip.labels[person] for person in kept])
 
+    @override
+    def _people_in(self, index: int) -> int:
+        return len(self._clips[index].boxes)
+
 
 class _Group(NamedTuple):
     """As many of a clip's people as one example holds."""
@@ -143,8 +201,10 @@ class EvaluationActions(_ActionSplit):
         class_count: int,
         data: ConfigDict,
         truth: list[AnnotatedClip] | None = None,
+        *,
+        description: str = "",
     ) -> None:
-        super().__init__(source, class_count, data, frame_size=data.crop)
+        super().__init__(source, class_count, data, data.crop, description)
         self.truth = truth
         self._groups = []
         for clip in clips:
@@ -169,6 +229,11 @@ class EvaluationActions(_ActionSplit):
         clip, people = self._groups[index]
         pixels = np.stack(self._read_frames(clip, self._data.stride[0]))
         return self._example(pixels, clip.boxes[people], clip.labels[people])
+
+    @override
+    def _people_in(self, index: int) -> int:
+        clip, people = self._groups[index]
+        return len(clip.boxes[people])
 
 
 def as_multi_hot(labels: Sequence[Sequence[int]], class_count: int) -> np.ndarray:

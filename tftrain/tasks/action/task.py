@@ -54,13 +54,18 @@ class ActionTask(Task):
         source, clips = self._layout.annotations(name, self.classes)
         if not self._is_multi_label:
             _check_one_label_each(source, clips)
+        data = config.data
+        description = self._layout.describe(name)
         if name == "train":
-            return TrainingActions(clips, source, class_count, config.data)
+            return TrainingActions(clips, source, class_count, data, description=description)
         if not config.eval.boxes:
-            return EvaluationActions(clips, source, class_count, config.data)
+            return EvaluationActions(clips, source, class_count, data, description=description)
         videos = {clip.key.video for clip in clips}
         detected = self._layout.detections(Path(config.eval.boxes), config.eval.min_score, videos)
-        return EvaluationActions(detected, source, class_count, config.data, truth=clips)
+        description += f"; the boxes to classify are those of {config.eval.boxes}"
+        return EvaluationActions(
+            detected, source, class_count, data, truth=clips, description=description
+        )
 
     @override
     def build_model(self) -> keras.Model:

@@ -10,24 +10,30 @@ from typing import Self
 import numpy as np
 from typing_extensions import override
 
+from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.images.decode import IMAGE_SUFFIXES
 from tftrain.data.labels import folders
-from tftrain.data.labels.label_files import clean_labels, locate
+from tftrain.data.labels.cells import NumberedRow
+from tftrain.data.labels.column_values import ABSENT, IGNORED, PRESENT, cell_at
+from tftrain.data.labels.label_files import (
+    absent_flags,
+    are_one_hot,
+    label_column,
+    labelled_files,
+    locate_rows,
+    read_flags,
+    report_ignored_columns,
+)
+from tftrain.data.labels.label_text import clean_labels, tags_in
 from tftrain.data.labels.listing import Item, Listing, class_numbers, in_order
 from tftrain.data.labels.tables import Table
 from tftrain.data.labels.text import bad_line, read_lines
 from tftrain.errors import InputError
 
-PRESENT = 1
-ABSENT = 0
-IGNORED = -1
-
 VOC_LISTS = "ImageSets/Main"
 
-_CELL_VALUES = {"1": PRESENT, "true": PRESENT, "0": ABSENT, "false": ABSENT, "-1": IGNORED}
-_ZERO_DECIMALS = re.compile(r"[.,]0+$")  # A spreadsheet may save 1 as 1.0 or 1,00.
-_TAG_SEPARATOR = re.compile(r"\s*[;|,]\s*")
+_TAG_SEPARATOR = re.compile(r"[;|,]")
 _VOC_VALUES = {"1": PRESENT, "-1": ABSENT, "0": IGNORED}  # Its 0 is a difficult case.
 _VOC_ROW = re.compile(r"\s*(?P<image>[^\s,;]+)[\s,;]+(?P<value>-1|0|1)\s*")
 
@@ -63,43 +69,47 @@ def read_tag_column(table: Table, column: int, root: Path) -> MultiLabelListing:
 
     They are separated by ; | or , or, if no cell has one of those, by spaces.
     """
-    texts = [_cell(cells, column) for _, cells in table.rows]
-    has_separators = any(_TAG_SEPARATOR.search(text) for text in texts)
-    separator = _TAG_SEPARATOR if has_separators else re.compile(r"\s+")
-    tags_by_row = [list(filter(None, separator.split(text))) for text in texts]
-
-    class_of_tag = clean_labels(itertools.chain.from_iterable(tags_by_row), table.path)
-    classes = in_order(class_of_tag.values())
-    numbers = {name: number for number, name in enumerate(classes)}
-    multi_hot = np.full((len(tags_by_row), len(classes)), ABSENT, np.int8)
-    for row, tags in enumerate(tags_by_row):
-        for tag in tags:
-            multi_hot[row, numbers[class_of_tag[tag]]] = PRESENT
-    return _listing(table, root, classes, multi_hot)
+    if table.header and column == table.columns.get("label"):
+        label_column(table)  # It refuses a column that is only one of several guesses.
+    texts = {line: cell_at(cells, column) for line, cells in table.rows}
+    at_spaces = not any(_TAG_SEPARATOR.search(text) for text in texts.values())
+    rows = _rows_with_a_path(table)
+    table.taken[column] = "labels between spaces" if at_spaces else "labels"
+    report_ignored_columns(table)
+    tags_by_row = [tags_in(texts[line], at_spaces=at_spaces) for line, _ in rows]
+    return _tagged_listing(table, root, rows, tags_by_row)
 
 
 def read_headerless_tags(table: Table, root: Path) -> MultiLabelListing:
     """Reads a table with no header, whose rows have a path and then any number of classes."""
-    rows = [(line, [cells[0], ";".join(cells[1:])]) for line, cells in table.rows]
-    two_columns = Table(table.path, header=["path", "labels"], columns={"path": 0}, rows=rows)
-    return read_tag_column(two_columns, 1, root)
+    columns = range(max(len(cells) for _, cells in table.rows))
+    others = set(columns) - set(table.columns.values())
+    texts = {
+        line: ";".join(cell for column, cell in enumerate(cells) if column in others)
+        for line, cells in table.rows
+    }
+    at_spaces = not any(_TAG_SEPARATOR.search(text) for text in texts.values())
+    rows = _rows_with_a_path(table)
+    table.taken.update(dict.fromkeys(sorted(others), "labels"))
+    tags_by_row = [tags_in(texts[line], at_spaces=at_spaces) for line, _ in rows]
+    return _tagged_listing(table, root, rows, tags_by_row)
 
 
-def read_class_columns(table: Table, root: Path) -> MultiLabelListing:
-    """Reads a table in which every column but the path and the split is a class."""
-    other_columns = {table.columns.get("path"), table.columns.get("split")}
-    columns = [column for column in range(len(table.header)) if column not in other_columns]
-    classes = [table.header[column] for column in columns]
-    multi_hot = np.full((len(table.rows), len(classes)), IGNORED, np.int8)
-    for row, (line, cells) in enumerate(table.rows):
-        values = [_class_value(_cell(cells, column)) for column in columns]
-        if None in values:
-            name = classes[values.index(None)]
-            expected = f"1, 0 or -1 (ignore) under {name!r}, or else a column named label"
-            raise_or_collect(bad_line(table.path, line, expected, ", ".join(cells)))
-        else:
-            multi_hot[row] = np.array(values)
-    return _listing(table, root, classes, multi_hot)
+def read_class_columns(table: Table, root: Path, *, multi_label: bool | None = None) -> Listing:
+    """Reads a table that has no label column, and so should have a column for each class.
+
+    If every row has exactly one class, that is its label, unless `multi_label` is set.
+    """
+    if not table.class_columns:
+        return labelled_files(table, root, IMAGE_SUFFIXES)  # It says what is missing.
+    rows, classes, multi_hot = read_flags(table)
+    if not multi_label and are_one_hot(multi_hot).all():
+        valid_lines = {line for line, _ in rows}
+        valid_rows = [row for row in table.rows if row[0] in valid_lines]
+        return labelled_files(dataclasses.replace(table, rows=valid_rows), root, IMAGE_SUFFIXES)
+    folder, paths = locate_rows(table, rows, root, IMAGE_SUFFIXES)
+    items = [Item(path, label="") for path in paths]
+    return MultiLabelListing(table.path, folder, items, classes, multi_hot=multi_hot)
 
 
 def usual_voc_split(voc: Path, split: str) -> str:
@@ -134,23 +144,46 @@ def read_voc(voc: Path, split_name: str) -> MultiLabelListing:
     return MultiLabelListing(lists, voc, items, classes, multi_hot=multi_hot)
 
 
-def _cell(cells: list[str], column: int) -> str:
-    """A row lacks the empty cells at its end."""
-    return cells[column] if column < len(cells) else ""
+def _rows_with_a_path(table: Table) -> list[NumberedRow]:
+    """With no header, a row may have any number of cells."""
+    if table.header:
+        return table.cells("path")
+    column = table.column("path")
+    up_to_path = [(line, cells[: column + 1]) for line, cells in table.rows]
+    return dataclasses.replace(table, rows=up_to_path, width=column + 1).cells("path")
 
 
-def _class_value(text: str) -> int | None:
-    return _CELL_VALUES.get(_ZERO_DECIMALS.sub("", text.lower()))
-
-
-def _listing(
-    table: Table, root: Path, classes: list[str], multi_hot: np.ndarray
+def _tagged_listing(
+    table: Table, root: Path, rows: list[NumberedRow], tags_by_row: list[list[str]]
 ) -> MultiLabelListing:
-    """Finds the table's images. `multi_hot` has all its rows, even those with no valid path."""
-    valid_rows = [(line, cells[0]) for line, cells in table.cells("path")]
-    folder, paths = locate(table.path, valid_rows, root, IMAGE_SUFFIXES)
+    class_of_tag = clean_labels(itertools.chain.from_iterable(tags_by_row), table.path)
+    classes = in_order(class_of_tag.values())
+    numbers = {name: number for number, name in enumerate(classes)}
+    multi_hot = absent_flags(table.path, len(rows), len(classes))
+    for row, tags in enumerate(tags_by_row):
+        for tag in tags:
+            multi_hot[row, numbers[class_of_tag[tag]]] = PRESENT
+    folder, paths = locate_rows(table, rows, root, IMAGE_SUFFIXES)
     items = [Item(path, label="") for path in paths]
-    all_lines = [line for line, _ in table.rows]
-    valid_lines = [line for line, _ in valid_rows]
-    is_valid = np.isin(all_lines, valid_lines)
-    return MultiLabelListing(table.path, folder, items, classes, multi_hot=multi_hot[is_valid])
+    listing = MultiLabelListing(table.path, folder, items, classes, multi_hot=multi_hot)
+    return _with_rows_joined(listing)
+
+
+def _with_rows_joined(listing: MultiLabelListing) -> MultiLabelListing:
+    """Makes one example of an image whose rows give it different classes."""
+    multi_hot = listing.multi_hot
+    first_rows: dict[str, int] = {}
+    joined = set()
+    for row, item in enumerate(listing.items):
+        first = first_rows.setdefault(item.path, row)
+        if first != row and (multi_hot[first] != multi_hot[row]).any():
+            multi_hot[first] |= multi_hot[row]
+            joined.add(item.path)
+    if not joined:
+        return listing
+    log.info(f"{listing.source}: the rows of {len(joined):,} images are joined, one an image.")
+    return listing.only(
+        row
+        for row, item in enumerate(listing.items)
+        if item.path not in joined or row == first_rows[item.path]
+    )
