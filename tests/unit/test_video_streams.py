@@ -18,6 +18,9 @@ from tftrain.data.transforms import resize
 from tftrain.data.videos import decode, index, memo
 from tftrain.data.videos.frame_cache import FrameCache
 
+LOPSIDED = numbered_frame(3)
+LOPSIDED[:8] = 0  # So that top and bottom differ, as left and right do.
+
 
 def add_stream(output, codec="libx264", pixel_format="yuv420p"):
     options = {"threads": "1", "preset": "ultrafast"} if codec == "libx264" else {"threads": "1"}
@@ -82,7 +85,8 @@ def write_shaped(path, pixel_aspect=1, degrees=0, mirrored=False):
         stream.codec_context.sample_aspect_ratio = fractions.Fraction(pixel_aspect)
         if degrees or mirrored:
             stream.set_display_rotation(degrees, hflip=mirrored)
-        encode(output, stream, [3])
+        output.mux(stream.encode(av.VideoFrame.from_ndarray(LOPSIDED, "rgb24")))
+        output.mux(stream.encode())
     return path
 
 
@@ -125,7 +129,7 @@ def test_an_absurd_pixel_aspect_ratio_is_refused_only_where_it_counts(tmp_path):
 @pytest.mark.parametrize("degrees", [0, 90, 180])
 def test_a_mirrored_video_is_shown_mirrored(tmp_path, degrees):
     frame = read_at(write_shaped(tmp_path / "a.mp4", degrees=degrees, mirrored=True), [32])
-    shown = np.rot90(numbered_frame(3), degrees // 90)[:, ::-1]
+    shown = np.rot90(LOPSIDED, degrees // 90)[:, ::-1]
     assert np.abs(frame.astype(int) - shown).mean() < 5
 
 
