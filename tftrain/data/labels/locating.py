@@ -80,13 +80,16 @@ def _base_folder(
     namesakes = [folder for folder in subfolders if _is_namesake(folder.name, title)]
     if source.parent != root and _is_namesake(source.parent.name, title):
         namesakes.append(source.parent)
-    media = [
-        folder
-        for parent in dict.fromkeys([source.parent, *namesakes, root])
-        for folder in folders.subfolders(parent)
-        if folder.name.lower() in _MEDIA_FOLDERS
+    media = [folder for folder in subfolders if folder.name.lower() in _MEDIA_FOLDERS]
+    # These folders may hold a million files, and are not listed.
+    inner = [
+        parent / spelling
+        for parent in dict.fromkeys([source.parent, *namesakes])
+        for name in _MEDIA_FOLDERS
+        for spelling in (name, name.title())
+        if parent != root and _exists(parent / spelling)
     ]
-    own = namesakes + [folder for folder in media if folder.parent != root]
+    own = namesakes + inner
     others = subfolders[:_SAMPLED_SUBFOLDERS]
     hits = {
         folder: sum(_leads_to_file(folder, path, suffixes) for path in sample)
