@@ -98,6 +98,7 @@ def table_of(tmp_path, text, **keys):
         (f'{HEADER}a,run,"1,000","2,000",1,2,3,4\n', "1,000 may be 1000 or 1"),
         (f"{HEADER}a,run,1.000,2.000,1,2,3,4\n", "thousands separator"),
         (f'{HEADER}a,run,0,9,1,2,"1,024",4\n', "1,024 may be 1024 or 1.024"),
+        (f"{HEADER}a,run,0,9,1,#N/A,3,4\n", "a number for y1"),
         (f"{HEADER}a,run,0,1e300,1,2,3,4\n", "frame numbers up to"),
         (f"{HEADER}a,run,0,9,1,2,3,4\na,run;sit,0,9,1,2,3,4\n", "several labels in one cell"),
         (f"action,{HEADER}x,a,run,0,9,1,2,3,4\ny,a,run,0,9,1,2,3,4\n", "label and action"),

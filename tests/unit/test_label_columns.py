@@ -105,6 +105,7 @@ def test_white_space_makes_no_class_and_a_class_may_have_a_columns_name(root):
         ('path,label,note\na.jpg,x,"\nb.jpg,y,"\n', "line 2: a quote .* to line 3"),
         ('path,label\na.jpg,"x\ny"\n', "line 2: expected a closing quote"),
         ("path,label\na.jpg," + "x" * 1001, "1,000 characters"),
+        pytest.param("a.jpg" + ",0" * 100_000, "at most 100,000 cells", id="wide"),
     ],
 )
 def test_what_has_two_readings_or_none_is_refused(root, text, message):

@@ -61,16 +61,21 @@ def read_rows(path: Path, suffixes: Collection[str] = (), names: Collection[str]
     no_rows = InputError(f"{path} has no rows. It should have one per example.")
     if not sample:
         raise no_rows
+    for index, line in sample.items():  # Before they are split in every way, to save the memory.
+        _check_width(path, index + 1, 1 + max(map(line.count, DELIMITERS)))
+        _check_width(path, index + 1, len(line.split(maxsplit=_MAX_COLUMNS)))
     if all(unwrapped(line) != line for line in sample.values()):
         lines = [unwrapped(line) for line in lines]
 
     suffix = suffix_pattern(suffixes)
     indices = list(sample)
     form = _find_form([lines[index] for index in indices], suffix, names)
-    rows = list(split_rows(path, lines, indices[form.title_length], form.delimiter, suffix))
-    for number, cells in rows:
-        if len(cells) > _MAX_COLUMNS:
-            raise InputError(f"{path}, line {number}: the limit is {_MAX_COLUMNS:,} columns.")
+    rows = []
+    for number, cells in split_rows(
+        path, lines, indices[form.title_length], form.delimiter, suffix
+    ):
+        _check_width(path, number, len(cells))
+        rows.append((number, cells))
     full_header = rows.pop(0)[1] if form.has_header and rows else []
     header = trimmed(full_header)
     # Files that were joined end to end repeat their header.
@@ -83,6 +88,11 @@ def read_rows(path: Path, suffixes: Collection[str] = (), names: Collection[str]
 def expected_width(width: int, cells: Sequence[str]) -> str:
     """Returns what to expect of a row that has too many cells, for its message."""
     return f"{width} cells and not {len(cells)} (put quotes round a cell that holds the delimiter)"
+
+
+def _check_width(path: Path, number: int, width: int) -> None:
+    if width > _MAX_COLUMNS:
+        raise InputError(f"{path}, line {number}: a row may have at most {_MAX_COLUMNS:,} cells.")
 
 
 def _trim_rows(rows: list[NumberedRow], header: list[str]) -> list[NumberedRow]:

@@ -121,7 +121,7 @@ class Table:
         width = max(self.width, len(self.taken))
         names = self.header or [self.taken.get(column, "...") for column in range(width)]
         form = f"a row of the form: {abbreviate(names, _MAX_NAMED_COLUMNS)}"
-        return f"{form}, with {expected_width(width, cells)}" if is_whole else form
+        return f"{form}, with {expected_width(width, cells)}" if len(cells) > width else form
 
 
 def read_table(

@@ -357,6 +357,9 @@ def _read_dataframe(path: Path, *, trust_pickle: bool) -> _RawTable:
 def _parse(record: _Record, label: str) -> Action:
     """Reads one row, which is a whole action or one frame of it."""
     cells = record.cells
+    for role in (*_FRAME_ROLES, *_CORNERS, "width", "height"):
+        if role in cells and not numbers_in([cells[role]]):
+            raise record.error(f"a number for {role}, and not {cells[role][:20]!r}")
     frame_numbers = _parse_frame_numbers(cells)
     boxes = _parse_boxes(cells)
     if not (cells["video"] and label and frame_numbers and len(boxes)):
