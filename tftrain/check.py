@@ -51,7 +51,12 @@ def _picture_file(name: str, resolved: ConfigDict) -> Destination | None:
     if not text:
         return None
     file = Destination(
-        text, f"--{name}", is_folder=False, overwrite=FLAGS.overwrite, inputs=inputs_of(resolved)
+        text,
+        f"--{name}",
+        is_folder=False,
+        overwrite=FLAGS.overwrite,
+        inputs=inputs_of(resolved),
+        has_any_form=True,
     )
     if file.path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf"):
         raise InputError(f"--{name} is {file.path}. Give it the suffix .png, .jpg or .pdf.")

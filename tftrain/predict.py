@@ -34,7 +34,12 @@ def main(overrides: cli.Overrides) -> int:
     is_folder = spec_of(resolved.task).predicts_to_folder
     inputs = [source, *inputs_of(resolved, run.path)]
     output = Destination(
-        FLAGS.output, "--output", is_folder=is_folder, overwrite=FLAGS.overwrite, inputs=inputs
+        FLAGS.output,
+        "--output",
+        is_folder=is_folder,
+        overwrite=FLAGS.overwrite,
+        inputs=inputs,
+        has_any_form=not tasks.is_built_in(resolved.task),
     )
     if not is_folder and tasks.is_built_in(resolved.task):
         # Both refuse now, and not after the work.

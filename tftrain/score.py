@@ -46,9 +46,11 @@ def main(benchmark: str, overrides: cli.Overrides) -> int:
 def _destination() -> Destination:
     named = map(_optional_path, ("truth", "results", "frames", "label_map", "excluded"))
     inputs = [path for path in named if path]
-    return Destination(
+    output = Destination(
         FLAGS.output, "--output", is_folder=False, overwrite=FLAGS.overwrite, inputs=inputs
     )
+    output.check_replaceable()
+    return output
 
 
 def _score_kitti(truth: Path, results: Path) -> dict[str, float]:

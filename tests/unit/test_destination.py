@@ -2,6 +2,7 @@
 
 import errno
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -24,6 +25,9 @@ OURS = {
     "actions.json": '[{"video": "a", "time": 1, "box": [], "scores": {}}]',
     "scores.json": '{"map": 0.1, "ap/sit": 0.1}',
     "kitti.json": '{"car_3d_easy_r40": 10.0}',
+    "scores.out": '{"map": 0.1, "ap/sit": 0.1}',
+    "predicted_classes.json": '{"a.png": [{"class": "cat", "score": 0.9}]}',
+    "model.classes.json": '["cat", "dog"]',
     "000001.txt": f"{LABEL} 0.9\n",
     "000002.txt": "",
 }
@@ -33,6 +37,8 @@ THEIRS = {
     "detections.csv": "abc,902,0.1,0.1,0.5,0.9,,0.97\n",
     "labels.json": '{"a.png": "cat"}',
     "coco.json": '{"images": [{"id": 1}]}',
+    "classes.json": '["cat", "dog"]',
+    "settings.json": '{"lr": 0.1, "notes": "mine"}',
     "notes.json": "not JSON",
     "000001.txt": f"{LABEL}\n",
     "model.keras": "a model",
@@ -108,6 +114,7 @@ def test_one_label_in_a_folder_stops_all_of_its_results(tmp_path):
         ("out.tsv", lambda path, rows: path.write_text(f"row{rows}\t0.{rows}\n" * rows)),
         ("out.json", lambda path, rows: path.write_text(json.dumps({f"{rows}": {"age": 1}}))),
         ("out.npy", lambda path, rows: np.save(path, np.zeros((rows, 3)))),
+        ("out.pkl", lambda path, rows: path.write_bytes(pickle.dumps(list(range(rows))))),
         ("out.npz", lambda path, rows: np.savez(path, ages=np.zeros(rows))),
         ("out.png", lambda path, rows: Image.new("L", (5, 7), rows).save(path)),
     ],
@@ -115,7 +122,14 @@ def test_one_label_in_a_folder_stops_all_of_its_results(tmp_path):
 def test_a_users_task_may_write_its_own_form_again(tmp_path, name, save):
     save(tmp_path / name, 2)
     before = (tmp_path / name).read_bytes()
-    destination = Destination(str(tmp_path / name), "--output", is_folder=False, overwrite=False)
+    destination = Destination(
+        str(tmp_path / name),
+        "--output",
+        is_folder=False,
+        overwrite=False,
+        inputs=[tmp_path],
+        has_any_form=True,
+    )
     with destination.writing() as draft:
         save(draft, 30)
     assert (tmp_path / name).read_bytes() != before
@@ -140,3 +154,29 @@ def test_a_full_disk_leaves_the_earlier_output(tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert path.read_text() == CLASSES
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("named", ["kitti/training/label_2", "disk/label_2"])
+@pytest.mark.parametrize("label", [LABEL, f"{LABEL} 0.9", ""])
+def test_labels_behind_a_link_are_inputs_whatever_their_form(tmp_path, named, label):
+    (tmp_path / "disk/label_2").mkdir(parents=True)
+    (tmp_path / "disk/label_2/000001.txt").write_text(label)
+    (tmp_path / "kitti").mkdir()
+    (tmp_path / "kitti/training").symlink_to(tmp_path / "disk")
+    inputs = inputs_of(make_config("lidar/small", data__root=tmp_path / "kitti"))
+    destination = Destination(
+        str(tmp_path / named), "--output", is_folder=True, overwrite=True, inputs=inputs
+    )
+    with pytest.raises(InputError, match="own input"), destination.writing() as draft:
+        (draft / "000001.txt").write_text(f"{LABEL} 0.5")
+    assert (tmp_path / "disk/label_2/000001.txt").read_text() == label
+
+
+def test_one_pdf_is_not_taken_for_an_earlier_version_of_another(tmp_path):
+    path = tmp_path / "paper.pdf"
+    path.write_text("%PDF-1.4\nA paper")
+    destination = Destination(
+        str(path), "--diagram", is_folder=False, overwrite=False, has_any_form=True
+    )
+    with pytest.raises(InputError, match="--overwrite"), destination.writing() as draft:
+        draft.write_text("%PDF-1.4\nA diagram")

@@ -1,6 +1,7 @@
 """Where a command writes outside its run: whole or not at all, and never over a user's file."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -32,17 +33,31 @@ class Destination:
         is_folder: Whether the output is a folder of files. The folder's other files stay.
         overwrite: Whether a file that tftrain did not write may be replaced.
         inputs: The files and folders that the command reads. They are never replaced.
+        has_any_form: Whether `forms` may not know this output, as with a user's task. A file of
+            the same form as the draft then counts as an earlier output.
     """
 
     def __init__(
-        self, text: str, flag: str, *, is_folder: bool, overwrite: bool, inputs: Iterable[Path] = ()
+        self,
+        text: str,
+        flag: str,
+        *,
+        is_folder: bool,
+        overwrite: bool,
+        inputs: Iterable[Path] = (),
+        has_any_form: bool = False,
     ) -> None:
         self.path = files.output_path(text, flag, is_folder=is_folder)
         self._flag = flag
         self._is_folder = is_folder
         self._overwrite = overwrite
         self._inputs = {path.resolve() for path in inputs}
-        if not is_folder and self.path.exists() and self._is_input(self.path):
+        # The names in a folder are the task's choice, so a match in form is hardly a coincidence.
+        self._has_any_form = has_any_form or is_folder
+        # A link in a folder of inputs leads to inputs, wherever they really lie.
+        as_typed = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100
+        self._is_among_inputs = any(folder.resolve() in self._inputs for folder in as_typed.parents)
+        if not is_folder and self.path.exists() and self.path in self._inputs:
             raise self._input_error([self.path])
 
     def check_replaceable(self, path: Path | None = None) -> None:
@@ -99,24 +114,29 @@ class Destination:
     def _check(self, drafts: Mapping[Path, Path | None]) -> None:
         """Raises unless every target may be replaced. Each has its draft, if that is written."""
         existing = [target for target in drafts if target.exists()]
-        inputs = [target for target in existing if self._is_input(target)]
+        foreign = [target for target in existing if not self._is_ours(target, drafts[target])]
+        inputs = [target for target in existing if self._holds_an_input(target)]
+        # An earlier output may lie in a folder of inputs without being one.
+        inputs += [target for target in foreign if self._lies_among_inputs(target)]
         if inputs:
-            raise self._input_error(inputs)
-        if self._overwrite:
-            return
-        foreign = [target for target in existing if not _is_ours(target, drafts[target])]
-        if foreign:
+            raise self._input_error(list(dict.fromkeys(inputs)))
+        if foreign and not self._overwrite:
             raise InputError(
                 f"{self._flag} would replace what tftrain did not write: {abbreviate(foreign, 3)}. "
                 "Name another place, or pass --overwrite."
             )
 
-    def _is_input(self, path: Path) -> bool:
-        """An earlier output may lie in a folder of inputs without being one."""
-        path = path.resolve()
-        if any(source.is_relative_to(path) for source in self._inputs):
+    def _is_ours(self, existing: Path, draft: Path | None) -> bool:
+        if forms.is_our_output(existing):
             return True
-        return not self._inputs.isdisjoint(path.parents) and not forms.is_our_output(path)
+        return self._has_any_form and draft is not None and forms.has_same_form(existing, draft)
+
+    def _holds_an_input(self, path: Path) -> bool:
+        path = path.resolve()
+        return any(source.is_relative_to(path) for source in self._inputs)
+
+    def _lies_among_inputs(self, path: Path) -> bool:
+        return self._is_among_inputs or not self._inputs.isdisjoint(path.resolve().parents)
 
     def _input_error(self, paths: list[Path]) -> InputError:
         return InputError(
@@ -133,15 +153,10 @@ def inputs_of(config: ConfigDict, workdir: Path | None = None) -> list[Path]:
     paths = [root / values[key.name] for key in keys if key.is_path and values[key.name]]
     if values["data.root"]:
         paths.append(root)
+        paths += [child for child in root.glob("*") if child.is_symlink()]
     if values["init.weights"]:
         paths.append(Path(values["init.weights"]))
     if workdir:
         paths += [workdir / name for name in ("config.json", "log.txt", "checkpoints", "best")]
         paths += workdir.glob("*/metrics.jsonl")
     return paths
-
-
-def _is_ours(existing: Path, draft: Path | None) -> bool:
-    if forms.is_our_output(existing):
-        return True
-    return draft is not None and forms.has_same_form(existing, draft)

@@ -7,6 +7,7 @@ no list of what was written, and no mark that an earlier release did not leave.
 import csv
 import itertools
 import json
+import pickle
 import re
 import zipfile
 from collections.abc import Callable
@@ -22,7 +23,10 @@ SAVED_MODEL_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", 
 _HEAD_BYTES = 2**16
 _ROWS_COMPARED = 20
 _MAX_JSON_BYTES = 2**30
+_MAX_SCORE_BYTES = 2**22
+_MAGIC_BYTES = 2
 _KITTI_RESULT_COLUMNS = 16  # A label has 15, without the score.
+_KITTI_INPUT_FOLDERS = ("label_2", "calib", "planes")  # Results that were put there are labels.
 _AVA_COLUMNS = 8
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|-?inf", re.IGNORECASE)
 _SCORE_NAME = re.compile(r"map|ap/.*|\w+_r(11|40)", re.DOTALL)
@@ -42,14 +46,18 @@ def is_our_output(path: Path) -> bool:
     try:
         if path.is_dir():
             return _is_saved_model(path)
+        if not path.is_file():
+            return False
         recognize = _RECOGNIZERS.get(path.suffix.lower())
-        return path.is_file() and recognize is not None and recognize(path)
+        return (recognize is not None and recognize(path)) or _is_score_file(path)
     except _NOT_READABLE:
         return False
 
 
 def has_same_form(existing: Path, new: Path) -> bool:
     """Whether a file looks like an earlier version of a new one, as a user's task may write it."""
+    if existing.suffix.lower() == ".pdf" or existing.parent.name in _KITTI_INPUT_FOLDERS:
+        return False
     try:
         return existing.is_file() and new.is_file() and _form(existing) == _form(new)
     except _NOT_READABLE:
@@ -84,6 +92,8 @@ def _is_picture(path: Path) -> bool:
 
 def _is_kitti_results(path: Path) -> bool:
     """A frame with no detections has an empty file."""
+    if path.parent.name in _KITTI_INPUT_FOLDERS:
+        return False
     rows = [line.split() for line in _first_lines(path)]
     return all(len(row) == _KITTI_RESULT_COLUMNS for row in rows)
 
@@ -102,15 +112,22 @@ def _is_csv_output(path: Path) -> bool:
 
 def _is_json_output(path: Path) -> bool:
     content = _read_json(path)
-    if path.name.endswith("classes.json"):
-        return isinstance(content, list) and all(isinstance(name, str) for name in content)
-    if isinstance(content, dict) and content and all(map(_SCORE_NAME.fullmatch, content)):
+    is_list_of_names = isinstance(content, list) and all(isinstance(name, str) for name in content)
+    if is_list_of_names and path.name.endswith(".classes.json"):
         return True
     return _json_form(content) in (
         ("by name", ("list", ("class", "score"))),
         ("by name", ("embedding",)),
         ("list", ("box", "scores", "time", "video")),
     )
+
+
+def _is_score_file(path: Path) -> bool:
+    """`score` writes JSON under any suffix."""
+    if path.stat().st_size > _MAX_SCORE_BYTES:
+        return False
+    content = _read_json(path)
+    return isinstance(content, dict) and bool(content) and all(map(_SCORE_NAME.fullmatch, content))
 
 
 def _form(path: Path) -> object:
@@ -128,6 +145,8 @@ def _form(path: Path) -> object:
         first_line = file.readline(_HEAD_BYTES)
     if suffix == ".npy":  # Its first line holds the type and the shape. The rows may differ.
         return re.sub(rb"\(\d+| +", b"", first_line[first_line.find(b"{") :])
+    if b"\0" in first_line or first_line.startswith(pickle.PROTO):
+        return first_line[:_MAGIC_BYTES]  # Not text, so the rest of the line is data.
     cells = re.split(r"[,;\s]+", first_line.decode("latin-1").strip())
     kinds = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
     is_header = suffix in (".csv", ".tsv") and not any(kinds)
