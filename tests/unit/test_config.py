@@ -148,13 +148,19 @@ def test_an_own_key_that_is_nearly_the_engines_gets_a_warning_and_works(capsys):
     assert "optimizer.beta3 is taken as a key of your task's own" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("lists", ["ImageSets", "VOCdevkit/VOC2007/ImageSets"])
+@pytest.mark.parametrize(
+    "lists", ["ImageSets/test.txt", "VOCdevkit/VOC2007/ImageSets/Main/cat_test.txt"]
+)
 def test_a_splits_name_is_not_taken_for_a_folder_that_happens_to_be_here(
     tmp_path, monkeypatch, lists
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "test").mkdir()
-    (tmp_path / "root" / lists).mkdir(parents=True)
+    (tmp_path / "holdout").mkdir()
+    (tmp_path / "root" / lists).parent.mkdir(parents=True)
+    (tmp_path / "root" / lists).touch()
+    unlisted = make_config("image/small", data__root="root", data__eval="holdout")
+    assert unlisted.data.eval == str(tmp_path / "holdout")
     assert make_config("image/small", data__root="root", data__eval="test").data.eval == "test"
     explicit = make_config("image/small", data__root="root", data__eval="./test")
     assert explicit.data.eval == str(tmp_path / "test")

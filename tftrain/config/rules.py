@@ -1,5 +1,6 @@
 """Rules that span several keys, or that a key's type cannot express."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -51,7 +52,8 @@ def _is_in_data_set(name: str, root: Path) -> bool:
     if not re.fullmatch(r"\w+", name):
         return False
     # Data sets that have such lists often lie a folder or two down, as in VOCdevkit/VOC2007.
-    return any(any(root.glob(f"{down}ImageSets")) for down in ("", "*/", "*/*/"))
+    patterns = itertools.product(("", "*/", "*/*/"), (f"{name}.txt", f"Main/*_{name}.txt"))
+    return any(any(root.glob(f"{down}ImageSets/{file}")) for down, file in patterns)
 
 
 def select(names: Sequence[str], prefixes: Sequence[str], key: str) -> list[str]:
