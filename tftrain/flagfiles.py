@@ -47,7 +47,9 @@ def read_flags(arguments: Sequence[str], open_files: tuple[Path, ...] = ()) -> I
         path = local_path(flag.value or "", "--flagfile")
         if path in open_files:
             raise InputError(f"The flagfile {path} includes itself. Remove that line.")
-        yield from read_flags(read_flagfile(path), (*open_files, path))
+        # Not the resolved path, which for a shell's <(...) names nothing that can be opened.
+        lines = read_flagfile(Path(flag.value or "").expanduser())
+        yield from read_flags(lines, (*open_files, path))
 
 
 def _take_flag(arguments: list[str]) -> Flag:
