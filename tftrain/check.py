@@ -8,6 +8,7 @@ from absl import flags
 from ml_collections import ConfigDict
 
 from tftrain import cli, config, tasks
+from tftrain.audit.warnings import distinct_warnings
 from tftrain.errors import InputError
 from tftrain.rundir.destination import Destination, inputs_of
 from tftrain.rundir.run import RunDir
@@ -31,7 +32,8 @@ def main(overrides: cli.Overrides) -> int:
     else:
         raise InputError("--config is missing. Try --config=video/small.")
     # It is the files that are to be checked, and not their cached copies.
-    resolved = config.without_cache(config.resolve(values, overrides))
+    with distinct_warnings() as warnings:
+        resolved = config.without_cache(config.resolve(values, overrides))
     if not resolved.eval.every:
         # Faults that only the evaluator daemon would meet count too.
         resolved = config.with_values(resolved, {"eval.every": 1})
@@ -41,7 +43,14 @@ def main(overrides: cli.Overrides) -> int:
     from tftrain.audit.checker import check
 
     task = tasks.make_task(resolved)
-    check(task, FLAGS.devices, read=FLAGS.read, contact_sheet=contact_sheet, diagram=diagram)
+    check(
+        task,
+        FLAGS.devices,
+        read=FLAGS.read,
+        contact_sheet=contact_sheet,
+        diagram=diagram,
+        earlier_warnings=len(warnings),
+    )
     return 0
 
 

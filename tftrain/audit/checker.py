@@ -1,8 +1,6 @@
 """Goes through all that training would, and does not stop at the first fault."""
 
 import contextlib
-import logging
-from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image, PngImagePlugin
@@ -10,6 +8,7 @@ from PIL import Image, PngImagePlugin
 from tftrain import canvas
 from tftrain.audit import reading, values
 from tftrain.audit.diagram import model_diagram
+from tftrain.audit.warnings import distinct_warnings
 from tftrain.console import log
 from tftrain.data import faults
 from tftrain.data.copies import warn_of_copies
@@ -36,6 +35,7 @@ def check(
     read: bool,
     contact_sheet: Destination | None,
     diagram: Destination | None,
+    earlier_warnings: int = 0,
 ) -> None:
     """Reports on the data and the run, and draws the pictures that have a path.
 
@@ -45,13 +45,14 @@ def check(
         read: Whether every example is read, and not only listed.
         contact_sheet: The file for a picture of training examples.
         diagram: The file for a picture of the model.
+        earlier_warnings: How many warnings reading the config gave.
 
     Raises:
         InputError: At the end, with every fault that would stop training.
     """
     towers = task.config.train.batch_size // task.config.train.tower_size
     cluster = Cluster(claim_devices(devices, towers))
-    with _distinct_warnings() as warnings, faults.collecting() as errors:
+    with distinct_warnings() as warnings, faults.collecting() as errors:
         splits = _open_splits(task)
         if read:
             _read_examples(task, splits)
@@ -66,7 +67,7 @@ def check(
             _save_picture(_draw_contact_sheet(task, splits["train"]), contact_sheet)
         if diagram and setup:
             _save_picture(model_diagram(setup.network), diagram)
-    _conclude(list(dict.fromkeys(errors)), len(warnings), has_read=read)
+    _conclude(list(dict.fromkeys(errors)), earlier_warnings + len(warnings), has_read=read)
 
 
 def _conclude(errors: list[str], warning_count: int, *, has_read: bool) -> None:
@@ -145,30 +146,11 @@ def _save_picture(picture: np.ndarray | None, file: Destination) -> None:
         return
     png_mark = PngImagePlugin.PngInfo()
     png_mark.add_text("Comment", PICTURE_MARK)
-    with file.writing() as draft:
-        # Each format takes its own option, and ignores the other two.
-        Image.fromarray(picture).save(
-            draft, pnginfo=png_mark, comment=PICTURE_MARK, creator=PICTURE_MARK
-        )
-    log.info(f"Wrote {file.path}")
-
-
-@contextlib.contextmanager
-def _distinct_warnings() -> Iterator[set[str]]:
-    """Collects the warnings that are logged in the block, and shows each only once."""
-    seen: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        if record.levelno != logging.WARNING:
-            return True
-        message = record.getMessage()
-        if message in seen:
-            return False
-        seen.add(message)
-        return True
-
-    log.addFilter(is_new)
-    try:
-        yield seen
-    finally:
-        log.removeFilter(is_new)
+    # A refused picture must not hide the faults of the data.
+    with faults.skippable():
+        with file.writing() as draft:
+            # Each format takes its own option, and ignores the other two.
+            Image.fromarray(picture).save(
+                draft, pnginfo=png_mark, comment=PICTURE_MARK, creator=PICTURE_MARK
+            )
+        log.info(f"Wrote {file.path}")
