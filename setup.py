@@ -38,7 +38,7 @@ setup(
         "numpy>=2.2",
         "opencv-python-headless>=4.10",
         "pandas>=2.2",
-        "pillow>=11",
+        "pillow>=11.3",
         "safetensors>=0.8",  # For bfloat16.
         "tensorboard>=2.22",
         "tensorflow>=2.22,<2.23",

@@ -73,11 +73,11 @@ class Split(abc.ABC):
         return ShuffledSampler(len(self), batch_size, seed)
 
     def describe(self) -> str:
-        """Says where the examples come from, for `check`."""
+        """Says where the examples come from, for the plan of `train` and for `check`."""
         return type(self).__name__
 
     def file_of(self, index: int) -> Path | None:
-        """Returns the example's file, so that `check` can find copies in the other split."""
+        """Returns the example's file, so that one that is in both splits gets a warning."""
         return None
 
     def classes_of(self, index: int) -> Sequence[int]:
@@ -162,8 +162,8 @@ class Task(abc.ABC):
             split: The evaluation split.
 
         Returns:
-            Named metrics. The first is also recorded as "score". One named "examples" replaces
-            the record's count of examples.
+            Named metrics. The first is also recorded as "score", and picks the best checkpoint in
+            the direction of `eval.mode`. One named "examples" replaces the record's count.
         """
 
     def first_weights(self) -> Arrays:

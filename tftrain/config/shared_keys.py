@@ -161,7 +161,8 @@ CROPS_KEY = Key(
 CACHE_KEY = Key(
     "data.cache_gb",
     0.0,
-    "The gigabytes of disk for decoded frames or sampled meshes. 0 turns the cache off.",
+    "The gigabytes of disk for each data set's decoded frames or sampled meshes. 0 turns the "
+    "cache off.",
     maximum=10**9,
     per_host=True,
     free_on_resume=True,
