@@ -80,10 +80,14 @@ class Loop:
         progress = Progress(self.step, self._schedule.steps, setup.task.unit, self._config.data)
         train_step = setup.make_step(self._state, feed.spec)
         with contextlib.closing(feed), contextlib.closing(progress):
+            # No step has run yet that could carry the news of a worker without data.
             self._reserve(feed, 0)
             statuses = self._cluster.gather(self._status(feed))
             signal = self._stop_if_asked(statuses)
             while self.step < self._schedule.steps and not signal:
+                if self._recorder:
+                    self._recorder.set_profiling(enabled=self._cadence.is_profiled(self.step + 1))
+                progress.resume()
                 if self._reserve(feed, 1):
                     statuses = self._train_until_pause(train_step, feed, progress)
                     self._record_what_is_due(statuses, progress)
@@ -104,9 +108,6 @@ class Loop:
             What the workers reported in the last two calls.
         """
         pause = self._cadence.next_pause(self.step)
-        if self._recorder:
-            self._recorder.set_profiling(enabled=self._cadence.is_profiled(self.step + 1))
-        progress.resume()
         statuses: list[WorkerStatus] = []
         running = self._launch(train_step, feed, pause)
         while self.step < pause and not _any_wants_checkpoint(statuses):

@@ -42,7 +42,8 @@ class _Throughput:
 
     @property
     def input_wait(self) -> float:
-        return self.seconds_waited / self.seconds
+        # A worker of a cluster waits for a batch a few steps before the one that counts the wait.
+        return min(self.seconds_waited / self.seconds, 1.0)
 
 
 class Progress:
