@@ -3,8 +3,8 @@
 Usage: python tools/fault_drill.py [--kills=30] [--seed=0] [flags of tftrain.train]
 
 It kills the trainer, its loader processes and its evaluator, takes the data away, and leaves the
-trainer no room to write. Data is taken away only if it is the drill's own, which it is unless
---config or --config.data.root is given. It needs Linux.
+trainer no room to write. The run is a tiny one on images of its own, unless flags of train are
+given. They apply to image/small, and that run's data is never taken away. It needs Linux.
 """
 
 import argparse
@@ -15,17 +15,17 @@ import math
 import random
 import re
 import resource
-import subprocess
+import signal
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
 
-from support import runs
+from support import forks, runs, tiny_task
+from support.forks import Command
 from tftrain.tasks.image.synthetic import write_shapes
 
 STEPS_PER_FAULT = 10
@@ -33,45 +33,23 @@ SPARE_STEPS = 100
 SAVE_EVERY = 5
 MILESTONE_EVERY = 20
 INLINE_EVERY = 30
-WATCH = ["-m", "tftrain.evaluate", "--watch", "--poll_seconds=0.1"]
+WATCH = ["--watch", "--poll_seconds=0.1"]
 IMAGES_PER_CLASS = (30, 6)  # For training and for evaluation.
-TINY_RUN = {
-    "data.synthetic": False,
-    "data.min_area": 0.8,  # With this, training keeps no image in memory.
-    "model.width": 2,
-    "train.batch_size": 8,
-    "train.tower_size": 4,
-    "eval.batch_size": 4,
-    "eval.pictures": False,
-}
 
 
-class Trainer:
-    """One start of the trainer. Its output comes through a pipe, which a full disk cannot cut."""
+class Trainer(Command):
+    """One start of the trainer."""
 
     def __init__(self, workdir: Path, flags: list[str]) -> None:
-        command = [sys.executable, "-m", "tftrain.train", *flags, f"--workdir={workdir}"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        self.step = 0
-        self._lines: list[str] = []
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
+        super().__init__("train", workdir, flags)
 
-    def count(self, words: str) -> int:
-        """Returns how many of its lines so far hold these words."""
-        return sum(words in line for line in self._lines)
-
-    def wait_for(self, condition: Callable[[], object]) -> None:
-        """Waits until the condition holds, and exits if the trainer ends before that."""
-        if not runs.wait_for(self.process, condition, pause=0.002):
-            self._fail("The trainer ended too early")
-
-    def expect_end(self, status: int, words: str = "") -> None:
-        """Waits for its end, and exits unless that has this status, these words and no crash."""
-        self.process.wait()
-        self._reader.join()
-        if self.process.returncode != status or not self.count(words) or self.count("Traceback"):
-            self._fail(f"The trainer should have ended with status {status} and {words!r}")
+    @property
+    def step(self) -> int:
+        """The last step that it has logged, or 0."""
+        for line in reversed(self.lines):
+            if match := re.match(r"step (\d+)/", line):
+                return int(match[1])
+        return 0
 
     def loaders(self) -> list[psutil.Process]:
         """Returns its loader processes."""
@@ -81,18 +59,6 @@ class Trainer:
                 if "--multiprocessing-fork" in child.cmdline():
                     loaders.append(child)
         return loaders
-
-    def _read(self) -> None:
-        assert self.process.stdout
-        for encoded in self.process.stdout:
-            line = encoded.decode(errors="replace")
-            self._lines.append(line)
-            if match := re.match(r"step (\d+)/", line):
-                self.step = int(match[1])
-
-    def _fail(self, message: str) -> None:
-        last_lines = "".join(self._lines[-40:])
-        sys.exit(f"{last_lines}\n{message}. Its status is {self.process.returncode}.")
 
 
 class Drill:
@@ -108,7 +74,7 @@ class Drill:
         self._data = data
         self._flags = flags
         self._rng = random.Random(seed)
-        self._watcher = runs.start(WATCH, workdir)
+        self._watcher = Command("evaluate", workdir, WATCH)
         self._trainer = Trainer(workdir, flags)
 
     def run(self, count: int) -> None:
@@ -120,17 +86,17 @@ class Drill:
                 deal()
                 self.tally[name] += 1
             self._end_trainer(0, "Finished")
-            if self._watcher.wait():
-                self._revive_watcher()
-            runs.finish(self._watcher)
+            self._watcher.process.join()
+            self._revive_watcher()
+            self._watcher.expect_end(0)
         finally:
             self._trainer.process.kill()
-            self._watcher.kill()
+            self._watcher.process.kill()
 
     def _faults(self) -> Iterator[tuple[str, Callable[[], None]]]:
         while True:
             yield "trainer killed", self._kill_trainer
-            if self._data:  # A new trainer has none of the evaluation's images in memory.
+            if self._data:
                 yield "data folder renamed at an evaluation", self._rename_data_in_evaluation
             yield "loader killed", self._kill_loader
             yield "trainer killed in a save", self._kill_trainer_in_save
@@ -147,12 +113,12 @@ class Drill:
     def _kill_trainer(self) -> None:
         time.sleep(self._rng.uniform(0, 0.05))
         self._trainer.process.kill()
-        self._restart_trainer(-9)
+        self._restart_trainer(-signal.SIGKILL)
 
     def _kill_trainer_in_save(self) -> None:
         self._trainer.wait_for(self._is_saving)
         self._trainer.process.kill()
-        self._restart_trainer(-9)
+        self._restart_trainer(-signal.SIGKILL)
 
     def _kill_loader(self) -> None:
         trainer = self._trainer
@@ -162,9 +128,9 @@ class Drill:
         trainer.wait_for(lambda: trainer.count("A loader died") > deaths)
 
     def _kill_watcher(self) -> None:
-        self._watcher.kill()
-        self._watcher.wait()
-        self._watcher = runs.start(WATCH, self._workdir)
+        self._watcher.process.kill()
+        self._watcher.process.join()
+        self._watcher = Command("evaluate", self._workdir, WATCH)
 
     def _fill_disk(self) -> None:
         """Limits the size of the trainer's files, which gives real errors and needs no root."""
@@ -175,6 +141,7 @@ class Drill:
             limit = (self._workdir / "train/metrics.jsonl").stat().st_size + self._rng.randrange(
                 1000
             )
+        assert self._trainer.process.pid
         resource.prlimit(self._trainer.process.pid, resource.RLIMIT_FSIZE, (limit, limit))
         self._restart_trainer(1, "Error: Could not write")
 
@@ -192,7 +159,7 @@ class Drill:
 
     def _lose_data(self) -> None:
         with self._data_away(leave_folder=self._rng.random() < 0.5):
-            self._trainer.process.wait()
+            self._trainer.process.join()
         self._restart_trainer(1, "Error: The data has been away")
 
     @contextlib.contextmanager
@@ -206,13 +173,14 @@ class Drill:
 
     def _wait_for_step(self, step: int) -> None:
         self._trainer.wait_for(lambda: self._trainer.step >= step)
-        if self._watcher.poll():
-            self._revive_watcher()
+        self._revive_watcher()
 
     def _revive_watcher(self) -> None:
-        """An evaluator refuses to start without its data, and gives up on a long outage."""
-        self.tally["evaluators that stopped by themselves"] += 1
-        self._watcher = runs.start(WATCH, self._workdir)
+        """Starts the evaluator again if it has failed, as one may that starts without its data."""
+        if status := self._watcher.process.exitcode:
+            self._watcher.expect_end(status, "Error: ")
+            self.tally["evaluators that stopped with a message"] += 1
+            self._watcher = Command("evaluate", self._workdir, WATCH)
 
     def _restart_trainer(self, status: int, words: str = "") -> None:
         self._end_trainer(status, words)
@@ -261,21 +229,19 @@ def check_claims(broken: Path, unbroken: Path, steps: int) -> dict[str, bool]:
 
 
 def recipe_flags(own_data: Path | None) -> list[str]:
-    """Returns the flags of the default run. Given a folder, it is tiny and has its images there."""
+    """Given a folder, writes images there and returns the flags of the tiny run on them."""
     if not own_data:
-        return ["--config=image/small"]
+        return ["--config=image/small"]  # A --config of the user's comes later, and wins.
     write_shapes(own_data, IMAGES_PER_CLASS)
-    return ["--config=image/small", *runs.as_flags(TINY_RUN | {"data.root": own_data})]
+    return [f"--config={tiny_task.__file__}", f"--config.data.root={own_data}"]
 
 
-def start_unbroken_run(
-    workdir: Path, flags: list[str], *, has_own_data: bool
-) -> subprocess.Popen[bytes]:
+def start_unbroken_run(workdir: Path, flags: list[str], *, has_own_data: bool) -> Trainer:
     """Starts the run to compare with, on a copy of the data that nobody takes away."""
     data = workdir.with_name("unbroken-data") if has_own_data else None
     # Lost data can leave a checkpoint at any step, and so an evaluation to compare.
     keys = {"eval.every": 1 if has_own_data else SAVE_EVERY, "data.processes": 0}
-    return runs.train(workdir, *recipe_flags(data), *flags, *runs.as_flags(keys))
+    return Trainer(workdir, [*recipe_flags(data), *flags, *runs.as_flags(keys)])
 
 
 def main() -> int:
@@ -294,8 +260,8 @@ def main() -> int:
         "data.processes": 2,
         "data.outage_seconds": 6,
     }
-    flag_names = {flag.partition("=")[0] for flag in train_flags}
-    has_own_data = not flag_names & {"--config", "--config.data.root", "--flagfile"}
+    has_own_data = not train_flags
+    forks.share_tools_folder()
     with tempfile.TemporaryDirectory() as scratch:
         broken = Path(scratch) / "broken"
         unbroken = Path(scratch) / "unbroken"
@@ -305,9 +271,9 @@ def main() -> int:
         try:
             drill = Drill(broken, data, [*recipe_flags(data), *flags], options.seed)
             drill.run(options.faults)
-            runs.finish(reference)
+            reference.expect_end(0)
         finally:
-            reference.kill()
+            reference.process.kill()
         claims = check_claims(broken, unbroken, steps)
     print(f"{options.faults} faults in {steps} steps:")
     for name, count in sorted(drill.tally.items()):
