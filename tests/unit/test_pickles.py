@@ -190,7 +190,7 @@ def test_a_nested_key_is_never_hashed(read):
 )
 def test_a_pickle_beyond_a_limit_is_refused(read, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 5)
-    with pytest.raises(InputError, match="is refused: .* more than 5 "):
+    with pytest.raises(InputError, match=r"is refused: .* more than 5 "):
         read(pickle.dumps([KERNEL] * 6))
 
 
