@@ -170,6 +170,12 @@ def test_a_listed_file_is_found(tmp_path, files, name, listed, found):
     assert examples == [(found, "cat")]
 
 
+def test_bare_names_may_be_spread_over_folders(tmp_path):
+    make_files(tmp_path, *(f"{label}/{path}" for path, label in PETS))
+    examples, _ = read(tmp_path, pets("", "{path},{label}"))
+    assert examples == [(f"{label}/{path}", label) for path, label in PETS]
+
+
 def test_a_split_that_lacks_a_file_does_not_get_the_other_splits_files(tmp_path):
     make_files(tmp_path, "val/a.jpg", "val/b.jpg", *(f"train/{name}" for name in FILES))
     examples, _ = read(tmp_path, pets("", "{path},{label}"))

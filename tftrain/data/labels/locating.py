@@ -16,6 +16,7 @@ from tftrain.errors import InputError, abbreviate
 # The search for the folder that a list's paths start from tries about this many of each.
 _SAMPLED_PATHS = 200
 _SAMPLED_SUBFOLDERS = 20
+_MIN_SHARE_IN_BASE = 0.9
 _MEDIA_FOLDERS = ("image", "images", "img", "imgs", "jpegimages", "video", "videos", "clips")
 _VALIDATION = re.compile(r"valid(ation)?")
 _ABSOLUTE = re.compile(r"/|\w+:/")  # Also with a drive's letter, or as a URL.
@@ -91,13 +92,17 @@ def _base_folder(
     ]
     own = namesakes + inner
     others = subfolders[:_SAMPLED_SUBFOLDERS]
-    hits = {
-        folder: sum(_leads_to_file(folder, path, suffixes) for path in sample)
+    found = {
+        folder: [path for path in sample if _leads_to_file(folder, path, suffixes)]
         for folder in dict.fromkeys([source.parent, root, *own, *media, *others])
     }
+    hits = {folder: len(found[folder]) for folder in found}
+    found_anywhere = set().union(*found.values())
     # val/ is meant even if it lacks a few files, and train/ happens to have all of their names.
     if any(hits[folder] > len(sample) / 2 for folder in own):
         hits = {folder: hits[folder] for folder in (source.parent, root, *own)}
+    elif not hits[root] and max(hits.values()) < _MIN_SHARE_IN_BASE * len(found_anywhere):
+        return root  # The files are spread over folders, and are then found by their names.
     most = max(hits.values())
     for group in ([source.parent], [root], namesakes, own, media, others):
         best = {folder.resolve(): folder for folder in reversed(group) if hits.get(folder) == most}
