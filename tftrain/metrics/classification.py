@@ -3,7 +3,20 @@
 Unless a function says otherwise, logits and scores are [n, classes], and labels are class numbers.
 """
 
+import math
+from collections.abc import Callable, Iterator
+
 import numpy as np
+
+_BLOCK_VALUES = 2**20
+
+
+def row_blocks(array: np.ndarray) -> Iterator[slice]:
+    """Cuts the rows into blocks, so that no temporary array is as large as all logits."""
+    values_per_row = max(math.prod(array.shape[1:]), 1)
+    rows = max(_BLOCK_VALUES // values_per_row, 1)
+    for start in range(0, max(len(array), 1), rows):
+        yield slice(start, start + rows)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -21,28 +34,18 @@ def top_k(scores: np.ndarray, labels: np.ndarray, k: int) -> float:
 
     Ties go to the lower class, as in argmax, and a row with a NaN is wrong.
     """
-    label_scores = np.take_along_axis(scores, labels[:, None], axis=1)
-    is_lower_class = np.arange(scores.shape[1]) < labels[:, None]
-    is_ahead = (scores > label_scores) | ((scores == label_scores) & is_lower_class)
-    is_right = (is_ahead.sum(axis=1) < k) & ~np.isnan(scores).any(axis=1)
-    return float(np.mean(is_right))
+    return float(np.mean(_per_row(_label_ranks, scores, labels) < k))
 
 
 def mean_class_accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
     """Returns the mean of each class's top-1 accuracy, over the classes that occur."""
-    accuracies = []
-    for label in set(labels):
-        in_class = labels == label
-        accuracies.append(top_k(scores[in_class], labels[in_class], k=1))
-    return float(np.mean(accuracies))
+    is_right = _per_row(_label_ranks, scores, labels) < 1
+    return float(np.mean([np.mean(is_right[labels == label]) for label in set(labels)]))
 
 
 def cross_entropy(logits: np.ndarray, labels: np.ndarray) -> float:
     """Returns the mean of -log softmax(logits)[label]."""
-    shifted = logits - logits.max(axis=1, keepdims=True)  # So that exp cannot overflow.
-    label_logits = np.take_along_axis(shifted, labels[:, None], axis=1)[:, 0]
-    log_sums = np.log(np.exp(shifted).sum(axis=1, dtype=np.float64))
-    return float(np.mean(log_sums - label_logits))
+    return float(np.mean(_per_row(_cross_entropies, logits, labels)))
 
 
 def binary_cross_entropies(logits: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
@@ -52,11 +55,7 @@ def binary_cross_entropies(logits: np.ndarray, is_positive: np.ndarray) -> np.nd
 
 def single_label_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     """Returns "top1", "top5" and "loss"."""
-    return {
-        "top1": top_k(logits, labels, k=1),
-        "top5": top_k(logits, labels, k=5),
-        "loss": cross_entropy(logits, labels),
-    }
+    return _summarize_rows(_per_row(_ranks_and_losses, logits, labels))
 
 
 def multi_view_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
@@ -65,9 +64,7 @@ def multi_view_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, floa
     With several views, "clip_top1" and "clip_top5" score each view on its own.
     """
     _, views, classes = logits.shape
-    # The logarithm of the sum of the views' probabilities, whose softmax is their mean.
-    video_logits = np.logaddexp.reduce(_log_softmax(logits), axis=1)
-    metrics = single_label_metrics(video_logits, labels)
+    metrics = _summarize_rows(_per_row(_video_ranks_and_losses, logits, labels))
     if views > 1:
         clip_logits = logits.reshape(-1, classes)
         clip_labels = labels.repeat(views)
@@ -94,6 +91,48 @@ def box_metrics(
         "element_accuracy": float(is_right.mean()),
         "all_correct": float(is_right.all(axis=1).mean()),
         "loss": float(losses.mean()),
+    }
+
+
+def _per_row(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], scores: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """Applies a function whose last axis is the rows, block by block."""
+    blocks = [function(scores[rows], labels[rows]) for rows in row_blocks(scores)]
+    return np.concatenate(blocks, axis=-1)
+
+
+def _label_ranks(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Returns how many classes are ahead of each row's label, or infinity for a row with a NaN."""
+    label_scores = np.take_along_axis(scores, labels[:, None], axis=1)
+    is_lower_class = np.arange(scores.shape[1]) < labels[:, None]
+    is_ahead = (scores > label_scores) | ((scores == label_scores) & is_lower_class)
+    return np.where(np.isnan(scores).any(axis=1), np.inf, is_ahead.sum(axis=1))
+
+
+def _cross_entropies(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=1, keepdims=True)  # So that exp cannot overflow.
+    label_logits = np.take_along_axis(shifted, labels[:, None], axis=1)[:, 0]
+    log_sums = np.log(np.exp(shifted).sum(axis=1, dtype=np.float64))
+    return log_sums - label_logits
+
+
+def _ranks_and_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.stack([_label_ranks(logits, labels), _cross_entropies(logits, labels)])
+
+
+def _video_ranks_and_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    # The logarithm of the sum of the views' probabilities, whose softmax is their mean.
+    video_logits = np.logaddexp.reduce(_log_softmax(logits), axis=1)
+    return _ranks_and_losses(video_logits, labels)
+
+
+def _summarize_rows(ranks_and_losses: np.ndarray) -> dict[str, float]:
+    ranks, losses = ranks_and_losses
+    return {
+        "top1": float(np.mean(ranks < 1)),
+        "top5": float(np.mean(ranks < 5)),
+        "loss": float(np.mean(losses)),
     }
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tftrain.metrics.classification import binary_cross_entropies
+from tftrain.metrics.classification import binary_cross_entropies, row_blocks
 
 
 def average_precision(scores: np.ndarray, is_positive: np.ndarray) -> float:
@@ -31,14 +31,27 @@ def multi_label_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, flo
         logits: [n, classes].
         labels: [n, classes], with 1 for present, 0 for absent, and -1 for a label to ignore.
     """
-    is_counted = labels >= 0
-    is_positive = labels == 1
     precisions = []
-    for column in np.flatnonzero(is_positive.any(axis=0)):
-        rows = is_counted[:, column]
-        precisions.append(average_precision(logits[rows, column], is_positive[rows, column]))
-    losses = binary_cross_entropies(logits, is_positive)[is_counted]
+    for column in np.flatnonzero(labels.max(axis=0, initial=0) == 1):
+        is_counted = labels[:, column] >= 0
+        is_positive = labels[is_counted, column] == 1
+        precisions.append(average_precision(logits[is_counted, column], is_positive))
     return {
         "map": float(np.mean(precisions)) if precisions else float("nan"),
-        "loss": float(losses.sum(dtype=np.float64) / max(len(losses), 1)),
+        "loss": _loss_per_label(logits, labels),
     }
+
+
+def _loss_per_label(logits: np.ndarray, labels: np.ndarray) -> float:
+    total = np.float64(0)
+    count = 0
+    waiting = np.empty(0, logits.dtype)
+    for rows in row_blocks(logits):
+        losses = binary_cross_entropies(logits[rows], labels[rows] == 1)[labels[rows] >= 0]
+        count += len(losses)
+        waiting = np.concatenate([waiting, losses])
+        # NumPy adds buffer by buffer, so whole buffers round as one sum of everything would.
+        whole = len(waiting) - len(waiting) % np.getbufsize()
+        total = waiting[:whole].sum(dtype=np.float64, initial=total)
+        waiting = waiting[whole:]
+    return float(waiting.sum(dtype=np.float64, initial=total) / max(count, 1))

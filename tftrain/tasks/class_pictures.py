@@ -20,6 +20,7 @@ _TEXT_TOP = 7
 
 
 def classification_pictures(
+    top_classes: np.ndarray,
     scores: np.ndarray,
     labels: np.ndarray,
     classes: Sequence[str],
@@ -28,22 +29,23 @@ def classification_pictures(
     """Returns a sheet of "examples" and, if each has one label, the "confusion" matrix.
 
     Args:
-        scores: Probabilities, [n, classes].
+        top_classes: The predicted class numbers, [n].
+        scores: Their probabilities, [n].
         labels: Class numbers [n], or multi-hot [n, classes].
         classes: The class names.
         picture_of: Draws the example of a row.
     """
     tiles = []
     for row in canvas.evenly_spaced(len(scores), _DRAWN_EXAMPLES):
-        top_class = int(scores[row].argmax())
+        top_class = int(top_classes[row])
         true_classes = classes_in(labels[row])
         colour = GREEN if top_class in true_classes else RED
-        prediction = f"{classes[top_class]} {scores[row, top_class]:.2f}"
+        prediction = f"{classes[top_class]} {scores[row]:.2f}"
         truth = "true: " + ", ".join(classes[number] for number in true_classes)
         tiles.append(canvas.captioned(picture_of(row), (prediction, colour), (truth, BLACK)))
     pictures = {"examples": canvas.grid(tiles, columns=4)}
     if labels.ndim == 1:
-        pictures["confusion"] = confusion_matrix(scores.argmax(axis=1), labels, classes)
+        pictures["confusion"] = confusion_matrix(top_classes, labels, classes)
     return pictures
 
 

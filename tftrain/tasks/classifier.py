@@ -11,6 +11,7 @@ from typing_extensions import override
 from tftrain import canvas
 from tftrain.data.labels.layout import Layout
 from tftrain.data.labels.listing import classes_in
+from tftrain.metrics.classification import row_blocks
 from tftrain.outputs import write_by_name, write_classes
 from tftrain.task import Arrays, Example, Split, Task
 from tftrain.tasks.class_pictures import classification_pictures
@@ -43,7 +44,7 @@ class Classifier(Task):
     @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
         """Writes each example's top class to class.json."""
-        top_classes = self.probabilities(predictions).argmax(axis=1)
+        top_classes, _ = self._top_classes(predictions)
         names = [self.classes[number] for number in top_classes]
         write_by_name(folder / "class.json", split, predictions, names)
 
@@ -57,10 +58,22 @@ class Classifier(Task):
             example = split.load(predictions["index"][row], np.random.default_rng(0))
             return self.picture(example)
 
-        scores = self.probabilities(predictions)
-        return classification_pictures(scores, predictions["label"], self.classes, picture_of)
+        top_classes, scores = self._top_classes(predictions)
+        labels = predictions["label"]
+        return classification_pictures(top_classes, scores, labels, self.classes, picture_of)
 
     @override
     def draw_example(self, example: Example) -> np.ndarray:
         names = ", ".join(self.classes[number] for number in classes_in(example["label"]))
         return canvas.captioned(self.picture(example), (names, canvas.BLACK))
+
+    def _top_classes(self, predictions: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each example's likeliest class and its probability, a block at a time."""
+        top_classes = []
+        scores = []
+        for rows in row_blocks(max(predictions.values(), key=np.size)):
+            block = {name: values[rows] for name, values in predictions.items()}
+            probabilities = self.probabilities(block)
+            top_classes.append(probabilities.argmax(axis=1))
+            scores.append(probabilities.max(axis=1))
+        return np.concatenate(top_classes), np.concatenate(scores)
