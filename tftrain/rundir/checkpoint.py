@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
-import glob
-import tempfile
+import hashlib
+import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,11 +72,12 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
             shape_and_slices=[""] * len(names),
             tensors=[checkpoint.values[name] for name in names],
         )
+        meta = checkpoint.meta | {"step": checkpoint.step, "prefix": prefix}
+        _checksum_file(folder, prefix).write_bytes(_checksum(meta))
         for path in folder.glob(f"{prefix}.*"):
             files.sync(path)
         # With this file, TensorFlow's own tools take the folder as the checkpoint's path.
         files.replace_text(folder / "checkpoint", f'model_checkpoint_path: "{prefix}"\n')
-        meta = checkpoint.meta | {"step": checkpoint.step, "prefix": prefix}
         files.write_versioned(folder / META_FILE, meta)
         # The bundle that was replaced can go, and any that a killed write left.
         for path in folder.glob("variables*"):
@@ -89,8 +90,7 @@ def read_meta(folder: Path) -> dict[str, Any]:
     path = folder / META_FILE
     try:
         meta = files.read_versioned(path)
-        if not {"step", "prefix"} <= set(meta):
-            raise ValueError("it lacks step or prefix")
+        _check_meta(folder, meta)
     except (FileNotFoundError, ValueError) as error:
         raise DamagedCheckpointError(f"{path} cannot be read: {error}") from None
     return meta
@@ -108,20 +108,34 @@ def read(folder: Path) -> Checkpoint:
                 raise DamagedCheckpointError(f"{folder} is damaged: {reason}") from None
 
 
+def _check_meta(folder: Path, meta: dict[str, Any]) -> None:
+    """Raises a ValueError if the fields are not those that were written."""
+    step = meta.get("step")
+    prefix = meta.get("prefix")
+    if not isinstance(step, int) or not re.fullmatch(r"variables(-\w+)?", str(prefix)):
+        raise ValueError("it lacks step or prefix")
+    # Checkpoints of earlier releases have no checksum, but most say their step twice.
+    is_numbered = folder.parent.name == "checkpoints" and folder.name.isdecimal()
+    if is_numbered and step != int(folder.name):
+        raise ValueError(f"it says step {step}, and its folder says {int(folder.name)}")
+    if meta.get("record", meta).get("step") != step:
+        raise ValueError(f"it says step {step}, and its record does not")
+    with contextlib.suppress(FileNotFoundError):
+        if _checksum_file(folder, str(prefix)).read_bytes() != _checksum(meta):
+            raise ValueError("it does not match its checksum")
+
+
+def _checksum_file(folder: Path, prefix: str) -> Path:
+    """It is named after the bundle, so that replacing meta.json swaps it too."""
+    return folder / f"{prefix}.meta-sha256"
+
+
+def _checksum(meta: dict[str, Any]) -> bytes:
+    return hashlib.sha256(files.to_json(meta).encode()).hexdigest().encode()
+
+
 def _read_bundle(folder: Path, prefix: str) -> dict[str, np.ndarray]:
-    with _without_wildcards(folder) as plain_folder:
+    with files.without_wildcards(folder) as plain_folder:
         reader = tf.train.load_checkpoint(str(plain_folder / prefix))
         names = reader.get_variable_to_shape_map()
         return {name: np.asarray(reader.get_tensor(name)) for name in names}
-
-
-@contextlib.contextmanager
-def _without_wildcards(folder: Path) -> Iterator[Path]:
-    """TensorFlow's reader takes its path as a pattern, and would not find runs/[a]/."""
-    if glob.escape(str(folder)) == str(folder):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        link = Path(scratch) / "checkpoint"
-        link.symlink_to(folder.absolute())
-        yield link
