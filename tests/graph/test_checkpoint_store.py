@@ -1,14 +1,15 @@
 """Saving and pruning checkpoints, with no training."""
 
 import contextlib
+import itertools
 import os
 
 import numpy as np
 import pytest
 
-from tftrain.errors import RunError
-from tftrain.rundir import locks
-from tftrain.rundir.checkpoint import Checkpoint
+from tftrain.errors import InputError, RunError
+from tftrain.rundir import checkpoint, locks
+from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import BackgroundSaver, CheckpointStore
@@ -37,6 +38,33 @@ def test_retention_does_not_wait_for_a_frozen_evaluator(store, tmp_path):
         os.utime(tmp_path / "eval/.heartbeat", (0, 0))  # It holds its lock, but has fallen silent.
         store.prune(keep=3)
     assert store.steps() == [3, 4, 5]
+
+
+def test_no_flipped_bit_in_meta_json_goes_unnoticed(store):
+    store.add(Checkpoint(100, {"model/w": np.float32(1)}, {"epoch": 1.5, "tally": {"skipped": 2}}))
+    folder = store.folder(100)
+    meta = checkpoint.read_meta(folder)
+    written = (folder / "meta.json").read_bytes()
+    for position, bit in itertools.product(range(len(written)), (1, 4, 128)):
+        flipped = bytearray(written)
+        flipped[position] ^= bit
+        (folder / "meta.json").write_bytes(flipped)
+        with contextlib.suppress(DamagedCheckpointError, InputError):  # Or a newer format.
+            assert checkpoint.read(folder).meta == meta
+
+
+def test_without_a_checksum_the_step_must_be_that_of_the_folder(store):
+    for path in store.folder(5).parent.glob("*/*.meta-sha256"):
+        path.unlink()
+    path = store.folder(5) / "meta.json"
+    path.write_text(path.read_text().replace('"step": 5', '"step": 7'))
+    assert store.read().step == 4
+
+
+def test_retention_keeps_what_may_be_a_milestone(store):
+    (store.folder(2) / "meta.json").write_text("")
+    store.prune(keep=1)
+    assert store.steps() == [2, 5]
 
 
 def test_a_state_that_overflowed_is_not_saved_and_displaces_nothing(store):

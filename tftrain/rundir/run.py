@@ -77,6 +77,19 @@ class RunDir:
         """Returns those of eval/ and the eval-NAME/ folders that exist."""
         return [path for path in (self.eval, *self.path.glob("eval-*")) if path.is_dir()]
 
+    def best_folder(self, eval_folder: Path) -> Path:
+        """Returns the best/ of a folder of records. Each eval-NAME/ has its own."""
+        return self.best if eval_folder == self.eval else eval_folder / "best"
+
+    def checkpoint_folder(self, step: int) -> Path:
+        """Returns where a step's checkpoint is, or would be."""
+        return self.checkpoints / f"{step:08d}"
+
+    def saved_steps(self) -> list[int]:
+        """Returns the saved steps in order, whether their checkpoints are intact or not."""
+        paths = self.checkpoints.glob("*")
+        return sorted(int(path.name) for path in paths if path.name.isdecimal())
+
     def wait_for_start(self, poll_seconds: float, timeout_seconds: float) -> bool:
         """Waits for a trainer to make the run, and says if one did. A timeout of 0 is none."""
         started = time.monotonic()

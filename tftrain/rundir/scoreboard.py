@@ -1,12 +1,12 @@
 """The results of evaluations: their records, their curves and the best checkpoint."""
 
-import dataclasses
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from tftrain.rundir import checkpoint, locks
-from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
+from tftrain.rundir import files, locks
+from tftrain.rundir.best import BestCheckpoint
+from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.rundir.ranking import Ranking
 from tftrain.rundir.records import Record, Records, metrics_of
 from tftrain.rundir.run import RunDir
@@ -28,10 +28,9 @@ class Scoreboard:
 
     def __init__(self, run: RunDir, settings: ConfigDict, folder: Path | None = None) -> None:
         self.folder = folder or run.eval
-        # Scores under other settings cannot be compared with the run's own.
-        self.best_folder = run.best if self.folder == run.eval else self.folder / "best"
         self.records = Records(self.folder)
         self.ranking = Ranking(settings.metric, settings.mode)
+        self.best_checkpoint = BestCheckpoint(run, self.folder, self.ranking)
         self._summaries: Summaries | None = None
 
     def add(self, record: Record, scored: Checkpoint, pictures: Arrays | None = None) -> Record:
@@ -40,25 +39,27 @@ class Scoreboard:
         Returns:
             The step's record: this one, or the one that another process added first.
         """
-        with locks.records_lock(self.folder):
+        with files.writing(self.folder), locks.records_lock(self.folder):
             earlier = self.records.read()
             if record["step"] in earlier:
+                self.best_checkpoint.update(earlier, scored)
                 return earlier[record["step"]]
             record = record | self._best_values([*earlier.values(), record])
-            if self.ranking.best([self.best() or {}, record]) is record:
-                best = dataclasses.replace(scored, meta=scored.meta | {"record": record})
-                checkpoint.write(self.best_folder, best)
+            self.best_checkpoint.update(earlier | {record["step"]: record}, scored)
             self._write_summaries(record, pictures or {})
             # Last, so that a kill before here leads to the step being scored again, in full.
             self.records.append(record)
         return record
 
+    def restore_best(self) -> None:
+        """Brings best/ into line with the records, if there are any."""
+        if self.records.path.exists():
+            with files.writing(self.folder), locks.records_lock(self.folder):
+                self.best_checkpoint.update(self.records.read())
+
     def best(self) -> Record | None:
-        """Returns the record of the best checkpoint, if there is one."""
-        try:
-            return checkpoint.read_meta(self.best_folder).get("record")
-        except DamagedCheckpointError:
-            return None
+        """Returns the best record, if any has a finite value."""
+        return self.ranking.best(list(self.records.read().values()))
 
     def close(self) -> None:
         """Closes the event file."""
@@ -68,7 +69,10 @@ class Scoreboard:
     def _write_summaries(self, record: Record, pictures: Arrays) -> None:
         if self._summaries is None:  # A run that is never evaluated gets no event file.
             self._summaries = Summaries(self.folder)
-        self._summaries.scalars(record)
+        # TensorBoard gives a tag to one kind of summary, and classifiers draw their "examples".
+        taken = {"examples", *pictures} - {"step"}
+        scalars = {f"{name}_scored" if name in taken else name: record[name] for name in record}
+        self._summaries.scalars(scalars)
         self._summaries.pictures(pictures, record["step"])
 
     def _best_values(self, records: list[Record]) -> Record:

@@ -11,7 +11,9 @@ import numpy as np
 from tftrain.console import log
 from tftrain.errors import InputError, RunError, abbreviate
 from tftrain.rundir import checkpoint, files, locks
+from tftrain.rundir.best import BestCheckpoint
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
+from tftrain.rundir.ranking import Ranking
 from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
 
@@ -34,23 +36,25 @@ class CheckpointStore:
 
     def folder(self, step: int) -> Path:
         """Returns where a step's checkpoint is, or would be."""
-        return self._run.checkpoints / f"{step:08d}"
+        return self._run.checkpoint_folder(step)
 
     def steps(self) -> list[int]:
         """Returns the saved steps in order, whether their checkpoints are intact or not."""
-        paths = self._run.checkpoints.glob("*")
-        return sorted(int(path.name) for path in paths if path.name.isdecimal())
+        return self._run.saved_steps()
 
     def has_best(self) -> bool:
-        """Whether an evaluation has left a checkpoint in best/."""
-        return (self._run.best / checkpoint.META_FILE).exists()
+        """Whether an evaluation has named a best step, even if best/ has since been lost."""
+        if (self._run.best / checkpoint.META_FILE).exists():
+            return True
+        records = list(Records(self._run.eval).read().values())
+        return bool(records and self._ranking().best(records))
 
     def read(self, which: str = "latest") -> Checkpoint:
         """Reads "latest" (the newest intact one), "best", or a step."""
         if which == "best":
             if not self.has_best():
                 raise InputError(f"{self._run.path} has no best/ yet. Evaluate it, or use latest.")
-            return checkpoint.read(self._run.best)
+            return BestCheckpoint(self._run, self._run.eval, self._ranking()).read()
         steps = self.steps()
         if not steps:
             raise InputError(f"{self._run.path} has no checkpoint yet. Train first.")
@@ -98,8 +102,12 @@ class CheckpointStore:
         records_per_watcher = [Records(folder).read() for folder in watched]
         for step in old_steps:
             is_awaited = any(step not in records for records in records_per_watcher)
-            if not is_awaited and not self._is_milestone(step):
+            if not is_awaited and not self._may_be_milestone(step):
                 self._remove(step)
+
+    def _ranking(self) -> Ranking:
+        values = self._run.read().values
+        return Ranking(values["eval.metric"], values["eval.mode"])
 
     def _read_newest_intact(self, steps: list[int]) -> Checkpoint:
         for step in reversed(steps):
@@ -112,11 +120,11 @@ class CheckpointStore:
             "or start again in another --workdir."
         )
 
-    def _is_milestone(self, step: int) -> bool:
+    def _may_be_milestone(self, step: int) -> bool:
         try:
             return bool(checkpoint.read_meta(self.folder(step)).get("milestone"))
         except DamagedCheckpointError:
-            return False
+            return True  # Its weights may well be intact.
 
     def _remove(self, step: int) -> None:
         removed = self._hidden_folder(_REMOVED)

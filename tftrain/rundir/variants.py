@@ -37,6 +37,15 @@ def claim(run: RunDir, folder: Path, overrides: Mapping[str, str]) -> None:
             files.replace_text(folder / _OVERRIDES_FILE, json.dumps(overrides, indent=2) + "\n")
 
 
+def is_writable(folder: Path) -> bool:
+    """Whether permissions allow records to be stored in this folder, which need not exist."""
+    try:
+        files.check_writable(folder, "--workdir")
+    except InputError:
+        return False
+    return True
+
+
 def _name_from(overrides: Mapping[str, str]) -> str:
     """Spells the overrides out. If that has to be altered or cut, a digest keeps it unique."""
     text = ",".join(f"{key}={value}" for key, value in sorted(overrides.items()))

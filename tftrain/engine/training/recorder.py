@@ -8,13 +8,15 @@ from ml_collections import ConfigDict
 
 from tftrain.console import log
 from tftrain.engine.inference.evaluator import Evaluation
-from tftrain.rundir import locks
+from tftrain.rundir import best, locks
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
+from tftrain.rundir.examples import ScoredExamples, summarize
 from tftrain.rundir.records import Record, Records, describe_evaluation
 from tftrain.rundir.run import RunDir, RunManifest
 from tftrain.rundir.scoreboard import Scoreboard
 from tftrain.rundir.store import BackgroundSaver, CheckpointStore
 from tftrain.rundir.summaries import Summaries
+from tftrain.task import Task
 
 
 class Recorder:
@@ -26,12 +28,17 @@ class Recorder:
         """Brings the directory back to the step that the run starts from."""
         store = CheckpointStore(run)
         store.clear_after(start.step)
-        _drop_records_after(run, start.step)
+        _drop_results_after(run, start.step)
+        self._examples = ScoredExamples(run, run.eval)
+        if "eval" not in manifest.splits:
+            # The daemon takes over, and is held to what the trainer has scored so far.
+            self._examples.store(self._examples.stored() if start.step else None)
         run.write(manifest)
         if start.step and start.step not in store.steps():
             store.add(start)  # A fork must not need its source again.
 
         self.scoreboard = Scoreboard(run, config.eval)
+        self.scoreboard.restore_best()  # Before retention can take the checkpoint that it needs.
         self._run = run
         self._task_name = config.task
         self._records = Records(run.train)
@@ -40,6 +47,16 @@ class Recorder:
         self._is_profiling = False
         self._summaries = Summaries(run.train)
         self._summaries.text("config", run.config_file.read_text(encoding="utf-8"), start.step)
+
+    def note_evaluation_split(self, task: Task, *, allow_changes: bool) -> None:
+        """Stores which examples `evaluate` is to score, if the trainer leaves that to it."""
+        if "eval" in self._run.read().splits or (self._examples.stored() and not allow_changes):
+            return
+        try:
+            summary = summarize(task.open_split("eval"))
+        except Exception:  # Such a run needs no evaluation data, and a user's task may have none.
+            summary = None
+        self._examples.store(summary)
 
     def add_graph_and_hyperparameters(self, graph: tf.Graph) -> None:
         """Shows a new run's tower and config in TensorBoard."""
@@ -102,8 +119,9 @@ class Recorder:
         self.scoreboard.close()
 
 
-def _drop_records_after(run: RunDir, step: int) -> None:
+def _drop_results_after(run: RunDir, step: int) -> None:
     Records(run.train).drop_after(step)
     for folder in run.eval_folders():
         with locks.records_lock(folder):
+            best.set_aside_after(run.best_folder(folder), step)
             Records(folder).drop_after(step)

@@ -8,7 +8,9 @@ from tftrain.engine.training.changes import find_changes
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import InputError, abbreviate
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
-from tftrain.rundir.run import RunDir
+from tftrain.rundir.examples import ScoredExamples
+from tftrain.rundir.records import Records
+from tftrain.rundir.run import RunDir, RunManifest
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Arrays
 from tftrain.weights.sources import load_weights
@@ -70,7 +72,7 @@ def fresh_start(setup: TrainingSetup, weights: Arrays | None = None) -> Checkpoi
 
 def _review_changes(setup: TrainingSetup, run: RunDir, step: int, *, allow_changes: bool) -> None:
     """Logs how the setup differs from a stored run that is at `step`, or refuses it."""
-    changes = find_changes(setup.task, run.read(), setup.manifest, step)
+    changes = find_changes(setup.task, _with_scored_examples(run), setup.manifest, step)
     altering = [change for change in changes if change.alters_run]
     if altering and not allow_changes:
         lines = "".join(f"\n  {change.text}" for change in altering)
@@ -85,6 +87,15 @@ def _review_changes(setup: TrainingSetup, run: RunDir, step: int, *, allow_chang
             f"The run is at step {step}, past its length of {setup.schedule.steps} steps. "
             "Raise train.steps or train.epochs."
         )
+
+
+def _with_scored_examples(run: RunDir) -> RunManifest:
+    """Returns the run's manifest, with the evaluation split even if only `evaluate` scored it."""
+    manifest = run.read()
+    scored = ScoredExamples(run, run.eval).stored()
+    if not scored or not Records(run.eval).read():
+        return manifest
+    return dataclasses.replace(manifest, splits=manifest.splits | {"eval": scored})
 
 
 def _restore(setup: TrainingSetup, stored: Checkpoint, *, allow_partial: bool) -> Checkpoint:
