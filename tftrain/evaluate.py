@@ -14,6 +14,7 @@ from tftrain import cli, config, console, tasks
 from tftrain.console import log
 from tftrain.errors import InputError
 from tftrain.rundir import locks, variants
+from tftrain.rundir.destination import Destination, inputs_of
 from tftrain.rundir.records import Records, describe_evaluation, describe_metrics
 from tftrain.rundir.run import RunDir
 
@@ -30,6 +31,7 @@ flags.DEFINE_string(
     "name", "", "Write to eval-NAME/. With overrides, it defaults to a name made from them.", FLAGS
 )
 flags.DEFINE_string("predictions", "", "A folder for the prediction on each example.", FLAGS)
+cli.define_overwrite(FLAGS)
 flags.DEFINE_string(
     "config", "", "With --weights, the recipe that gives the model and the data.", FLAGS
 )
@@ -68,14 +70,10 @@ def main(overrides: cli.Overrides) -> int:
         _score_weights(overrides)
         return 0
     run = RunDir(FLAGS.workdir)
-    if run.exists() or not FLAGS.watch:
-        config.resolve(run.read().values, overrides)  # Refuses bad input before TensorFlow loads.
-    run.check_writable()
-    folder = variants.folder_for(run, FLAGS.name, overrides)
     if FLAGS.watch:
-        _watch(run, folder, overrides)
+        _watch(run, overrides)
     else:
-        _score_one(run, folder, overrides)
+        _score_one(run, overrides)
     return 0
 
 
@@ -86,10 +84,8 @@ def _check_flags() -> None:
         raise InputError(
             "Give either --workdir, or --config with --weights. A run has its own config."
         )
-    if FLAGS.predictions:
-        if FLAGS.watch:
-            raise InputError("--predictions are of one checkpoint. Leave out --watch.")
-        RunDir(FLAGS.predictions, "--predictions").check_writable()
+    if FLAGS.predictions and FLAGS.watch:
+        raise InputError("--predictions are of one checkpoint. Leave out --watch.")
     if FLAGS.watch and FLAGS["checkpoint"].present:
         raise InputError("--watch scores every checkpoint. Leave out --checkpoint or --watch.")
     for name in ("newest_only", "timeout_seconds"):
@@ -97,17 +93,22 @@ def _check_flags() -> None:
             raise InputError(f"--{name} works only with --watch. Add that.")
 
 
-def _predictions_folder() -> Path | None:
-    return Path(FLAGS.predictions).expanduser() if FLAGS.predictions else None
+def _predictions_folder(inputs: list[Path]) -> Destination | None:
+    if not FLAGS.predictions:
+        return None
+    return Destination(
+        FLAGS.predictions, "--predictions", is_folder=True, overwrite=FLAGS.overwrite, inputs=inputs
+    )
 
 
 def _score_weights(overrides: cli.Overrides) -> None:
     resolved = config.resolve(config.load_recipe(FLAGS.config), overrides)
+    predictions = _predictions_folder([*inputs_of(resolved), Path(FLAGS.weights)])
     tasks.import_tensorflow_for(resolved.task)
     from tftrain.engine.inference.evaluator import score_weights
 
     task = tasks.make_task(resolved)
-    record = score_weights(task, FLAGS.weights, FLAGS.devices, _predictions_folder())
+    record = score_weights(task, FLAGS.weights, FLAGS.devices, predictions)
     log.info(describe_metrics(record, resolved.task))
 
 
@@ -118,14 +119,25 @@ def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunSco
     return RunScorer(run, folder, tasks.make_task, overrides, FLAGS.devices)
 
 
-def _score_one(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
+def _score_one(run: RunDir, overrides: cli.Overrides) -> None:
+    resolved = config.resolve(run.read().values, overrides)
+    folder = variants.folder_for(run, FLAGS.name, overrides)
+    predictions = _predictions_folder(inputs_of(resolved, run.path))
     with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
-        record = scorer.score_once(FLAGS.checkpoint, _predictions_folder())
+        record = scorer.score_once(FLAGS.checkpoint, predictions)
     log.info(describe_evaluation(record, run.read().task))
-    log.info(f"The record is in {Records(folder).path}")
+    records = Records(folder)
+    if record["step"] in records.read():
+        log.info(f"The record is in {records.path}")
+    else:
+        log.warning(f"The record was not stored, because {run.path} is read-only.")
 
 
-def _watch(run: RunDir, folder: Path, overrides: cli.Overrides) -> None:
+def _watch(run: RunDir, overrides: cli.Overrides) -> None:
+    if run.exists():
+        config.resolve(run.read().values, overrides)  # Refuses bad input before TensorFlow loads.
+    run.check_writable()
+    folder = variants.folder_for(run, FLAGS.name, overrides)
     # Announced before TensorFlow loads, so that retention spares even the first checkpoints.
     announced = contextlib.nullcontext() if FLAGS.newest_only else locks.watching(folder)
     with announced, console.log_file() as log_file:

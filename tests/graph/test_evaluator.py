@@ -5,10 +5,12 @@ import itertools
 import re
 
 import pytest
+import tensorflow as tf
 
 from tests import toy
 from tests.configs import make_config
-from tftrain import InputError
+from tests.peak_memory import with_peak_memory
+from tftrain import InputError, UnreadableError
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.inference.evaluator import Evaluator
@@ -51,6 +53,44 @@ def test_a_whole_unreadable_batch_is_left_out():
     evaluation = evaluate(data__broken="0,1,2,3")
     assert evaluation.predictions["index"].tolist() == [4, 5, 6, 7, 8, 9]
     assert evaluation.record["unreadable"] == 4
+
+
+def test_a_score_of_a_small_part_of_the_split_is_refused_until_the_limit_is_raised():
+    keys = {"data__eval_examples": 20, "data__broken": ",".join(map(str, range(8, 20)))}
+    with pytest.raises(InputError, match=r"12 of 20 .*data.max_unreadable.*point8"):
+        evaluate(**keys)
+    assert evaluate(data__max_unreadable=0.6, **keys).record["examples"] == 8
+
+
+def test_an_example_that_was_away_for_a_while_is_not_left_out(monkeypatch):
+    load = toy.Points.load
+    tries = itertools.count()
+
+    def load_after_a_while(split, index, rng):
+        if index == 9 and next(tries) < 2:
+            raise UnreadableError("it is away")
+        return load(split, index, rng)
+
+    monkeypatch.setattr(toy.Points, "load", load_after_a_while)
+    record = evaluate(data__broken=5).record
+    assert record["examples"] == 9
+    assert record["unreadable_examples"] == ["point5.txt"]
+
+
+def test_data_that_goes_after_the_last_prediction_costs_only_the_pictures(monkeypatch, tmp_path):
+    monkeypatch.setattr(toy.Toy, "draw", lambda *_: (tmp_path / "gone.png").read_bytes())
+    assert evaluate().record["examples"] == 10
+
+
+def test_the_predictions_are_held_once(monkeypatch):
+    def predict(task, model, batch):
+        return {"logits": tf.zeros((4, 25_000))}
+
+    monkeypatch.setattr(toy.Toy, "predict", predict)
+    monkeypatch.setattr(toy.Toy, "score", lambda *_: {"top1": 1})
+    with toy_evaluator(data__eval_examples=100) as (evaluator, checkpoint):
+        evaluation, peak = with_peak_memory(evaluator, checkpoint)
+    assert peak < 1.5 * evaluation.predictions["logits"].nbytes
 
 
 def test_a_split_of_which_nothing_can_be_read_is_refused():

@@ -20,7 +20,7 @@ from tests.helpers import (
     wait_until,
 )
 from tftrain import InputError
-from tftrain.errors import RunError
+from tftrain.errors import OutageError, RunError
 
 WATCH = ("--watch", "--poll_seconds=0.05")
 
@@ -95,6 +95,39 @@ def test_a_damaged_checkpoint_is_skipped_unless_it_is_the_last(finished, capsys)
         evaluate(finished, *WATCH)
     assert column(finished, "step", "eval") == [4]
     assert capsys.readouterr().out.count("Not scored") == 2
+
+
+def test_a_checkpoint_of_another_model_is_named_and_skipped(finished, capsys):
+    train(finished, "--allow_changes", model__hidden=8, train__steps=8, checkpoint__every=2)
+    evaluate(finished, *WATCH)
+    assert column(finished, "step", "eval") == [8]
+    assert "Not scored: The checkpoint of step 6 is of another model" in capsys.readouterr().out
+
+
+def test_it_waits_for_the_data_and_then_scores_all_of_it(finished, monkeypatch, capsys):
+    evaluate(finished, "--checkpoint=2", data__outage_seconds=0)
+    open_split = toy.Toy.open_split
+
+    class Vanishing(toy.Points):
+        def load(self, index, rng):
+            if index > 5:
+                raise OutageError("The data has been away for too long.")
+            return super().load(index, rng)
+
+    def lost(task, name):
+        raise InputError("data.root does not exist.")
+
+    def vanishing(task, name):
+        return Vanishing(task.config.data, training=False)
+
+    def half_back(task, name):
+        return toy.Points(make_config(data__eval_examples=5).data, training=False)
+
+    stages = iter([lost, vanishing, lost, half_back])
+    monkeypatch.setattr(toy.Toy, "open_split", lambda *args: next(stages, open_split)(*args))
+    evaluate(finished, "--watch", "--poll_seconds=0.01", data__outage_seconds=0)
+    assert column(finished, "examples", "eval-data.outage_seconds=0") == [10, 10, 10]
+    assert "Step 4 will be scored when the data is back" in capsys.readouterr().out
 
 
 def test_it_gives_up_on_a_run_that_never_starts(tmp_path, capsys):

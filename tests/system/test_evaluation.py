@@ -1,8 +1,11 @@
 """Evaluation inside the trainer and by the command, and what a run does about bad input data."""
 
 import collections
+import errno
 import gc
 import itertools
+import json
+import os
 import shutil
 
 import keras
@@ -15,8 +18,10 @@ from tests.configs import make_config
 from tests.helpers import (
     assert_same_state,
     column,
+    disk_contents,
     evaluate,
     records,
+    saved_steps,
     state,
     train,
     train_task,
@@ -24,6 +29,8 @@ from tests.helpers import (
 )
 from tftrain import InputError
 from tftrain.engine.training import progress
+from tftrain.errors import RunError
+from tftrain.rundir import locks
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +97,80 @@ def test_overrides_that_do_not_fit_the_checkpoint_leave_no_folder(unscored):
     with pytest.raises(InputError, match="another model"):
         evaluate(unscored, model__hidden=2)
     assert not any(unscored.glob("eval*"))
+
+
+def test_a_single_evaluation_leaves_the_checkpoints_that_await_the_daemon(unscored):
+    path = unscored / "config.json"
+    fields = json.loads(path.read_text())
+    fields["config"]["checkpoint"]["keep"] = 1
+    path.write_text(json.dumps(fields))
+    evaluate(unscored)
+    assert saved_steps(unscored) == [3, 6]
+
+
+def lose_evaluation_examples(monkeypatch):
+    monkeypatch.setattr(toy.Points, "__len__", lambda split: split.size if split.training else 4)
+
+
+@pytest.mark.parametrize("known_from", ["the trainer", "an evaluation", "old records"])
+def test_other_examples_are_refused_or_scored_apart(unscored, monkeypatch, known_from):
+    if known_from == "the trainer":
+        train(unscored, eval__every=6)
+        train(unscored, eval__every=0)
+    else:
+        evaluate(unscored)
+    if known_from == "old records":
+        (unscored / "scored_examples.json").unlink()
+    lose_evaluation_examples(monkeypatch)
+    before = disk_contents(unscored)
+    with pytest.raises(InputError, match=r"10 before, 4 now.*--name=NAME"):
+        evaluate(unscored, "--checkpoint=3")
+    assert disk_contents(unscored) == before
+    if known_from == "an evaluation":
+        with pytest.raises(InputError, match="10 before, 4 now"):
+            train(unscored, eval__every=6)
+        evaluate(unscored, "--name=few")
+        assert column(unscored, "examples", "eval-few") == [4]
+
+
+@pytest.mark.parametrize("told_by", ["permissions", "a write"])
+def test_a_read_only_run_is_scored_and_left_alone(unscored, monkeypatch, capsys, told_by):
+    def refuse(folder):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    evaluate(unscored)
+    before = disk_contents(unscored)
+    if told_by == "permissions":
+        monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    else:
+        monkeypatch.setattr(locks, "records_lock", refuse)
+    evaluate(unscored)
+    evaluate(unscored, "--checkpoint=3")
+    printed = capsys.readouterr().out
+    assert printed.count("eval at step 6") == 2
+    assert "eval at step 3" in printed
+    assert printed.count("not stored") == 1
+    assert disk_contents(unscored) == before
+
+
+def test_predictions_replace_a_users_file_only_when_asked(unscored, tmp_path):
+    theirs = tmp_path / "predictions.npz"
+    theirs.write_text("notes")
+    with pytest.raises(InputError, match="--overwrite"):
+        evaluate(unscored, f"--predictions={tmp_path}")
+    assert theirs.read_text() == "notes"
+    evaluate(unscored, f"--predictions={tmp_path}", "--overwrite")
+    assert len(np.load(theirs)["index"]) == 10
+
+
+def test_a_best_with_precise_statistics_is_restored_by_scoring_it_again(tmp_path):
+    train(tmp_path, eval__every=6, bn__precise_batches=1)
+    best = state(tmp_path, "best")
+    (tmp_path / "best/meta.json").write_text("")
+    with pytest.raises(RunError, match=r"precise statistics.*--checkpoint=6"):
+        evaluate(tmp_path, "--checkpoint=best")
+    evaluate(tmp_path, "--checkpoint=6")
+    assert_same_state(state(tmp_path, "best"), best)
 
 
 def test_unreadable_examples_are_named_and_counted(tmp_path):

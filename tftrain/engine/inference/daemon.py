@@ -1,10 +1,12 @@
 """Evaluation outside the trainer: of one checkpoint, or of each as it appears."""
 
 import contextlib
+import errno
 import math
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import tensorflow as tf
 from ml_collections import ConfigDict
@@ -15,14 +17,28 @@ from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.inference.evaluator import Evaluation, Evaluator
 from tftrain.engine.network import Network
-from tftrain.errors import RunError
+from tftrain.errors import InputError, OutageError, RunError
 from tftrain.rundir import checkpoint, variants
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
+from tftrain.rundir.destination import Destination
+from tftrain.rundir.examples import ScoredExamples, Summary, summarize
 from tftrain.rundir.records import Record, Records, describe_evaluation
 from tftrain.rundir.run import RunDir, RunManifest
 from tftrain.rundir.scoreboard import Scoreboard
 from tftrain.rundir.store import CheckpointStore
-from tftrain.task import Task
+from tftrain.task import Split, Task
+
+T = TypeVar("T")
+
+_READ_ONLY_ERRNOS = (errno.EROFS, errno.EACCES, errno.EPERM)
+
+
+class OtherModelError(InputError):
+    """A checkpoint was saved before the run's model was changed."""
+
+
+class LostSplitError(InputError):
+    """The evaluation split could be listed earlier in the run, and cannot be now."""
 
 
 class RunScorer:
@@ -36,8 +52,9 @@ class RunScorer:
         devices: as `--devices` names them.
     """
 
-    # These two are made by `_build`, at the first evaluation.
+    # These are made by `_build`, at the first evaluation.
     _evaluator: Evaluator
+    _summary: Summary  # Of the evaluator's split.
     _scoreboard: Scoreboard
 
     def __init__(
@@ -54,44 +71,77 @@ class RunScorer:
         self._overrides = overrides
         self._cluster = Cluster(claim_devices(devices))
         self._built_for: RunManifest | None = None
+        self._examples = ScoredExamples(run, folder)
         self._stack = contextlib.ExitStack()
 
-    def score_once(self, which: str, predictions: Path | None = None) -> Record:
+    def score_once(self, which: str, predictions: Destination | None = None) -> Record:
         """Returns the record of "latest", "best" or a step: the one that is there, or a new one.
 
-        With `predictions`, it also writes the prediction for each example into that folder.
+        With `predictions`, it also writes the prediction for each example into that folder. In a
+        run that is read-only, a new record is returned without being stored.
         """
         stored = CheckpointStore(self.run).read(which)
-        earlier = Records(self.folder).read().get(stored.step)
-        if earlier is not None and not predictions:
-            return earlier
+        scoreboard = self._make_scoreboard(self.run.read())
+        record = scoreboard.records.read().get(stored.step)
+        if record and not predictions and not scoreboard.best_checkpoint.awaits(stored.step):
+            self._unless_read_only(scoreboard.restore_best)
+            return record
+        self._prepare()
         evaluation = self._evaluate(stored)
-        # Only after the evaluation, so that overrides that do not work leave no folder.
-        variants.claim(self.run, self.folder, self._overrides)
-        record = self._add_record(evaluation)
+        record = self._unless_read_only(lambda: self._add_record(evaluation)) or record
         if predictions:
             self._evaluator.write_predictions(evaluation, predictions)
-        return record
+        return record or evaluation.record
 
     def score(self, stored: Checkpoint) -> None:
-        """Evaluates a checkpoint, and adds its record to a folder that has been claimed."""
+        """Evaluates a checkpoint, and adds its record.
+
+        Raises:
+            OtherModelError: the checkpoint does not fit the run's current config.
+            OutageError, LostSplitError: the data is away.
+        """
+        self._prepare()
+        if misfit := self._evaluator.misfit(stored):
+            raise OtherModelError(misfit)
         self._add_record(self._evaluate(stored))
 
     def close(self) -> None:
-        """Stops loading, and closes the event file."""
+        """Stops loading, and closes the event file. Another evaluation would open them anew."""
+        self._built_for = None
         self._stack.close()
 
-    def _evaluate(self, stored: Checkpoint) -> Evaluation:
+    def _prepare(self) -> None:
         manifest = self.run.read()
         if manifest != self._built_for:  # The trainer may be restarted with changes.
             self._build(manifest)
-        return self._evaluator(stored)
+
+    def _evaluate(self, stored: Checkpoint) -> Evaluation:
+        evaluation = self._evaluator(stored)
+        self._examples.check_count(evaluation.record)
+        return evaluation
 
     def _add_record(self, evaluation: Evaluation) -> Record:
+        # Only after the evaluation, so that overrides that do not work leave no folder.
+        variants.claim(self.run, self.folder, self._overrides)
+        self._examples.claim(self._summary)
+        is_first = not self._scoreboard.records.read()
         record = self._scoreboard.add(evaluation.record, evaluation.checkpoint, evaluation.pictures)
-        # Retention may have spared this checkpoint for us, and the trainer may be gone by now.
-        CheckpointStore(self.run).prune(self.run.read().values["checkpoint.keep"])
+        if is_first:
+            log.info(self._scoreboard.ranking.describe([record]))
         return record
+
+    def _unless_read_only(self, write: Callable[[], T]) -> T | None:
+        if not variants.is_writable(self.folder):
+            return None
+        try:
+            return write()
+        except RunError as error:  # Permissions do not tell of every file system.
+            if getattr(error.__cause__, "errno", None) in _READ_ONLY_ERRNOS:
+                return None
+            raise
+
+    def _make_scoreboard(self, manifest: RunManifest) -> Scoreboard:
+        return Scoreboard(self.run, resolve(manifest.values, self._overrides).eval, self.folder)
 
     def _build(self, manifest: RunManifest) -> None:
         self.close()
@@ -100,18 +150,29 @@ class RunScorer:
             tf.config.experimental.enable_op_determinism()
         task = self._make_task(config)
         task.classes = manifest.classes
-        self._evaluator = Evaluator(task, Network(task, config), self._cluster, config)
+        split = self._open_split(task)
+        self._summary = summarize(split)
+        self._examples.check(self._summary)
+        self._evaluator = Evaluator(task, Network(task, config), self._cluster, config, split)
         self._stack.callback(self._evaluator.close)
-        self._scoreboard = Scoreboard(self.run, config.eval, self.folder)
+        self._scoreboard = self._make_scoreboard(manifest)
         self._stack.callback(self._scoreboard.close)
         self._built_for = manifest
+
+    def _open_split(self, task: Task) -> Split:
+        try:
+            return task.open_split("eval")
+        except (InputError, OSError) as error:
+            if self._examples.stored():
+                raise LostSplitError(str(error)) from None
+            raise
 
 
 class Watcher:
     """Polls a run, which may not exist yet, until its final checkpoint has been scored.
 
     It scores each checkpoint once, the oldest first. With `newest_only`, it skips those that a
-    newer one has overtaken.
+    newer one has overtaken. While the data is away, it waits.
     """
 
     def __init__(self, scorer: RunScorer, *, newest_only: bool) -> None:
@@ -120,7 +181,8 @@ class Watcher:
         self._store = CheckpointStore(scorer.run)
         self._newest_only = newest_only
         self._scored: set[int] = set()  # The steps that had a record at the last look.
-        self._damaged: dict[int, int] = {}  # Per step, when its folder was last modified.
+        self._skipped: dict[int, int] = {}  # Per step, when its folder was last modified.
+        self._outage = ""  # Why the data cannot be read, for as long as it is away.
 
     def watch(self, poll_seconds: float, timeout_seconds: float) -> bool:
         """Returns True at the end of the run, or False after `timeout_seconds` with nothing new.
@@ -136,11 +198,10 @@ class Watcher:
             if self._show_new_records():
                 deadline = time.monotonic() + patience
             pending = self._pending(saved_steps)
-            if pending:
-                self._score(pending[0])
+            if pending and self._deal_with(pending[0]):
                 deadline = time.monotonic() + patience
                 continue
-            if self._is_finished(saved_steps):
+            if not pending and self._is_finished(saved_steps):
                 return True
             seconds_left = deadline - time.monotonic()
             if seconds_left <= 0:
@@ -158,19 +219,32 @@ class Watcher:
 
     def _pending(self, saved_steps: list[int]) -> list[int]:
         wanted = saved_steps[-1:] if self._newest_only else saved_steps
-        return [step for step in wanted if step not in self._scored and not self._is_damaged(step)]
+        return [step for step in wanted if step not in self._scored and not self._is_skipped(step)]
 
-    def _score(self, step: int) -> None:
+    def _deal_with(self, step: int) -> bool:
+        """Scores a checkpoint or skips it for good. Returns False if the data is away."""
         folder = self._store.folder(step)
         try:
-            stored = checkpoint.read(folder)
-        except DamagedCheckpointError as error:
+            self._scorer.score(checkpoint.read(folder))
+        except (DamagedCheckpointError, OtherModelError) as error:
             # If it is gone, retention took it before this evaluator announced itself.
             if folder.exists():
                 log.warning("Not scored: %s", error)
-                self._damaged[step] = self._modified_at(step)
-            return
-        self._scorer.score(stored)
+                self._skipped[step] = self._modified_at(step)
+            return True
+        except (OutageError, InputError) as error:
+            # Data that is only partly back looks like other data.
+            if not self._outage and not isinstance(error, OutageError | LostSplitError):
+                raise
+            if str(error) != self._outage:
+                log.warning(f"Step {step} will be scored when the data is back. {error}")
+            self._outage = str(error)
+            self._scorer.close()  # Nothing that was loaded during the outage is used.
+            return False
+        self._outage = ""
+        # Retention may have spared this checkpoint for us, and the trainer may be gone by now.
+        self._store.prune(self._run.read().values["checkpoint.keep"])
+        return True
 
     def _is_finished(self, saved_steps: list[int]) -> bool:
         """Whether the final checkpoint is among these, of which none is pending."""
@@ -181,13 +255,14 @@ class Watcher:
             return False
         if final not in self._scored:
             raise RunError(
-                f"The final checkpoint, step {final}, is damaged. Run the trainer again."
+                f"The final checkpoint, step {final}, is damaged or of another model. "
+                "Run the trainer again, or check the model.* keys."
             )
         return True
 
-    def _is_damaged(self, step: int) -> bool:
-        """Tells a damaged checkpoint from the one that a resumed trainer puts in its place."""
-        return self._damaged.get(step) == self._modified_at(step)
+    def _is_skipped(self, step: int) -> bool:
+        """Tells a skipped checkpoint from the one that a resumed trainer puts in its place."""
+        return self._skipped.get(step) == self._modified_at(step)
 
     def _modified_at(self, step: int) -> int:
         try:

@@ -3,8 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -14,23 +13,21 @@ from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.inference.precise_bn import PreciseBatchNorm
-from tftrain.engine.inference.predictor import (
-    PredictedBatch,
-    Predictor,
-    merge_rows,
-    merge_unreadable,
-)
+from tftrain.engine.inference.predictor import PredictedBatch, Predictor
 from tftrain.engine.network import Network
-from tftrain.errors import InputError, abbreviate, suggestion
-from tftrain.rundir import files
+from tftrain.errors import InputError, OutageError, UnreadableError, abbreviate, suggestion
 from tftrain.rundir.checkpoint import MODEL, PRECISE, Checkpoint
+from tftrain.rundir.destination import Destination
 from tftrain.rundir.ranking import SCORE, Ranking
 from tftrain.rundir.records import Record
-from tftrain.task import Arrays, Task
+from tftrain.sampling import Stream, generator
+from tftrain.task import Arrays, Split, Task
 from tftrain.weights.sources import load_weights
 
 _MAX_NAMED_UNREADABLE = 100  # In one record.
 _MAX_NAMED_METRICS = 20  # In an error message.
+_FEW_UNREADABLE = 5  # This many may be left out even of a small split, but never most of it.
+_MAX_PASSES = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,15 +46,22 @@ class Evaluator:
     The trainer and the daemon both score through this, so they give the same numbers.
 
     Attributes:
-        split: the evaluation examples.
+        split: the evaluation examples. The task opens them, unless the caller has.
     """
 
-    def __init__(self, task: Task, network: Network, cluster: Cluster, config: ConfigDict) -> None:
+    def __init__(
+        self,
+        task: Task,
+        network: Network,
+        cluster: Cluster,
+        config: ConfigDict,
+        split: Split | None = None,
+    ) -> None:
         self._task = task
         self._network = network
         self._cluster = cluster
         self._config = config
-        self.split = task.open_split("eval")
+        self.split = task.open_split("eval") if split is None else split
         self._predictor = Predictor(task, self.split, network, cluster, config)
         self._precise_bn: PreciseBatchNorm | None = None
         if network.live_batch_norms and _wants_precise_bn(task, config):
@@ -80,25 +84,26 @@ class Evaluator:
             statistics = self._precise_bn(self._network.weights_of(checkpoint), should_stop)
             precise = {PRECISE + name: value for name, value in statistics.items()}
             checkpoint = dataclasses.replace(checkpoint, values={**checkpoint.values, **precise})
-        batches = self._predict_on_all_workers(checkpoint, should_stop)
-        if batches is None:
+        predicted = self._predict_without_gaps(checkpoint, should_stop)
+        if predicted is None:
             return None
-        unreadable = merge_unreadable(batches)
-        for reason in unreadable.values():
-            log.warning("Left out of the evaluation: %s", reason)
-        predictions = merge_rows(batches)
-        record = self._make_record(checkpoint, predictions, list(unreadable))
-        pictures = {}
-        if self._config.eval.pictures and self._cluster.is_chief:
-            pictures = self._task.draw(predictions, self.split)
-        return Evaluation(record, predictions, checkpoint, pictures)
+        self._review_unreadable(checkpoint.step, predicted.unreadable)
+        record = self._make_record(checkpoint, predicted.rows, list(predicted.unreadable))
+        return Evaluation(record, predicted.rows, checkpoint, self._draw(predicted.rows))
 
-    def write_predictions(self, evaluation: Evaluation, folder: Path) -> None:
+    def write_predictions(self, evaluation: Evaluation, destination: Destination) -> None:
         """Has the task write its prediction for each example into a folder."""
-        with files.writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            self._task.write_predictions(evaluation.predictions, self.split, folder)
-        log.info(f"The predictions are in {folder}")
+        with destination.writing() as draft:
+            self._task.write_predictions(evaluation.predictions, self.split, draft)
+        log.info(f"The predictions are in {destination.path}")
+
+    def misfit(self, checkpoint: Checkpoint) -> str:
+        """Says why a checkpoint is not of this model, or nothing if it is."""
+        try:
+            self._network.weights_of(checkpoint)
+        except InputError as error:
+            return str(error)
+        return ""
 
     def needed_weights(self) -> set[str]:
         """Returns the names of the weights that a score depends on."""
@@ -147,18 +152,61 @@ class Evaluator:
         batches = self._predictor.batches(self._network.initial_weights())
         return next((batch.rows for batch in batches if batch.rows), {})
 
-    def _predict_on_all_workers(
+    def _predict_without_gaps(
         self, checkpoint: Checkpoint, should_stop: Callable[[], bool]
-    ) -> list[PredictedBatch] | None:
-        """Returns the batches of every worker, or None if one of them has stopped."""
-        batches = []
-        for batch in self._predictor.batches(self._network.weights_of(checkpoint)):
-            batches.append(batch)
-            if should_stop():
-                break
-        if any(self._cluster.gather(should_stop())):
-            return None
-        return [batch for share in self._cluster.gather(batches) for batch in share]
+    ) -> PredictedBatch | None:
+        """Predicts the split, and again if it lacks an example that was only away for a while."""
+        weights = self._network.weights_of(checkpoint)
+        for _ in range(_MAX_PASSES):
+            predicted = self._predictor.whole_split(weights, should_stop)
+            if predicted is None:
+                return None
+            returned = self._readable_now(predicted.unreadable)
+            if not returned:
+                return predicted
+            del predicted  # The next pass needs the memory.
+            log.warning(f"{returned} could not be read, but now can. Evaluating again.")
+        raise OutageError(
+            f"Step {checkpoint.step} was not scored: in each of {_MAX_PASSES} passes, examples "
+            "came and went. Check the disk, then run the same command again."
+        )
+
+    def _readable_now(self, unreadable: Iterable[int]) -> str:
+        """Names one of these examples that loads after all, if any worker has one."""
+        own_indices = (index for index in unreadable if self._predictor.is_own(index))
+        name = next((self.split.name(index) for index in own_indices if self._loads(index)), "")
+        return max(self._cluster.gather(name))
+
+    def _loads(self, index: int) -> bool:
+        try:
+            self.split.load(index, generator(self._config.seed, Stream.EVALUATE, index))
+        except (UnreadableError, OSError):
+            return False
+        return True
+
+    def _review_unreadable(self, step: int, unreadable: dict[int, str]) -> None:
+        """Names the examples that are left out, or refuses a score of too small a part."""
+        total = len(self.split)
+        share = self._config.data.max_unreadable
+        allowed = max(share * total, min(_FEW_UNREADABLE, total / 2))
+        if len(unreadable) > allowed or len(unreadable) == total:
+            first_reason = next(iter(unreadable.values()))
+            raise InputError(
+                f"Step {step} was not scored: {len(unreadable)} of {total} eval examples cannot be "
+                f"read, and data.max_unreadable is {share:g}. Restore the files, or raise that "
+                f"share to score the rest. The first: {first_reason}"
+            )
+        for reason in unreadable.values():
+            log.warning("Left out of the evaluation: %s", reason)
+
+    def _draw(self, predictions: Arrays) -> Arrays:
+        if not self._config.eval.pictures or not self._cluster.is_chief:
+            return {}
+        try:
+            return self._task.draw(predictions, self.split)
+        except (UnreadableError, OSError) as error:  # The data went after the last prediction.
+            log.warning("This evaluation has no pictures: %s", error)
+            return {}
 
     def _make_record(
         self, checkpoint: Checkpoint, predictions: Arrays, unreadable: list[int]
@@ -196,7 +244,7 @@ class Evaluator:
         return metrics
 
 
-def score_weights(task: Task, source: str, devices: str, predictions: Path | None) -> Record:
+def score_weights(task: Task, source: str, devices: str, predictions: Destination | None) -> Record:
     """Scores weights that belong to no run, and returns the record.
 
     Args:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from tftrain.engine.network import Network
 from tftrain.errors import InputError, RunError
 from tftrain.loading.batches import load_padded
 from tftrain.task import Arrays, Split, Task, Tensors
+
+_GATHERED_ROWS = 256  # Workers exchange this many rows at once, since each exchange copies them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Predictor:
     ) -> None:
         self._task = task
         self._network = network
+        self._cluster = cluster
         self._batch_size = config.eval.batch_size or config.train.tower_size
         load = functools.partial(load_padded, split, config.seed, self._batch_size)
         count = math.ceil(len(split) / self._batch_size)
@@ -52,6 +55,19 @@ class Predictor:
                 rows["index"] = np.array(source.indices)
             yield PredictedBatch(rows, source.unreadable)
 
+    def whole_split(
+        self, weights: Mapping[str, Any], should_stop: Callable[[], bool]
+    ) -> PredictedBatch | None:
+        """Returns the predictions of all workers, or None if one of them has stopped."""
+        share = self._own_share(weights, should_stop)
+        if any(self._cluster.gather(should_stop())):
+            return None
+        return share if self._cluster.size == 1 else self._join_shares(share)
+
+    def is_own(self, index: int) -> bool:
+        """Whether an example is in one of this worker's batches."""
+        return index // self._batch_size in self._runner.numbers
+
     def needed_weights(self) -> set[str]:
         """Returns the names of the weights that the predictions depend on."""
         return self._runner.needed_weights()
@@ -59,6 +75,40 @@ class Predictor:
     def close(self) -> None:
         """Stops loading."""
         self._runner.close()
+
+    def _own_share(
+        self, weights: Mapping[str, Any], should_stop: Callable[[], bool]
+    ) -> PredictedBatch:
+        """Copies each batch into place as it comes, so that no prediction is held twice."""
+        columns: Arrays = {}
+        unreadable: dict[int, str] = {}
+        filled = 0
+        for batch in self.batches(weights):
+            unreadable |= batch.unreadable
+            if batch.rows:
+                columns = columns or _empty_like(batch.rows, self.batch_count * self._batch_size)
+                count = len(batch.rows["index"])
+                _put_rows(columns, np.arange(filled, filled + count), batch.rows)
+                filled += count
+            if should_stop():
+                break
+        rows = {name: column[:filled] for name, column in columns.items()}
+        return PredictedBatch(rows, unreadable)
+
+    def _join_shares(self, share: PredictedBatch) -> PredictedBatch:
+        gather = self._cluster.gather
+        indices_per_worker = gather(share.rows.get("index", np.empty(0, int)))
+        indices = np.sort(np.concatenate(indices_per_worker))
+        columns: Arrays = {}
+        for start in range(0, max(map(len, indices_per_worker)), _GATHERED_ROWS):
+            part = slice(start, start + _GATHERED_ROWS)
+            for rows in gather({name: column[part] for name, column in share.rows.items()}):
+                if rows:
+                    columns = columns or _empty_like(rows, len(indices))
+                    _put_rows(columns, np.searchsorted(indices, rows["index"]), rows)
+        return PredictedBatch(
+            columns, merge_unreadable(gather(PredictedBatch({}, share.unreadable)))
+        )
 
     def _predict(self, weights: Tensors, batch: Tensors) -> Tensors:
         with self._network.scope(weights):
@@ -70,6 +120,20 @@ class Predictor:
                     f"each of the batch's {self._batch_size} examples."
                 )
         return predictions
+
+
+def _empty_like(rows: Arrays, count: int) -> Arrays:
+    return {name: np.empty((count, *value.shape[1:]), value.dtype) for name, value in rows.items()}
+
+
+def _put_rows(columns: Arrays, positions: np.ndarray, rows: Arrays) -> None:
+    for name, column in columns.items():
+        if rows[name].shape[1:] != column.shape[1:]:  # NumPy might broadcast it.
+            raise InputError(
+                f"Task.predict gave {name!r} rows of the shape {column.shape[1:]} and of "
+                f"{rows[name].shape[1:]}. Pad them to one shape."
+            )
+        column[positions] = rows[name]
 
 
 def merge_rows(batches: Iterable[PredictedBatch]) -> Arrays:
