@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from tests.configs import make_config
 from tests.helpers import column, state
@@ -52,6 +53,16 @@ def test_the_config_names_the_metric_and_its_direction(tmp_path, keys):
     for step, value in enumerate([0.5, 0.1, 0.9], start=1):
         add(tmp_path, step, value, settings)
     assert state(tmp_path, "best") == {"model/w": 2}
+
+
+def test_no_scalar_takes_the_tag_of_a_picture(tmp_path):
+    record = {"step": 1, "examples": 9, "score": 0.5, "confusion": 0.5}
+    pictures = dict.fromkeys(["examples", "confusion"], np.zeros((2, 2, 3), np.uint8))
+    with contextlib.closing(Scoreboard(RunDir(tmp_path), make_config().eval)) as scoreboard:
+        scoreboard.add(record, Checkpoint(1, {"model/w": np.float32(1)}), pictures)
+    events = EventAccumulator(str(tmp_path / "eval")).Reload()
+    assert set(events.PluginTagToContent("images")) == {"examples", "confusion"}
+    assert {"examples_scored", "confusion_scored"} < set(events.PluginTagToContent("scalars"))
 
 
 def test_a_swap_of_best_that_dies_halfway_leaves_the_old_one(tmp_path, monkeypatch):

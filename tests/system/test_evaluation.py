@@ -2,6 +2,7 @@
 
 import collections
 import errno
+import functools
 import gc
 import itertools
 import json
@@ -18,6 +19,7 @@ from tests.configs import make_config
 from tests.helpers import (
     assert_same_state,
     column,
+    command,
     disk_contents,
     evaluate,
     records,
@@ -106,6 +108,34 @@ def test_a_single_evaluation_leaves_the_checkpoints_that_await_the_daemon(unscor
     path.write_text(json.dumps(fields))
     evaluate(unscored)
     assert saved_steps(unscored) == [3, 6]
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_data_that_goes_during_an_evaluation_leaves_no_record(tmp_path, monkeypatch, inline):
+    run = train(tmp_path / "run", train__steps=1, data__outage_seconds=0, data__threads=1)
+    data = tmp_path / "data"
+    data.mkdir()
+    (data / "points").touch()
+    load = toy.Points.load
+    renames = [tmp_path / "away"]
+
+    def load_from_the_folder(split, index, rng):
+        if not split.training:
+            if index == 8 and renames:
+                data.rename(renames.pop())
+            (data / "points").read_bytes()
+        return load(split, index, rng)
+
+    monkeypatch.setattr(toy.Points, "load", load_from_the_folder)
+    keys = {"eval__every": 1} if inline else {}
+    score = functools.partial(command, "train" if inline else "evaluate", run, **keys)
+    with pytest.raises(RunError, match=r"data\.outage_seconds \(0\)"):
+        score()
+    assert not records(run, "eval")
+    assert not (run / "best").exists()
+    (tmp_path / "away").rename(data)
+    assert score() == 0
+    assert column(run, "examples", "eval") == [10]
 
 
 def lose_evaluation_examples(monkeypatch):

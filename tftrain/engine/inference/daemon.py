@@ -18,6 +18,7 @@ from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.inference.evaluator import Evaluation, Evaluator
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, OutageError, RunError
+from tftrain.loading import patience
 from tftrain.rundir import checkpoint, variants
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.destination import Destination
@@ -146,6 +147,7 @@ class RunScorer:
     def _build(self, manifest: RunManifest) -> None:
         self.close()
         config = resolve(manifest.values, self._overrides)
+        patience.configure(config)
         if config.train.deterministic:
             tf.config.experimental.enable_op_determinism()
         task = self._make_task(config)

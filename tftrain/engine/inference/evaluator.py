@@ -16,6 +16,7 @@ from tftrain.engine.inference.precise_bn import PreciseBatchNorm
 from tftrain.engine.inference.predictor import PredictedBatch, Predictor
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, OutageError, UnreadableError, abbreviate, suggestion
+from tftrain.loading import patience
 from tftrain.rundir.checkpoint import MODEL, PRECISE, Checkpoint
 from tftrain.rundir.destination import Destination
 from tftrain.rundir.ranking import SCORE, Ranking
@@ -258,6 +259,7 @@ def score_weights(task: Task, source: str, devices: str, predictions: Destinatio
         settled["bn.precise_batches"] = 0  # The file's statistics stand.
     config = with_values(task.config, settled)
     task.config = config
+    patience.configure(config)
     cluster = Cluster(claim_devices(devices))
     network = Network(task, config)
     from_source = load_weights(source, network.model, config)

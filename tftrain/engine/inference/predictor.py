@@ -59,7 +59,7 @@ class Predictor:
         self, weights: Mapping[str, Any], should_stop: Callable[[], bool]
     ) -> PredictedBatch | None:
         """Returns the predictions of all workers, or None if one of them has stopped."""
-        share = self._own_share(weights, should_stop)
+        share = self._cluster.together(lambda: self._own_share(weights, should_stop))
         if any(self._cluster.gather(should_stop())):
             return None
         return share if self._cluster.size == 1 else self._join_shares(share)
