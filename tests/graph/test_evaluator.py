@@ -3,7 +3,10 @@
 import contextlib
 import itertools
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -13,6 +16,7 @@ from tests.peak_memory import with_peak_memory
 from tftrain import InputError, UnreadableError
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
+from tftrain.engine.inference import predictor
 from tftrain.engine.inference.evaluator import Evaluator
 from tftrain.engine.network import Network
 from tftrain.loading import batches
@@ -47,6 +51,41 @@ def test_each_example_counts_once_on_4_replicas(count):
     assert evaluation.record["examples"] == count
     assert evaluation.predictions["index"].tolist() == list(range(count))
     assert evaluation.predictions["label"].tolist() == [index % 3 for index in range(count)]
+
+
+class ThreadCluster(Cluster):
+    """One of several workers that are threads, and meet at a barrier."""
+
+    def __init__(self, index, values, barrier):
+        super().__init__(claim_devices("cpu:1"))
+        self.index = index
+        self.size = len(values)
+        self.values = values
+        self.barrier = barrier
+
+    def gather(self, value):
+        self.values[self.index] = value
+        self.barrier.wait()
+        gathered = list(self.values)
+        self.barrier.wait()
+        return gathered
+
+
+def test_the_shares_of_workers_are_joined_in_order(monkeypatch):
+    monkeypatch.setattr(predictor, "_GATHERED_ROWS", 3)
+    keys = {"data__eval_examples": 19, "data__broken": "1,8,9,10,11"}  # The third has no row.
+    alone = evaluate(**keys)
+    config = make_config(**keys)
+    task = toy.Toy(config)
+    network = Network(task, config)
+    shared = ([None] * 3, threading.Barrier(3, timeout=60))
+    workers = [Evaluator(task, network, ThreadCluster(i, *shared), config) for i in range(3)]
+    with ThreadPoolExecutor(3) as threads:
+        evaluations = list(threads.map(lambda worker: worker(alone.checkpoint), workers))
+    for worker, evaluation in zip(workers, evaluations, strict=True):
+        worker.close()
+        assert evaluation.record == alone.record
+        np.testing.assert_equal(evaluation.predictions, alone.predictions)
 
 
 def test_a_whole_unreadable_batch_is_left_out():

@@ -22,7 +22,7 @@ class _Contents:
     """What best/ holds."""
 
     intact: Checkpoint | None
-    description: str  # Such as "RUN/best held step 200".
+    description: str  # Such as "RUN/best holds step 200".
 
 
 class BestCheckpoint:
@@ -92,7 +92,7 @@ class BestCheckpoint:
             meta = found.meta | {"record": records[found.step]}
             checkpoint.write(self.folder, dataclasses.replace(found, meta=meta))
             if is_damaged or found is not scored:
-                self._warn(f"{contents.description}. It now holds step {found.step}.")
+                self._warn(f"{contents.description}. Restored step {found.step} in its place.")
         if found is None:
             self._warn(self._describe_loss(ranked, contents))
         elif found.step != ranked[0]["step"]:
@@ -112,12 +112,12 @@ class BestCheckpoint:
 
     def _look(self) -> _Contents:
         if not self.folder.exists():
-            return _Contents(None, f"{self.folder} was not there")
+            return _Contents(None, f"{self.folder} is missing")
         try:
             held = checkpoint.read(self.folder)
         except DamagedCheckpointError as error:
             return _Contents(None, str(error).rstrip("."))
-        return _Contents(held, f"{self.folder} held step {held.step}")
+        return _Contents(held, f"{self.folder} holds step {held.step}")
 
     def _ranked(self, records: Mapping[int, Record], contents: _Contents) -> list[Record]:
         """Returns the records, the best first, with that of best/ if a kill kept it from them."""
@@ -211,4 +211,4 @@ def set_aside_after(folder: Path, step: int) -> None:
         aside = folder.with_name(f"{folder.name}.abandoned-{held_step}-{uuid.uuid4().hex[:8]}")
         with files.writing(aside):
             folder.rename(aside)
-        log.warning(f"{folder} held step {held_step}, which the run has gone back on: see {aside}")
+        log.warning(f"{folder} held the later step {held_step}, and was renamed to {aside.name}.")
