@@ -11,6 +11,7 @@ import numpy as np
 from tftrain.errors import InputError
 
 _MAX_BYTES = 2**32
+_PIECE_BYTES = 2**24
 _GZIP_MAGIC = b"\x1f\x8b"
 _UNSIGNED_BYTE = 0x08  # The format's code for that type.
 
@@ -31,6 +32,10 @@ def read_idx(path: Path, rank: int) -> np.ndarray:
             size = math.prod(shape)
             if size > _MAX_BYTES:
                 raise InputError(f"{path} holds more than 4 GiB, the limit for an IDX file.")
-            return np.frombuffer(file.read(size), np.uint8).reshape(shape)
+            # In pieces, so that a false header cannot claim memory that the file does not fill.
+            values = bytearray()
+            while piece := file.read(min(size - len(values), _PIECE_BYTES)):
+                values += piece
+            return np.frombuffer(values, np.uint8).reshape(shape)
     except (OSError, EOFError, ValueError, struct.error, zlib.error) as error:
         raise InputError(f"{path} is cut off or damaged ({error}). Download it again.") from None
