@@ -57,3 +57,11 @@ def test_an_idx_file_that_is_cut_off_is_named(tmp_path):
     files = {"t10k-images.idx3-ubyte": IDX_IMAGES[:-1], "t10k-labels.idx1-ubyte": IDX_LABELS}
     with pytest.raises(InputError, match=r"t10k-images.idx3-ubyte is cut off"):
         open_layout("image", make_files(tmp_path, **files)).listing("eval")
+
+
+def test_of_several_idx_sets_in_one_folder_none_is_guessed(tmp_path):
+    for name in ("digits", "letters"):
+        images = {f"{name}-train-images-idx3-ubyte": IDX_IMAGES}
+        make_files(tmp_path, **images, **{f"{name}-train-labels-idx1-ubyte": IDX_LABELS})
+    with pytest.raises(InputError, match=r"(?s)digits-train.*letters-train.*with data.train"):
+        open_layout("image", tmp_path).listing("train")

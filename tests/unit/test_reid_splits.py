@@ -86,3 +86,39 @@ def test_each_rotation_of_an_identity_is_another_identity(tmp_path, turns, right
     rotated = split.load(30 + 36, np.random.default_rng(0))
     assert rotated["label"] == upright["label"] + 3
     np.testing.assert_array_equal(rotated["image"], np.rot90(upright["image"], right_angles))
+
+
+def test_lists_beside_the_folders_give_the_queries_and_names_give_the_cameras(tmp_path):
+    query, *gallery = (f"0000/0000_00{n}_0{camera}_0303noon.jpg" for n, camera in enumerate("1157"))
+    rows = {"train": [query], "query": [query], "gallery": gallery}
+    lists = {f"list_{name}.txt": " 0\n".join([*paths, ""]) for name, paths in rows.items()}
+    make_files(tmp_path, f"train/{query}", *(f"test/{path}" for path in [query, *gallery]), **lists)
+    split = open_evaluation(tmp_path)
+    assert split.path(0) == tmp_path / "test" / query
+    assert "with 2 per query" in "\n".join(split._summary_for_check())
+
+
+def test_check_tells_queries_gallery_junk_and_distractors_apart(tmp_path):
+    make_files(tmp_path, "train/2_c1.jpg", "query/7_c1.jpg")
+    make_files(tmp_path / "gallery", "7_c2.jpg", "0_c1.jpg", "0_c2.jpg", "-1_c1.jpg")
+    starts = [line.split()[:2] for line in open_evaluation(tmp_path)._summary_for_check()]
+    expected = [["queries:", "1"], ["gallery:", "3"], ["distractors:", "2"], ["junk:", "1"]]
+    assert starts[-5:-1] == expected
+
+
+@pytest.mark.parametrize("names", [("1_c1.jpg", "x.jpg"), ("cam1/a.jpg", "cam2/a.jpg")])
+def test_cameras_that_are_not_used_get_a_warning(tmp_path, caplog, names):
+    open_evaluation(make_files(tmp_path / "test/1", *names).parents[1])
+    assert "so no cameras are used" in caplog.text
+
+
+@pytest.mark.parametrize("folders", [("cam_a", "cam_b"), ("day", "night")])
+def test_folders_that_are_no_identities_are_refused(tmp_path, folders):
+    make_files(tmp_path, *(f"{folder}/{number}_c1.jpg" for folder in folders for number in (1, 2)))
+    with pytest.raises(InputError, match="Give each identity a folder"):
+        open_layout(tmp_path).listing("train")
+
+
+def test_the_log_says_that_whole_identities_are_held_out(tmp_path, caplog):
+    open_layout(make_files(tmp_path, *(f"{name}/1.jpg" for name in "abcd"))).listing("train")
+    assert "held out, as whole identities" in caplog.text

@@ -1,10 +1,12 @@
 """The labelled files of one split, and their classes."""
 
 import dataclasses
+import posixpath
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -31,6 +33,8 @@ class Listing:
     folder: Path  # Where the items' paths start.
     items: list[Item]
     named_classes: Sequence[str] = ()  # If the data set fixes its classes and their order.
+    layout: str = ""  # The name that `data.layout` has for the way in which it was read.
+    notes: tuple[str, ...] = ()  # What else was taken or left out, for the plan.
 
     def classes(self) -> list[str]:
         """Returns the classes that the data set names, or else the items' labels in order."""
@@ -39,6 +43,21 @@ class Listing:
     def only(self, indices: Iterable[int]) -> "Listing":
         """Returns a listing of these items, in this order."""
         return dataclasses.replace(self, items=[self.items[index] for index in indices])
+
+    def noting(self, *notes: str) -> Self:
+        """Returns the listing with more notes."""
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
+
+    def files(self) -> list[str]:
+        """Returns each item's whole path, as text, which is quick to compare."""
+        folder = self.folder.as_posix()
+        return [posixpath.normpath(posixpath.join(folder, item.path)) for item in self.items]
+
+    def describe(self) -> str:
+        """Says where the listing came from, how it was read, and what was left out."""
+        source = f"folders in {self.source}" if self.source.is_dir() else f"list {self.source}"
+        details = [f"layout {self.layout}", *self.notes] if self.layout else self.notes
+        return f"{source} ({'; '.join(details)})" if details else source
 
     def labels(self, classes: Sequence[str]) -> np.ndarray:
         """Returns each item's index in `classes`."""

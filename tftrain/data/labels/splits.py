@@ -31,8 +31,7 @@ class LabelledSplit(Split):
 
     @override
     def describe(self) -> str:
-        source = self.listing.source
-        return f"folders in {source}" if source.is_dir() else f"list {source}"
+        return self.listing.describe()
 
     @override
     def file_of(self, index: int) -> Path:

@@ -1,5 +1,6 @@
 """Finds the splits of an image data set: in the shared layouts, in IDX files or in PASCAL VOC."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from tftrain.data.labels import folders
 from tftrain.data.labels.hold_out import stratified
 from tftrain.data.labels.layout import Layout
 from tftrain.data.labels.listing import Item, Listing, PixelListing
+from tftrain.data.labels.readings import Reading
 from tftrain.data.labels.tables import Table
 from tftrain.errors import InputError
 from tftrain.tasks.image.idx import read_idx
@@ -36,6 +38,7 @@ class ImageLayout(Layout):
     """
 
     suffixes = IMAGE_SUFFIXES
+    own_layouts = ("voc", "idx")
 
     def __init__(self, root: Path, data: ConfigDict) -> None:
         super().__init__(root, data)
@@ -49,7 +52,7 @@ class ImageLayout(Layout):
         elif "labels" in table.columns:
             return read_tag_column(table, table.columns["labels"], self.root)
         elif len(table.header) > 2:
-            return read_class_columns(table, self.root)
+            return read_class_columns(table, self.root, multi_label=self.multi_label)
         elif not table.header and self.multi_label:
             return read_headerless_tags(table, self.root)
         return super().read_table(table)
@@ -65,28 +68,39 @@ class ImageLayout(Layout):
         return stratified([str(number) for number in rarest], share, self.data.split_seed)
 
     @override
-    def _find_native_split(self, split: str) -> Listing | None:
-        voc = folders.find_folder(self.root, lambda folder: (folder / VOC_LISTS).is_dir())
-        if voc:
-            return read_voc(voc, self.data[split] or usual_voc_split(voc, split))
-        idx_images = self._find_idx_images(split)
-        if idx_images:
-            return _read_idx_pair(idx_images)
-        return super()._find_native_split(split)
+    def own_readings(self, split: str) -> list[Reading]:
+        readings = []
+        name = self.data[split]
+        for voc in folders.find_folders(self.root, lambda folder: (folder / VOC_LISTS).is_dir()):
+            # The key may also name a list or a folder of one's own.
+            is_voc_name = not name or folders.matching(voc / VOC_LISTS, f"*_{name}.txt")
+            if is_voc_name or not (self.root / name).exists():
+                read = functools.partial(read_voc, voc, name or usual_voc_split(voc, split))
+                readings.append(Reading("voc", voc, read))
+        if name and readings:
+            return readings
+        for path in self._find_idx_images(split):
+            readings.append(Reading("idx", path, functools.partial(_read_idx_pair, path)))
+        return readings
 
-    def _find_idx_images(self, split: str) -> Path | None:
+    def _find_idx_images(self, split: str) -> list[Path]:
         named = self.named_path(split)
         if named:
-            return named if "idx3" in named.name else None
-        folder = folders.find_folder(self.root, lambda folder: any(folder.glob(f"*{_IDX_IMAGES}")))
-        if folder is None:
-            return None
+            return [named] if "idx3" in named.name else []
         stems = ("train",) if split == "train" else ("t10k", "test")
-        for stem in stems:
-            for path in sorted(folder.glob(f"*{stem}?{_IDX_IMAGES}")):
-                if path.is_file():
-                    return path
-        return None
+        paths: list[Path] = []
+        for folder in folders.find_folders(self.root, _idx_images):
+            by_data_set: dict[str, Path] = {}
+            for stem in stems:
+                # A file and its gzipped copy, or one with other separators, are the same.
+                for path in _idx_images(folder, stem):
+                    by_data_set.setdefault(path.name.rpartition(stem)[0], path)
+            paths += by_data_set.values()
+        return paths
+
+
+def _idx_images(folder: Path, stem: str = "") -> list[Path]:
+    return [path for path in folders.matching(folder, f"*{stem}?{_IDX_IMAGES}") if path.is_file()]
 
 
 def _read_idx_pair(images_path: Path) -> PixelListing:

@@ -1,6 +1,7 @@
 """Finds ModelNet as meshes, as text with name lists and as HDF5, besides the shared layouts."""
 
 import dataclasses
+import functools
 import re
 from pathlib import Path
 
@@ -10,10 +11,12 @@ from typing_extensions import override
 
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
-from tftrain.data.labels.layout import SPLIT_NAMES, Layout
-from tftrain.data.labels.listing import Item, Listing, normal_name
+from tftrain.data.labels.layout import Layout
+from tftrain.data.labels.listing import Item, Listing
+from tftrain.data.labels.readings import Reading
+from tftrain.data.labels.split_names import SPLIT_NAMES
 from tftrain.data.labels.text import bad_line, read_lines
-from tftrain.errors import InputError
+from tftrain.errors import InputError, abbreviate
 from tftrain.tasks.points.decode import CLOUD_SUFFIXES
 
 _MAX_HDF5_BYTES = 2**33
@@ -35,58 +38,48 @@ class CloudLayout(Layout):
     """Finds the splits of a data set of point clouds or meshes."""
 
     suffixes = CLOUD_SUFFIXES
+    own_layouts = ("hdf5", "modelnet")
 
     @override
-    def _find_native_split(self, split: str) -> Listing | None:
+    def own_readings(self, split: str) -> list[Reading]:
         named = self.named_path(split)
+        if named and named.suffix == ".h5":
+            return [Reading("hdf5", named, functools.partial(_read_hdf5, [named]))]
+        if named and _find_class_list(named):
+            return [Reading("modelnet", named, functools.partial(_read_name_list, named))]
         if named:
-            if named.suffix == ".h5":
-                return _read_hdf5([named])
-            if _find_class_list(named):
-                return _read_name_list(named)
-            return super()._find_native_split(split)
-
-        hdf5_files = self._find_files("*{split}*.h5", split)
-        if hdf5_files:
-            return _read_hdf5(hdf5_files)
-        name_lists = self._find_files("modelnet*_{split}.txt", split)
-        if name_lists:
-            # The text archive also has ModelNet10's lists, which sort first.
-            return _read_name_list(name_lists[-1])
-        parent = folders.find_folder(self.root, _has_splits_inside_classes)
-        if parent:
-            return self._read_splits_inside_classes(parent, split)
-        return super()._find_native_split(split)
-
-    def _find_files(self, pattern: str, split: str) -> list[Path]:
-        """Returns the split's files that fit the pattern, from the folder that has train's."""
-        train_pattern = pattern.format(split="train")
-        folder = folders.find_folder(self.root, lambda folder: any(folder.glob(train_pattern)))
-        if not folder:
             return []
-        for name in SPLIT_NAMES[split]:
-            matches = folder.glob(pattern.format(split=name))
-            paths = sorted(path for path in matches if folders.is_visible(path.name))
-            if paths:
-                return paths
-        return []
 
-    def _read_splits_inside_classes(self, parent: Path, split: str) -> Listing | None:
-        """Lists the files of CLASS/SPLIT/."""
-        items = []
-        for class_folder in folders.subfolders(parent):
-            split_folder = folders.child(class_folder, SPLIT_NAMES[split])
-            if not split_folder:
-                continue
-            label = normal_name(class_folder.name)
-            for path in folders.files_below(split_folder, self.suffixes):
-                items.append(Item(f"{class_folder.name}/{split_folder.name}/{path}", label))
-        return Listing(parent, parent, items) if items else None
+        readings = []
+        for paths in self._find_files("*{split}*.h5", split):
+            read = functools.partial(self._read_shards, paths, split)
+            readings.append(Reading("hdf5", paths[0].parent, read))
+        for paths in self._find_files("modelnet*_{split}.txt", split):
+            path = paths[-1]  # The text archive also has ModelNet10's lists, which sort first.
+            readings.append(Reading("modelnet", path, functools.partial(_read_name_list, path)))
+        return readings
 
+    def _find_files(self, pattern: str, split: str) -> list[list[Path]]:
+        """Returns the split's files that fit the pattern, for each folder that has train's."""
+        has_training = functools.partial(folders.matching, pattern=pattern.format(split="train"))
+        groups = []
+        for folder in folders.find_folders(self.root, has_training):
+            for name in SPLIT_NAMES[split]:
+                if paths := folders.matching(folder, pattern.format(split=name)):
+                    groups.append(paths)
+                    break
+        return groups
 
-def _has_splits_inside_classes(folder: Path) -> bool:
-    class_folders = [path for path in folders.subfolders(folder) if (path / "train").is_dir()]
-    return len(class_folders) > 1
+    def _read_shards(self, paths: list[Path], split: str) -> StackedListing:
+        """Joins HDF5 files, whose names should differ only in their numbers."""
+        stems = {re.sub(r"[\d_-]+", "", path.stem) for path in paths}
+        if len(stems) > 1 and self.chosen_layout != "hdf5":
+            raise InputError(
+                f"{abbreviate(path.name for path in paths)} in {paths[0].parent} could be parts "
+                f"of one split, or variants of it. Name one with data.{split}, or join them all "
+                "with data.layout=hdf5."
+            )
+        return _read_hdf5(paths)
 
 
 def _read_name_list(path: Path) -> Listing:

@@ -1,7 +1,9 @@
 """The splits of re-identification: identities to train on, and queries with their gallery."""
 
+import collections
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +24,7 @@ from tftrain.tasks.reid.layouts import ReidLayout
 from tftrain.tasks.reid.samplers import IdentitySampler, PairSampler
 
 _VEHICLE_ID_TRIALS = 10
+_CAMERA_IN_PATH = re.compile(r"(^|[/_ -])(cam(era)?[ _-]?(\d|[a-z]\b)|c\d)", re.IGNORECASE)
 
 
 class IdentityImages(TrainingImages):
@@ -92,6 +95,15 @@ class RetrievalSplit(EvaluationImages):
         # Where cameras are unknown or not to count, each picture is its own "camera". That still
         # keeps a query from finding itself, or its copy of the same name in the gallery.
         by_camera = not config.eval.same_camera and all(item.camera for item in listing.items)
+        self._by_camera = by_camera
+        self._junk_count = layout.junk_count(gallery)
+        if queries and queries.source != gallery.source:
+            self._junk_count += layout.junk_count(queries)
+        self._sources = gallery.describe()
+        if queries:
+            self._sources = f"{queries.describe()} as queries, and {self._sources} as the gallery"
+        if not by_camera and not config.eval.same_camera:
+            _warn_of_unused_cameras(listing)
         if by_camera:
             cameras = [item.camera for item in listing.items]
         elif queries:
@@ -103,7 +115,7 @@ class RetrievalSplit(EvaluationImages):
         if queries:
             is_query = np.arange(len(self)) < len(queries.items)
             self.trials = [Trial(queries=is_query, gallery=~is_query)]
-        elif layout.vehicle_id_root:
+        elif gallery.layout == "vehicle_id":
             seed = config.data.split_seed
             self.trials = [self._draw_trial(seed, number) for number in range(_VEHICLE_ID_TRIALS)]
         else:
@@ -114,6 +126,39 @@ class RetrievalSplit(EvaluationImages):
     @override
     def classes_of(self, index: int) -> Sequence[int]:
         return ()  # Its identities are not the training split's.
+
+    @override
+    def describe(self) -> str:
+        return self._sources
+
+    @override
+    def _summary_for_check(self) -> Sequence[str]:
+        queries, gallery = self.trials[0]
+        asked = np.unique(self.labels[queries])
+        distractors = gallery & ~np.isin(self.labels, asked)
+        matched = has_match(self.labels, self.cameras, queries, gallery)
+        if self._by_camera:
+            cameras = f"{self.cameras.max() + 1:,}; matches from a query's own do not count"
+        else:
+            cameras = "not used, so matches from a query's own count too"
+        return [
+            *super()._summary_for_check(),
+            f"queries: {queries.sum():,} images of {len(asked):,} identities, of which "
+            f"{matched.sum():,} have a match, with {self._matches_per_query():.3g} per query",
+            f"gallery: {gallery.sum():,} images of {len(set(self.labels[gallery])):,} identities",
+            f"distractors: {distractors.sum():,} of the gallery, of identities that no query has",
+            f"junk: {self._junk_count:,} images of identity -1, which are dropped",
+            f"cameras: {cameras}",
+        ]
+
+    def _matches_per_query(self) -> float:
+        """Returns the mean number of gallery images that count as a query's match."""
+        queries, gallery = self.trials[0]
+        by_identity = collections.Counter(self.labels[gallery])
+        by_both = collections.Counter(zip(self.labels[gallery], self.cameras[gallery], strict=True))
+        asked = zip(self.labels[queries], self.cameras[queries], strict=True)
+        matches = sum(by_identity[label] - by_both[label, camera] for label, camera in asked)
+        return matches / max(queries.sum(), 1)
 
     def _draw_trial(self, seed: int, number: int) -> Trial:
         """VehicleID's protocol: the gallery is one image of each identity, and the rest query."""
@@ -144,6 +189,22 @@ class RetrievalSplit(EvaluationImages):
                 f"{len(unmatched):,} of {len(is_matched):,} queries have no match, and are "
                 f"skipped: {names}."
             )
+
+
+def _warn_of_unused_cameras(listing: Listing) -> None:
+    """Warns if the data seems to know its cameras, since scores without them are too high."""
+    without = [item.path for item in listing.items if not item.camera]
+    if len(without) < len(listing.items):
+        problem = f"{len(without):,} of the {len(listing.items):,} evaluation images have no camera"
+    elif without and all(_CAMERA_IN_PATH.search(path) for path in without):
+        problem = "The evaluation images seem to name their cameras, in a form that is not read"
+    else:
+        return
+    log.warning(
+        f"{problem} ({abbreviate(without, limit=2)}), so no cameras are used, and matches from a "
+        "query's own camera count. Name the files IDENTITY_cCAMERA..., list them as "
+        "path,identity,camera, or accept this with eval.same_camera=true."
+    )
 
 
 def _concatenate(queries: Listing, gallery: Listing) -> Listing:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,21 +11,24 @@ from typing_extensions import override
 from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
-from tftrain.data.labels.layout import SPLIT_NAMES, Layout
+from tftrain.data.labels.layout import Layout
 from tftrain.data.labels.listing import Item, Listing, in_order, normal_name
+from tftrain.data.labels.readings import Reading, quietly
+from tftrain.data.labels.split_names import SPLIT_NAMES, splits_in
 from tftrain.data.labels.tables import Table
 from tftrain.data.labels.text import bad_line, read_lines
-from tftrain.data.videos.listing import VIDEO_SUFFIXES, clip_name, clips_below
+from tftrain.data.videos.listing import VIDEO_SUFFIXES, clip_contents, clip_name
+from tftrain.data.videos.series import require_one_series
 from tftrain.errors import InputError, abbreviate
 
 # 1 ApplyEyeMakeup
-_UCF101_CLASS = re.compile(r"\s*(?P<id>\d+)[\s,;]+(?P<name>\S.*?)\s*")
+_UCF101_CLASS = re.compile(r"\s*(?P<id>\d{1,9})[\s,;]+(?P<name>\S.*?)\s*")
 # ApplyEyeMakeup/v_ApplyEyeMakeup_g08_c01.avi 1, where the test lists leave off the id.
 _UCF101_CLIP = re.compile(r"\s*(?P<label>[^/\\]+)[/\\](?P<file>.+?\.\w+)(?:[\s,;]+\d+)?\s*")
 # April_09_brush_hair_u_nm_np1_ba_goo_0.avi 1
 _HMDB51_CLIP = re.compile(r"\s*(?P<file>.+?)[\s,;]+(?P<split>[012])\s*")
 # 417, or as a spreadsheet may save it, 417.0
-_WHOLE_SECONDS = re.compile(r"(?P<seconds>\d+)([.,]0*)?")
+_WHOLE_SECONDS = re.compile(r"(?P<seconds>\d{1,9})([.,]0*)?")
 # The start and the end in 0wR5jVB-WPk_000417_000427
 _KINETICS_TIMES = re.compile(r"_\d{6}_\d{6}$")
 
@@ -109,58 +112,99 @@ class VideoLayout(Layout):
     """Adds UCF101, HMDB51 and Kinetics to the shared layouts, and takes folders of frames too."""
 
     suffixes = VIDEO_SUFFIXES
+    own_layouts = ("ucf101", "hmdb51", "kinetics")
 
     @override
-    def read_folder(self, folder: Path) -> Listing:
-        return folders.class_folders(folder, clips_below(folder), self.suffixes)
+    def search(self, folder: Path) -> folders.Contents:
+        return clip_contents(folder)
+
+    @override
+    def search_class(self, folder: Path) -> folders.Contents:
+        return clip_contents(folder, depth=1)
+
+    @override
+    def examine(self, listing: Listing) -> None:
+        require_one_series(listing)
 
     @override
     def read_table(self, table: Table) -> Listing:
         if "youtube_id" in table.columns:
-            return self._find_on_disk(table.path, read_kinetics(table))
+            return self._find_on_disk(table.path, read_kinetics(table), by_class=False)
         return super().read_table(table)
 
     @override
-    def _find_native_split(self, split: str) -> Listing | None:
+    def own_readings(self, split: str) -> list[Reading]:
         if self.data[split]:
-            return super()._find_native_split(split)
-        if lists := self._folder_with("classInd.txt"):
-            return self._find_on_disk(lists, read_ucf101(lists, split, self.data.fold))
-        if lists := self._folder_with("*_test_split?.txt"):
-            return self._find_on_disk(lists, read_hmdb51(lists, split, self.data.fold))
-        if table := self._kinetics_table(split):
-            return self.read_table(table)
-        return super()._find_native_split(split)
+            return []
+        readings = []
+        for layout, pattern, read in (
+            ("ucf101", "classInd.txt", read_ucf101),
+            ("hmdb51", "*_test_split?.txt", read_hmdb51),
+        ):
+            has_lists = functools.partial(folders.matching, pattern=pattern)
+            for lists in folders.find_folders(self.root, has_lists):
+                read_split = functools.partial(self._read_lists, read, lists, split)
+                readings.append(Reading(layout, lists, read_split))
+        for path in self._kinetics_tables(split):
+            read_rows = functools.partial(self.read_list, path, split)
+            readings.append(Reading("kinetics", path, read_rows))
+        return readings
 
-    def _folder_with(self, pattern: str) -> Path | None:
-        return folders.find_folder(self.root, lambda folder: any(folder.glob(pattern)))
+    def _read_lists(
+        self, read: Callable[[Path, str, int], ListedClips], lists: Path, split: str
+    ) -> Listing:
+        listed = read(lists, split, self.data.fold)
+        return self._find_on_disk(lists, listed, by_class=True).noting(f"fold {self.data.fold}")
 
-    def _kinetics_table(self, split: str) -> Table | None:
-        """Returns the CSV of YouTube ids whose name ends in a word for the split."""
-        paths = list(self._csv_files())
+    def _kinetics_tables(self, split: str) -> list[Path]:
+        """Returns the CSVs of YouTube ids whose names end in the first word for the split."""
         for name in SPLIT_NAMES[split]:
             last_word = re.compile(rf"(^|[^a-z]){name}(idate)?$")  # "val" may be "validate".
-            for path in paths:
-                if last_word.search(path.stem.lower()) and "youtube_id" in self.table(path).columns:
-                    return self.table(path)
-        return None
+            paths = [path for path in self._csv_files() if last_word.search(path.stem.lower())]
+            paths = [path for path in paths if self._has_youtube_ids(path)]
+            if paths:
+                return paths
+        return []
+
+    def _has_youtube_ids(self, path: Path) -> bool:
+        table = quietly(lambda: self.table(path))
+        return table is not None and "youtube_id" in table.columns
 
     def _csv_files(self) -> Iterator[Path]:
         for folder in (self.root, folders.child(self.root, ["annotations"])):
             if folder and folder.is_dir():
                 yield from (path for path in folders.entries(folder) if path.suffix == ".csv")
 
-    def _find_on_disk(self, source: Path, listed: ListedClips) -> Listing:
-        """Finds each listed clip, wherever it was unpacked. No copy of Kinetics has them all."""
+    def _find_on_disk(self, source: Path, listed: ListedClips, *, by_class: bool) -> Listing:
+        """Finds each listed clip, wherever it was unpacked. No copy of Kinetics has them all.
+
+        With `by_class`, a clip's class is part of its name: another class's clip is not it.
+        """
+        classes = {_folder_name(name) for name in listed.classes} if by_class else set()
         present = []
         missing = []
+        ambiguous = []
+        claimed: dict[str, str] = {}
         for item in listed.items:
-            path = self._find_clip(item)
-            if path is None:
+            paths = self._find_clips(item, classes, splits_in(source.stem))
+            if not paths:
                 missing.append(item.path)
+            elif len(paths) > 1:
+                ambiguous.append(f"{item.path} could be {' or '.join(paths[:2])}")
+            elif _is_claimed(paths[0], item, claimed, by_class=by_class):
+                ambiguous.append(f"{paths[0]} could be {claimed[paths[0]]} or {item.path}")
             else:
-                present.append(Item(path, item.label))
+                present.append(Item(paths[0], item.label))
         total = len(listed.items)
+        if not total:
+            raise InputError(f"{source} lists no clip for one of the splits. Check data.fold.")
+        if ambiguous:
+            raise InputError(
+                f"{len(ambiguous):,} of the {total:,} clips that {source} lists are ambiguous "
+                f"below {self.root}: {abbreviate(ambiguous, limit=2)}. Keep one copy of each "
+                "there, in its class's folder and under its whole name, or list the paths in "
+                "files that data.train and data.eval name."
+            )
         if not present:
             raise InputError(
                 f"None of the {total:,} clips that {source} lists is below {self.root} "
@@ -173,26 +217,44 @@ class VideoLayout(Layout):
             )
         return Listing(source, self.root, present, listed.classes)
 
-    def _find_clip(self, item: Item) -> str | None:
-        """Returns a clip of the item's name, from its class's folder if there are several."""
+    def _find_clips(self, item: Item, classes: set[str], splits: set[str]) -> list[str]:
+        """Returns the clips that fit the item best, but none from the folders of other classes."""
         stem = _stem(item.path)
         youtube_id = _KINETICS_TIMES.sub("", stem)
-        paths = self._clips_by_stem.get(stem) or self._clips_by_stem.get(youtube_id)
-        if not paths:
-            return None
-        class_folder = f"/{item.label}/".lower()
-        for path in paths:
-            if class_folder in f"/{path.lower()}":
-                return path
-        return paths[0]
+        paths = self._clips_by_stem.get(stem) or self._clips_by_stem.get(youtube_id, [])
+        label = _folder_name(item.label)
+        in_its_class = [path for path in paths if label in _folders_of(path)]
+        paths = in_its_class or [path for path in paths if classes.isdisjoint(_folders_of(path))]
+        if len(paths) > 1 and len(splits) == 1:  # The list is named for its split.
+            paths = [path for path in paths if splits_in(path.split("/")[0]) == splits] or paths
+        # Of x.avi and x.mp4 in one folder, the list says which it means.
+        if len({clip_name(path) for path in paths}) == 1:
+            suffix = folders.suffix_of(item.path)
+            return [path for path in paths if folders.suffix_of(path) == suffix] or paths
+        return paths
 
     @functools.cached_property
     def _clips_by_stem(self) -> dict[str, list[str]]:
         clips: dict[str, list[str]] = {}
-        for path in clips_below(self.root):
+        for path in self.search(self.root).examples:
             clips.setdefault(_stem(path), []).append(path)
         return clips
 
 
+def _is_claimed(path: str, item: Item, claimed: dict[str, str], *, by_class: bool) -> bool:
+    """Whether another listed clip has led to this file already. If not, this one claims it."""
+    other = claimed.setdefault(path, item.path)
+    return other != item.path if by_class else _stem(other) != _stem(item.path)
+
+
 def _stem(path: str) -> str:
     return clip_name(path.rpartition("/")[2])
+
+
+def _folders_of(path: str) -> Sequence[str]:
+    return [_folder_name(name) for name in path.split("/")[:-1]]
+
+
+def _folder_name(label: str) -> str:
+    """Downloaders write the class "playing drums" as playing_drums/."""
+    return label.casefold().replace(" ", "_")
