@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import hashlib
 
 import tensorflow as tf
 from ml_collections import ConfigDict
@@ -19,10 +18,9 @@ from tftrain.engine.step.tower import Tower
 from tftrain.errors import InputError
 from tftrain.loading.batches import SeededTowers, TowerLoader
 from tftrain.loading.processes import LoaderProcesses
+from tftrain.rundir.examples import summarize
 from tftrain.rundir.run import RunManifest
 from tftrain.task import Arrays, Split, Task
-
-_DIGEST_LENGTH = 32  # Hexadecimal digits.
 
 
 class TrainingSetup:
@@ -134,9 +132,9 @@ class TrainingSetup:
         return evaluator
 
     def _manifest(self) -> RunManifest:
-        splits = {"train": _summarize(self.split)}
+        splits = {"train": summarize(self.split)}
         if self.evaluator:
-            splits["eval"] = _summarize(self.evaluator.split)
+            splits["eval"] = summarize(self.evaluator.split)
         classes = [str(name) for name in self.task.classes]
         return RunManifest(self.config.to_dict(), classes, self.schedule.steps, splits)
 
@@ -171,11 +169,3 @@ def _settled_config(
             f"{cluster.replicas} devices. Change train.tower_size or --devices, or turn it off."
         )
     return with_values(task.config, from_data | {"train.xla": xla})
-
-
-def _summarize(split: Split) -> dict[str, object]:
-    """Returns what a resume compares, to notice that the examples have changed."""
-    digest = hashlib.sha256()
-    for index in range(len(split)):
-        digest.update(split.identity(index).encode(errors="surrogateescape") + b"\0")
-    return {"examples": len(split), "digest": digest.hexdigest()[:_DIGEST_LENGTH]}

@@ -88,6 +88,9 @@ def train(
         stop = stack.enter_context(stop_requests())
         stack.enter_context(patience.all_loads_until(stop.is_set))
         recorder = _on_chief(cluster, _start_recording, run, setup, start, recipe, stack)
+        cluster.together(
+            lambda: recorder and recorder.note_evaluation_split(task, allow_changes=allow_changes)
+        )
 
         loop = Loop(setup, start, recorder, stop)
         del start  # The state is on the devices, and this copy would only take memory.
