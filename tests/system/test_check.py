@@ -117,3 +117,4 @@ def test_train_too_says_what_it_read_and_what_would_waste_the_run(tmp_path, caps
     assert re.search(f"train: 8 images, from .*folders.*{data}", said)
     assert "1 of the 4 evaluated files are byte-identical to training files" in said
     assert "inside its warm-up of 500" in said
+    assert "Best: the highest top1" in said

@@ -118,8 +118,9 @@ def _build_run(task: Task, cluster: Cluster, splits: dict[str, Split]) -> Traini
     task.open_split = splits.__getitem__  # type: ignore[method-assign, assignment]
     setup = TrainingSetup(task, cluster)
     assert setup.evaluator
-    setup.evaluator.close()
-    log.info(describe_plan(setup))
+    with contextlib.closing(setup.evaluator):
+        log.info(describe_plan(setup))
+        log.info(setup.evaluator.describe_metric())
     warn_of_futile_settings(setup)
     with faults.skippable():
         initial_weights(setup)

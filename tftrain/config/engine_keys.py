@@ -34,7 +34,7 @@ ENGINE_KEYS = (
     Key(
         "data.max_unreadable",
         0.05,
-        "The share of training examples that may be unreadable before the run stops.",
+        "The share of training or evaluation examples that may be unreadable before the run stops.",
         maximum=1,
         free_on_resume=True,
     ),
@@ -371,8 +371,9 @@ ENGINE_KEYS = (
     Key(
         "eval.mode",
         "auto",
-        "Whether a higher or a lower `eval.metric` is better. auto means min if that key's value "
-        "contains `loss`, and otherwise max, even where `score` stands for a loss.",
+        "Whether a higher or a lower `eval.metric` is better. auto goes by the metric's name, "
+        "which for `score` is that of the task's first metric: min for a loss or an error, and "
+        "otherwise max.",
         choices=("auto", "max", "min"),
         free_on_resume=True,
     ),

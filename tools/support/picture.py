@@ -52,7 +52,5 @@ def _draw_losses(axes: Axes, workdirs: Sequence[Path], kills: Sequence[int]) -> 
 def _examples_picture(workdir: Path) -> np.ndarray:
     """Returns the picture of classified examples that the run's evaluation drew."""
     events = EventAccumulator(str(workdir / "eval"), size_guidance={"tensors": 0}).Reload()
-    # An image's event holds its width, its height and a PNG. The scalar of that tag holds none.
-    images = [event.tensor_proto.string_val for event in events.Tensors("examples")]
-    png = [fields[2] for fields in images if fields][-1]
+    _width, _height, png = events.Tensors("examples")[-1].tensor_proto.string_val
     return np.asarray(Image.open(io.BytesIO(png)))

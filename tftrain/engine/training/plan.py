@@ -30,11 +30,12 @@ def log_plan(setup: TrainingSetup) -> None:
     for name, split in splits.items():
         log.info(describe_split(name, split, setup.task.unit))
     log.info(describe_plan(setup))
-    warn_of_futile_settings(setup)
     if setup.evaluator and setup.cluster.is_chief:
+        log.info(setup.evaluator.describe_metric())
         is_small = sum(len(split) for split in splits.values()) <= _MAX_FILES_COMPARED
         threads = setup.config.data.threads
         warn_of_copies(splits["train"], splits["eval"], threads, by_content=is_small)
+    warn_of_futile_settings(setup)
 
 
 def describe_split(name: str, split: Split, unit: str) -> str:
