@@ -12,6 +12,7 @@ from typing_extensions import override
 
 from tftrain.console import log
 from tftrain.data import transforms
+from tftrain.data.array_cache import data_set_folder
 from tftrain.data.cache import digest
 from tftrain.data.settings import plain_settings
 from tftrain.data.videos.augment import augment_clip, largest_size
@@ -55,7 +56,12 @@ class _ActionSplit(Split):
         self._inspected: dict[int, _BoxCounts] = {}
         self._class_count = class_count
         self._data = plain_settings(data)
-        self._frames = FrameCache(source.parent, transforms.sides(frame_size), data.cache_gb)
+        self._frames = FrameCache(
+            data_set_folder(data, source.parent),
+            transforms.sides(frame_size),
+            data.cache_gb,
+            other_sizes=[transforms.sides(largest_size(data)), transforms.sides(data.crop)],
+        )
 
     @abc.abstractmethod
     def clip_of(self, index: int) -> AnnotatedClip:

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from typing_extensions import override
 
 from tftrain.console import log
-from tftrain.data.array_cache import ArrayCache
+from tftrain.data.array_cache import ArrayCache, data_set_folder
 from tftrain.data.labels.listing import Listing
 from tftrain.data.labels.splits import LabelledSplit
 from tftrain.data.point_clouds import resample
@@ -45,7 +45,9 @@ class Clouds(LabelledSplit):
         self._data = plain_settings(data)
         self._training = training
         self._read = functools.partial(read_cloud, mesh_points=_MESH_OVERSAMPLING * data.points)
-        self._cache = ArrayCache(listing.folder, data.cache_gb, self._read, ("cloud", data.points))
+        self._cache = ArrayCache(
+            data_set_folder(data, listing.folder), data.cache_gb, self._read, ("cloud", data.points)
+        )
         self._has_warned = False
         self._surveys: dict[int, _Survey] = {}
 
