@@ -90,11 +90,11 @@ def class_numbers(
 ) -> dict[str, int]:
     """Maps each label to its index in `classes`.
 
-    A label is a class's name, in any letter case, or else its index among named classes. Any
-    other is a fault of `source`, and maps to -1 while faults are being collected.
+    A label is a class's name, in any letter case and spacing, or else its index among named
+    classes. Any other is a fault of `source`, and maps to -1 while faults are being collected.
     """
     exact = {name: number for number, name in enumerate(classes)}
-    loose = {name.casefold(): number for name, number in exact.items()}
+    loose = {" ".join(name.casefold().split()): number for name, number in exact.items()}
     if not any(name.isdecimal() for name in classes):
         loose |= {str(number): number for number in range(len(classes))}
     numbers = {}
@@ -102,7 +102,7 @@ def class_numbers(
         if label in exact:
             numbers[label] = exact[label]
         else:
-            numbers[label] = loose.get(label.casefold(), _UNKNOWN_CLASS)
+            numbers[label] = loose.get(" ".join(label.casefold().split()), _UNKNOWN_CLASS)
     unknown = sorted(label for label, number in numbers.items() if number == _UNKNOWN_CLASS)
     if unknown:
         raise_or_collect(
