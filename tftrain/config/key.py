@@ -107,7 +107,9 @@ class Key:
     def _check_number(self, value: Any) -> float:
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise self._wrong_type(value)
-        if (self.item_kind is int or isinstance(value, int)) and abs(value) > _MAX_NUMBER:
+        number: Any = value
+        is_whole = self.item_kind is int or isinstance(value, int)
+        if is_whole and abs(number) > _MAX_NUMBER:
             raise InputError(f"{self.name} is too large. No whole number may be above 1e100.")
         if not math.isfinite(value) or (self.item_kind is int and value % 1):
             raise self._wrong_type(value)

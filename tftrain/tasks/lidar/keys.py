@@ -79,6 +79,7 @@ _KEYS = (
         "eval.max_boxes",
         100,
         "A frame keeps at most this many detections of each class.",
+        maximum=10**5,
         minimum=1,
         free_on_resume=True,
     ),

@@ -20,6 +20,7 @@ _KEYS = (
         "model.embedding",
         128,
         "The embedding has this many dimensions. With 0, it is the backbone's features.",
+        maximum=2**16,
     ),
     Key(
         "model.proxies",
@@ -47,6 +48,7 @@ _KEYS = (
         "data.images_per_identity",
         4,
         "The `pk` sampler puts this many images, K, of each identity into a tower.",
+        maximum=2**20,
         minimum=2,
     ),
     Key(

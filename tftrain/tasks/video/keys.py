@@ -64,6 +64,7 @@ _KEYS = (
         default=1.5,
         help="A run with the long cycle takes this many times the epochs of its base schedule, "
         "unless `multigrid.per_epoch` is set.",
+        maximum=1000,
         minimum=0.01,
     ),
     Key(
@@ -71,6 +72,7 @@ _KEYS = (
         default=8,
         help="Multigrid computes batch-norm statistics over groups of this many clips. The short "
         "cycle makes the groups larger along with the batch.",
+        maximum=2**20,
         minimum=1,
     ),
 )
