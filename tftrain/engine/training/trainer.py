@@ -88,9 +88,7 @@ def train(
         stop = stack.enter_context(stop_requests())
         stack.enter_context(patience.all_loads_until(stop.is_set))
         recorder = _on_chief(cluster, _start_recording, run, setup, start, recipe, stack)
-        cluster.together(
-            lambda: recorder and recorder.note_evaluation_split(task, allow_changes=allow_changes)
-        )
+        _on_chief(cluster, _note_evaluation_split, recorder, task, allow_changes=allow_changes)
 
         loop = Loop(setup, start, recorder, stop)
         del start  # The state is on the devices, and this copy would only take memory.
@@ -193,6 +191,11 @@ def _start_recording(
     if start.step == 0:
         recorder.add_graph_and_hyperparameters(setup.traced_tower.graph)
     return recorder
+
+
+def _note_evaluation_split(recorder: Recorder | None, task: Task, *, allow_changes: bool) -> None:
+    assert recorder  # The chief has one.
+    recorder.note_evaluation_split(task, allow_changes=allow_changes)
 
 
 def _describe_results(run: RunDir, scoreboard: Scoreboard, step: int) -> str:
