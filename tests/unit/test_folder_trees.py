@@ -196,6 +196,7 @@ def test_a_wide_list_is_labelled_by_the_column_that_has_the_classes(tmp_path, na
         ("class_name\ncat\ndog\n", ["cat", "dog"]),
         ('"cat";\n"dog";\n', ["cat", "dog"]),
         ('id;Name\n1;dog\n0;"cat"\n', ["cat", "dog"]),
+        ("# Exported today\nPets\nid,name\n0,cat\n1,dog\n", ["cat", "dog"]),
         ("label\nbottle\n", ["label", "bottle"]),
     ],
 )

@@ -17,6 +17,11 @@ _NAME_HEADER = re.compile(rf"({_KIND}|display)?names?|{_KIND}s?|classes|categori
 _NUMBER_HEADER = re.compile(rf"{_KIND}?(id|idx|index|number|no)|")
 _NUMBERED_LINE = re.compile(r"(?P<number>\d{1,9})[\s,;:|]+\S")
 _NUMBER = re.compile(r"\d{1,9}")
+# A comment, a fence of Markdown, or a spreadsheet's note of its delimiter.
+_NO_CONTENT = re.compile(r'# |```|"?sep=')
+# Unlike "label" or "name", no class is called this.
+_SURE_HEADER = re.compile(rf"({_KIND}?(id|idx|index))?{_KIND}names?|(id|idx|index)({_KIND}|name)")
+_MAX_TITLE_LINES = 5
 _DELIMITERS = ("\t", ";", ",", "|")
 
 _Lines = list[tuple[int, str]]
@@ -27,7 +32,7 @@ def read_class_file(path: Path, labels: Callable[[], Collection[str]] = tuple) -
 
     `labels` returns those that the data uses. It is called only if the file leaves a doubt.
     """
-    lines = read_lines(path)
+    lines = _below_title([line for line in read_lines(path) if not _NO_CONTENT.match(line[1])])
     if not lines:
         raise InputError(f"{path} names no class. List one per line.")
     names = _read_columns(path, lines) or _read_names(path, lines, labels)
@@ -35,6 +40,14 @@ def read_class_file(path: Path, labels: Callable[[], Collection[str]] = tuple) -
     if repeated:
         raise InputError(f"{path} names {abbreviate(repeated)} twice. List each class once.")
     return names
+
+
+def _below_title(lines: _Lines) -> _Lines:
+    """Drops what stands above a header such as class_name or id,name."""
+    for index, (_, line) in enumerate(lines[: _MAX_TITLE_LINES + 1]):
+        if _SURE_HEADER.fullmatch(_plain(line)):
+            return lines[index:]
+    return lines
 
 
 def _read_names(path: Path, lines: _Lines, labels: Callable[[], Collection[str]]) -> list[str]:
@@ -48,6 +61,8 @@ def _read_names(path: Path, lines: _Lines, labels: Callable[[], Collection[str]]
             return rest
     numbers = [int(match["number"]) for match in map(_NUMBERED_LINE.match, names) if match]
     indices = list(range(len(names)))
+    if len(rest) > 1 and numbers == indices[:-1] and not _NUMBERED_LINE.match(first):
+        raise bad_line(path, lines[0][0], "the header id,name, or class 0", first)
     counts_lines = sorted(numbers) in (indices, [index + 1 for index in indices])
     if counts_lines and numbers != indices and any(label.isdecimal() for label in labels()):
         raise _misnumbered(path)
