@@ -100,19 +100,50 @@ def _convolve_narrow_pointwise(
     wrong gradient or a crash (uxlfoundation/oneDNN#6035). So that copy is made here. Other maps
     take a sound kernel, and stay with it, since it rounds differently.
     """
-
-    def subsampled() -> tf.Tensor:
-        return tf.nn.conv2d(x[:, :: strides[0], :: strides[1]], kernel, 1, "SAME")
-
-    def strided() -> tf.Tensor:
-        return tf.nn.conv2d(x, kernel, [1, *strides, 1], "SAME")
-
+    all_strides = [1, *strides, 1]
     _, height, width, _ = dimensions(x)
     remainder = height % strides[0] + width % strides[1]
-    if not tf.is_tensor(remainder):
-        return strided() if remainder else subsampled()
-    # The outputs are equal, so an export needs no branch.
-    return tf.cond(remainder > 0, strided, subsampled) if training else subsampled()
+    if tf.is_tensor(remainder):
+        if training:
+            return _convolve_open_pointwise(x, kernel, all_strides, remainder)
+    elif remainder:
+        return tf.nn.conv2d(x, kernel, all_strides, "SAME")
+    return tf.nn.conv2d(x[:, :: strides[0], :: strides[1]], kernel, 1, "SAME")
+
+
+def _convolve_open_pointwise(
+    x: tf.Tensor, kernel: tf.Tensor, all_strides: list[int], remainder: tf.Tensor
+) -> tf.Tensor:
+    """Makes that choice at run time, and only in the gradient: XLA cannot differentiate it."""
+
+    @tf.custom_gradient
+    def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            def kernel_gradient(pixels: tf.Tensor, steps: list[int]) -> tf.Tensor:
+                return tf.raw_ops.Conv2DBackpropFilter(
+                    input=pixels,
+                    filter_sizes=kernel.shape,
+                    out_backprop=upstream,
+                    strides=steps,
+                    padding="SAME",
+                )
+
+            input_gradient = tf.raw_ops.Conv2DBackpropInput(
+                input_sizes=dimensions(x),
+                filter=kernel,
+                out_backprop=upstream,
+                strides=all_strides,
+                padding="SAME",
+            )
+            return input_gradient, tf.cond(
+                remainder > 0,
+                lambda: kernel_gradient(x, all_strides),
+                lambda: kernel_gradient(x[:, :: all_strides[1], :: all_strides[2]], [1, 1, 1, 1]),
+            )
+
+        return tf.nn.conv2d(x, kernel, all_strides, "SAME"), gradients
+
+    return convolve(x, kernel)
 
 
 def _convolve_with_gradient(
