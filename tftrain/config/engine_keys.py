@@ -310,7 +310,8 @@ ENGINE_KEYS = (
     Key(
         "init.weights",
         "",
-        "Pretrained weights to start from. A checkpoint in the work directory takes precedence.",
+        "Pretrained weights to start from. `FILE#PREFIX` picks one of several networks in a file. "
+        "A checkpoint in the work directory takes precedence.",
         per_host=True,
         free_on_resume=True,
     ),

@@ -155,7 +155,8 @@ def inputs_of(config: ConfigDict, workdir: Path | None = None) -> list[Path]:
         paths.append(root)
         paths += [child for child in root.glob("*") if child.is_symlink()]
     if values["init.weights"]:
-        paths.append(Path(values["init.weights"]))
+        weights = values["init.weights"]
+        paths += [Path(weights), Path(weights.rpartition("#")[0] or weights)]  # FILE#PREFIX.
     if workdir:
         paths += [workdir / name for name in ("config.json", "log.txt", "checkpoints", "best")]
         paths += workdir.glob("*/metrics.jsonl")
