@@ -10,6 +10,8 @@ import threading
 import traceback
 from multiprocessing.connection import Connection
 
+from tqdm import tqdm
+
 from tftrain import console
 from tftrain.console import host_log
 from tftrain.errors import InputError, RunError
@@ -156,6 +158,7 @@ def _serve(connection: Connection, position: Position) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    tqdm.set_lock(threading.RLock())  # Its own is a named semaphore, which a kill would leak.
     console.show_log()
     try:
         split = connection.recv()

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from tqdm import tqdm
+
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["support.preload"])
 _POLL_SECONDS = 0.004
@@ -72,5 +74,6 @@ def share_tools_folder() -> None:
 def _run(name: str, arguments: list[str], output: Connection) -> None:
     os.dup2(output.fileno(), 1)
     os.dup2(output.fileno(), 2)
+    tqdm.set_lock(threading.RLock())  # Its own is a named semaphore, which a kill would leak.
     sys.argv = [name, *arguments]
     runpy.run_module(f"tftrain.{name}", run_name="__main__")
