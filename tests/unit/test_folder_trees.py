@@ -170,7 +170,7 @@ def test_a_test_split_with_no_labels_is_passed_over(tmp_path, caplog, test_list)
     make_files(tmp_path, **{"labels.csv": f"image,label\n{rows}"}, **test_list)
     layout = open_layout("image", tmp_path)
     assert [len(paths_in(layout, split)) for split in ("train", "eval")] == [2, 2]
-    assert "test has no labels, so it is passed over" in caplog.text
+    assert "test has no labels, so it is skipped" in caplog.text
     assert "WARNING" not in caplog.text
 
 

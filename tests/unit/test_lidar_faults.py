@@ -224,7 +224,7 @@ def test_files_that_are_passed_over_are_counted(tmp_path, capsys):
     make_files(write_frames(tmp_path), "velodyne/000003.pcd", "label_2/000003.txt")
     KittiLayout(tmp_path, make_config("lidar/small").data).listing("train")
     said = capsys.readouterr().out
-    assert "passed over: 1 .pcd" in said
+    assert "skipped: 1 .pcd" in said
     assert "1 of 4 label files have no scan" in said
 
 

@@ -31,7 +31,7 @@ class Finder:
     """Says which of a layout's readers fit which of the files, and leaves the reading to them.
 
     Attributes:
-        explained: The lists and folders that were read, compared, or passed over with a word.
+        explained: The lists and folders that were read, compared, or skipped with a word.
     """
 
     def __init__(self, layout: "Layout") -> None:
@@ -276,7 +276,7 @@ class Finder:
     def _pass_over(self, path: Path) -> None:
         if path not in self.explained and not is_quiet():
             self.explained.add(path)
-            log.info(f"{path} has no labels, so it is passed over. `tftrain predict` can label it.")
+            log.info(f"{path} has no labels, so it is skipped. `tftrain predict` can label it.")
 
     @property
     def _folder_layout(self) -> str:

@@ -81,7 +81,7 @@ def find_folders(root: Path, test: Callable[[Path], object], depth: int = 2) -> 
     """Yields the folders that pass the test, but none that is inside another.
 
     It looks in `root` and a little below, since archives unpack into folders of their own. A
-    folder that cannot be listed is passed over here, and refused if its files are wanted.
+    folder that cannot be listed is skipped here, and refused if its files are wanted.
     """
     try:
         if test(root):

@@ -1,4 +1,4 @@
-"""Finds what in label and result files would be passed over in training or scoring."""
+"""Finds what in label and result files would be skipped in training or scoring."""
 
 import collections
 from collections.abc import Collection, Sequence

@@ -172,7 +172,7 @@ def _find_scans(path: Path) -> list[Path]:
         found = f", only other files: {counts}" if others else ""
         raise InputError(f"{folder} has no .bin scans{found}. {advice}, in training/velodyne/.")
     if others:
-        log.warning("%s", f"{folder} has files that are passed over: {counts}. {advice}.")
+        log.warning("%s", f"{folder} has files that are skipped: {counts}. {advice}.")
     return scans
 
 
@@ -182,7 +182,7 @@ def _warn_of_labels_without_scans(label_folder: Path, scans: list[Path]) -> None
     unused = [path.name for path in labels if path.stem not in stems]
     if unused:
         counts = f"{len(unused):,} of {len(labels):,} label files have no scan"
-        log.warning("%s", f"{label_folder}: {counts}, and are passed over: {abbreviate(unused)}.")
+        log.warning("%s", f"{label_folder}: {counts}, and are skipped: {abbreviate(unused)}.")
 
 
 def _why_no_training_folder(root: Path) -> str:
