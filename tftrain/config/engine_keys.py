@@ -49,7 +49,8 @@ ENGINE_KEYS = (
     Key(
         "data.stall_seconds",
         120.0,
-        "How many seconds one example may take to load, before the log names it. 0 never does.",
+        "How many seconds one example may take to load, before the log names it. 0 never does. "
+        "Several workers stop after this time plus `cluster.timeout_seconds`.",
         maximum=_MAX_SECONDS,
         per_host=True,
         free_on_resume=True,

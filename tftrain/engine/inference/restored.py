@@ -11,6 +11,7 @@ from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.predictor import Predictor, merge_rows, merge_unreadable
 from tftrain.engine.network import Network
+from tftrain.loading import patience
 from tftrain.rundir.destination import Destination
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
@@ -55,6 +56,7 @@ class RestoredModel:
         """Predicts the unlabelled examples in a file or folder, and writes the task's output."""
         task = self.task
         split = task.open_inputs(source)
+        patience.configure(task.config)
         predictor = Predictor(task, split, self.network, cluster, task.config)
         bar = tqdm(
             predictor.batches(self.weights),

@@ -15,8 +15,9 @@ from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
 from tftrain.data.labels.hold_out import hold_out_groups
-from tftrain.data.labels.layout import SPLIT_NAMES, named_classes
+from tftrain.data.labels.layout import named_classes
 from tftrain.data.labels.listing import class_numbers, in_order
+from tftrain.data.labels.split_names import SPLIT_NAMES
 from tftrain.errors import InputError, abbreviate, suggestion
 from tftrain.tasks.action import ava
 from tftrain.tasks.action.clips import AnnotatedClip, ava_clips, table_clips
