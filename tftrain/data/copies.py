@@ -41,7 +41,7 @@ def warn_of_copies(train: Split, evaluation: Split, threads: int, *, by_content:
 def _files(split: Split) -> dict[Path, None]:
     """Returns the split's files as a set that keeps their order."""
     paths = (split.file_of(index) for index in range(len(split)))
-    return dict.fromkeys(path for path in paths if path)
+    return dict.fromkeys(Path(path) for path in paths if path)
 
 
 def _find_copies(evaluated: list[Path], trained: list[Path], threads: int) -> dict[Path, Path]:
