@@ -9,6 +9,7 @@ import json
 import multiprocessing
 import os
 import runpy
+import signal
 import sys
 import time
 
@@ -148,6 +149,7 @@ def _run_command(name, arguments, environment, output, prepare):
     descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
     if prepare:
         prepare()
     sys.argv = [name, *arguments]

@@ -91,7 +91,8 @@ def test_a_second_ctrl_c_ends_the_run_without_a_save(tmp_path):
 )
 def test_a_signal_cuts_an_evaluation_short_and_the_next_start_makes_up_for_it(tmp_path, fault):
     run = tmp_path / "run"
-    train_with_fault(run, fault, 128 + signal.SIGTERM, eval__every=3)
+    # With a stated mode, the plan loads no example to learn the metric's name.
+    train_with_fault(run, fault, 128 + signal.SIGTERM, eval__every=3, eval__mode="max")
     assert saved_steps(run) == [3]
     assert not records(run, "eval")
     train(run, eval__every=3)
