@@ -11,7 +11,7 @@ from tftrain.errors import UnreadableError
 from tftrain.sampling import Stream, generator
 from tftrain.task import Split
 
-_SAMPLE_SIZE = 64
+_SAMPLE_SIZE = 32
 _NEARLY_BLACK = 24  # Of 255.
 _MIN_PICTURE_VALUES = 64  # A smaller array of bytes is more likely to hold labels.
 

@@ -22,12 +22,15 @@ class TaskSpec:
     Attributes:
         keys: The task's config keys, besides those of the engine.
         rules: Functions that raise `InputError` if the config's values do not go together.
+        headline: What the plan calls the task's first metric, of which more must be better.
+            Without it, the plan scores one batch to learn the name.
         predicts_to_folder: Whether `predict` writes a folder, and not a .json or .csv file.
         result_table: Lays out an evaluation's metrics for the log, if a line is too short.
     """
 
     keys: tuple[Key, ...] = ()
     rules: tuple[Callable[[ConfigDict], None], ...] = ()
+    headline: str = ""
     predicts_to_folder: bool = False
     result_table: ResultTable | None = None
 

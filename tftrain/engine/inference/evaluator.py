@@ -9,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.config import with_values
+from tftrain.config.task_spec import spec_of
 from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
@@ -125,12 +126,15 @@ class Evaluator:
     def describe_metric(self) -> str:
         """Returns the plan's line on what picks best/, such as "Best: the highest top1".
 
-        Only the task's `score` knows the name of its first metric. So if that name decides the
+        Only a user's `score` knows the name of its first metric. So if that name decides the
         direction, this scores one batch with the initial weights.
         """
         ranking = Ranking(self._config.eval.metric, self._config.eval.mode)
         if ranking.metric != SCORE or ranking.mode != "auto":
             return ranking.describe([])
+        headline = spec_of(self._config.task).headline
+        if headline:
+            return f"Best: the highest {headline}"
         rows = self._first_rows()
         try:
             with warnings.catch_warnings(action="ignore"):

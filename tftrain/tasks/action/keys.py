@@ -110,6 +110,7 @@ def _check_batch_norm(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
+    headline="accuracy, or map with several labels",
     keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
     rules=(check_geometry, check_clips, _check_batch_norm),
 )

@@ -69,6 +69,7 @@ def _check_probes(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
+    headline="top1, or map with several labels",
     keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
     rules=(check_geometry, check_image_model, _check_probes),
 )

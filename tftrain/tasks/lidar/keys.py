@@ -98,6 +98,7 @@ def _check_classes(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
+    headline="3D AP of moderate boxes, over 40 recalls",
     keys=(*SHARED_KEYS, *_KEYS),
     rules=(_check_classes,),
     predicts_to_folder=True,

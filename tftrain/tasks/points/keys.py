@@ -53,4 +53,4 @@ _KEYS = (
     CACHE_KEY,
 )
 
-SPEC = TaskSpec(keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *_KEYS))
+SPEC = TaskSpec(headline="top1", keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *_KEYS))

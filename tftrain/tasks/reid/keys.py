@@ -87,6 +87,7 @@ def _check_rotations(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
+    headline="map",
     keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
     rules=(check_geometry, check_image_model, _check_rotations),
 )

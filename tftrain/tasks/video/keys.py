@@ -99,6 +99,7 @@ def _check_multigrid(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
+    headline="top1",
     keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
     rules=(check_geometry, check_clips, _check_multigrid),
 )
