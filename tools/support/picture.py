@@ -19,11 +19,10 @@ _MARKER_EVERY = 20  # Steps. Each run's markers start at another step, so that n
 def draw_runs(workdirs: Sequence[Path], kills: Sequence[int], output: Path) -> None:
     """Draws every run's losses, and beside them what TensorBoard shows of the last run."""
     figure = Figure(figsize=(12, 4), layout="constrained")
-    curves, predictions = figure.subplots(1, 2, width_ratios=(1.5, 1))
+    curves, predictions = figure.subplots(1, 2, width_ratios=(1.15, 1))
     _draw_losses(curves, workdirs, kills)
-    examples = _examples_picture(workdirs[-1])
-    predictions.imshow(examples[:, : examples.shape[1] // 2])  # Half, so that it can be read.
-    predictions.set_title("Predictions on unseen clips, from TensorBoard")
+    predictions.imshow(_examples_picture(workdirs[-1]))
+    predictions.set_title("Its predictions on unseen clips, as TensorBoard shows them")
     predictions.axis("off")
     figure.savefig(output, dpi=130)
 
@@ -42,8 +41,8 @@ def _draw_losses(axes: Axes, workdirs: Sequence[Path], kills: Sequence[int]) -> 
             markevery=(first_marker, _MARKER_EVERY),
         )
     for step in kills:
-        axes.axvline(step, color="grey", linestyle=":", ymax=0.62)
-        axes.text(step, 0.63, "SIGKILL", transform=axes.get_xaxis_transform(), ha="center")
+        axes.axvline(step, color="grey", linestyle=":", ymax=0.55)
+        axes.text(step, 0.56, "SIGKILL", transform=axes.get_xaxis_transform(), ha="center")
     axes.set(title=f"{len(workdirs)} runs of one config and seed", xlabel="step", ylabel="loss")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
