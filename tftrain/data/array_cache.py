@@ -11,6 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.data.cache import cache_root, digest
+from tftrain.data.npy import map_npy
 from tftrain.errors import UnreadableError
 
 _NPY_HEADER_BYTES = 128
@@ -86,8 +87,8 @@ class ArrayCache:
     def _load_or_make(self, source: Path) -> np.ndarray | None:
         name = f"{self._settings}-{digest(str(source))}-{self._version(source)}.npy"
         entry = self._folder / name
-        with contextlib.suppress(FileNotFoundError, ValueError, EOFError):
-            return np.load(entry, mmap_mode="r").view(np.ndarray)
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return map_npy(entry).view(np.ndarray)
         if self._is_full:
             return None
         array = self._make(source)
@@ -154,8 +155,8 @@ class ArrayCache:
 def _source_of(entry: Path) -> Path | None:
     """Returns the file that an entry was made from, or None if the entry is damaged."""
     try:
-        array = np.load(entry, mmap_mode="r")
-    except (ValueError, EOFError):
+        array = map_npy(entry)
+    except ValueError:
         return None
     with entry.open("rb") as file:
         file.seek(array.offset + array.nbytes)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tftrain.console import log
 from tftrain.data.cache import digest, made_once
+from tftrain.data.npy import map_npy, read_npy
 from tftrain.errors import UnreadableError
 from tftrain.geometry import BOX_COLUMNS, HEIGHT, X, Y, Z, collisions, points_inside
 from tftrain.tasks.lidar.augment import Scene
@@ -32,9 +33,9 @@ class ObjectDatabase:
             f"kitti-objects-1-{digest([types, *versions])}",
             lambda folder: _write_database(folder, frames, types),
         )
-        self._points = np.load(folder / "points.npy", mmap_mode="r").view(np.ndarray)
-        self._boxes = np.load(folder / "boxes.npy")
-        self._frames, self._labels, self._starts, self._stops = np.load(folder / "index.npy").T
+        self._points = map_npy(folder / "points.npy").view(np.ndarray)
+        self._boxes = read_npy(folder / "boxes.npy")
+        self._frames, self._labels, self._starts, self._stops = read_npy(folder / "index.npy").T
 
     def paste(
         self,

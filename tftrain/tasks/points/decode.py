@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import trimesh
 
+from tftrain.data.npy import read_npy
 from tftrain.data.timing import reads_files
 from tftrain.errors import UnreadableError
 from tftrain.tasks.points.text_clouds import MAX_COLUMNS, read_text_cloud
@@ -33,7 +34,7 @@ def read_cloud(path: Path, mesh_points: int) -> np.ndarray:
         return centred_xyz(read_text_cloud(path), str(path))
     try:
         if suffix == "npy":
-            points = np.load(path).astype(np.float64, casting="same_kind")
+            points = read_npy(path).astype(np.float64, casting="same_kind")
         else:
             points = _read_mesh(path, suffix, mesh_points)
     except Exception as error:  # trimesh raises all kinds, down to NameError for a bad header.
