@@ -6,6 +6,7 @@ import pytest
 
 from tests.configs import ROOT, make_config
 from tftrain import InputError, config, default_config
+from tftrain.config.key import as_typed
 from tftrain.config.recipes import shipped_recipes
 from tftrain.tasks import BUILT_IN_TASKS
 from tftrain.tasks.video.multigrid import make_schedule
@@ -25,6 +26,11 @@ def test_overrides_are_typed_by_their_key():
     assert resolved.train.xla is False
     assert resolved.train.trainable == ("head", "backbone/stem")
     assert resolved.data.resize == (128, 171)
+
+
+@pytest.mark.parametrize("text", ["1", "1e-07", "0.9999999", "0.30000001"])
+def test_a_number_is_shown_as_it_was_typed(text):
+    assert as_typed(make_config("video/small", optimizer__lr=text).optimizer.lr) == text
 
 
 def test_epochs_on_the_command_line_win_over_a_recipes_steps_but_not_over_their_own():
