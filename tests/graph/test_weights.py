@@ -71,6 +71,18 @@ def test_a_keras_file_of_a_model_that_wraps_ours_loads(tmp_path):
     assert 'under "layers/sequential/"' in report.summary()
 
 
+def test_a_metric_in_a_keras_file_is_not_taken_for_a_weight(tmp_path):
+    def with_metric():
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, name="fc")])
+        model.tracker = keras.metrics.Mean()
+        return model
+
+    source = with_metric()
+    source.save_weights(tmp_path / "m.weights.h5")
+    report = load_into(with_metric(), tmp_path / "m.weights.h5")
+    assert_array_equal(report.loaded["fc/kernel"], source.get_layer("fc").kernel)
+
+
 def test_a_keras_file_that_claims_an_enormous_array_is_refused(tmp_path, model):
     with h5py.File(tmp_path / "m.weights.h5", "w") as file:
         file.create_dataset("layers/dense/vars/0", (2**20, 2**20), np.float32)

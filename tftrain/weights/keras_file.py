@@ -63,16 +63,19 @@ def _read_datasets(source: Path | IO[bytes], path: Path) -> dict[str, np.ndarray
 
 
 def _names_by_hdf5_path(model: keras.Model) -> dict[str, str]:
-    """Finds where Keras saves each weight, by having it save weights filled with their indices.
+    """Finds where Keras saves each weight, by having it save weights filled with their numbers.
 
     Keras's layout is its own affair, so it is observed and not copied. The model gets its values
     back afterwards.
     """
     weights = named_weights(model)
     values = {name: weight.numpy() for name, weight in weights.items()}
+    # From 1, and with the shape, since Keras also saves what is no weight, such as a metric's sum.
+    name_by_filling = {}
     try:
-        for index, weight in enumerate(weights.values()):
-            weight.assign(np.full(weight.shape, index, weight.dtype))
+        for number, (name, weight) in enumerate(weights.items(), 1):
+            weight.assign(np.full(weight.shape, number, weight.dtype))
+            name_by_filling[number, tuple(weight.shape)] = name
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch) / "numbered.weights.h5"
             model.save_weights(path)
@@ -80,7 +83,8 @@ def _names_by_hdf5_path(model: keras.Model) -> dict[str, str]:
     finally:
         for name, weight in weights.items():
             weight.assign(values[name])
-    names = list(weights)
-    return {
-        hdf5_path: names[int(array.flat[0])] for hdf5_path, array in numbered.items() if array.size
-    }
+    names = {}
+    for hdf5_path, array in numbered.items():
+        if array.size and (filling := (float(array.flat[0]), array.shape)) in name_by_filling:
+            names[hdf5_path] = name_by_filling[filling]
+    return names
