@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import pickle
 
 import numpy as np
@@ -154,6 +155,25 @@ def test_a_full_disk_leaves_the_earlier_output(tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert path.read_text() == CLASSES
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("failing_step", ["flush", "move"])
+def test_a_folder_that_cannot_take_its_place_leaves_the_earlier_one(
+    tmp_path, monkeypatch, failing_step
+):
+    def fsync_on_a_full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    earlier = tmp_path / "model/saved_model.pb"
+    earlier.parent.mkdir()
+    earlier.write_text("earlier")
+    destination = Destination(str(earlier.parent), "--output", is_folder=True, overwrite=True)
+    with pytest.raises(RunError, match="is unchanged"), destination.replacing_folder() as draft:
+        if failing_step == "flush":  # Otherwise there is no draft to move.
+            draft.mkdir()
+            (draft / earlier.name).write_text("new")
+            monkeypatch.setattr(os, "fsync", fsync_on_a_full_disk)
+    assert earlier.read_text() == "earlier"
 
 
 @pytest.mark.parametrize("named", ["kitti/training/label_2", "disk/label_2"])

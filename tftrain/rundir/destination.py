@@ -78,11 +78,8 @@ class Destination:
         with self._scratch_in(folder, errors) as scratch:
             with files.without_wildcards(scratch) as plain:
                 yield plain if self._is_folder else plain / self.path.name
-            written = [path for path in sorted(scratch.rglob("*")) if not path.is_dir()]
-            drafts = {folder / path.relative_to(scratch): path for path in written}
+            drafts = {folder / path.relative_to(scratch): path for path in _flush_files(scratch)}
             self._check(drafts)
-            for draft in written:
-                files.sync(draft)  # A full disk may show only now.
             for target, draft in drafts.items():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 draft.replace(target)
@@ -93,9 +90,15 @@ class Destination:
         with self._scratch_in(self.path.parent, errors) as scratch:
             with files.without_wildcards(scratch) as plain:
                 yield plain / "draft"
-            if self.path.exists():
-                self.path.rename(scratch / "earlier")  # No folder can be renamed over a full one.
-            (scratch / "draft").rename(self.path)
+            _flush_files(scratch)
+            earlier = scratch / "earlier"
+            try:
+                if self.path.exists():
+                    self.path.rename(earlier)  # No folder can be renamed over a full one.
+                (scratch / "draft").rename(self.path)
+            finally:
+                if earlier.exists() and not self.path.exists():
+                    earlier.rename(self.path)
 
     @contextlib.contextmanager
     def _scratch_in(self, folder: Path, errors: tuple[type[Exception], ...]) -> Iterator[Path]:
@@ -143,6 +146,14 @@ class Destination:
             f"{self._flag} would replace the run's own input or results: {abbreviate(paths, 3)}. "
             "Name another place."
         )
+
+
+def _flush_files(folder: Path) -> list[Path]:
+    """Returns the files below a folder, once they are on the disk. A full one may show only now."""
+    paths = [path for path in sorted(folder.rglob("*")) if not path.is_dir()]
+    for path in paths:
+        files.sync(path)
+    return paths
 
 
 def inputs_of(config: ConfigDict, workdir: Path | None = None) -> list[Path]:
