@@ -86,9 +86,9 @@ def show_log(level: int = logging.INFO) -> None:
 def _drop_unwritable_output() -> None:
     """Python exits with status 120 if its last flush fails, as it does after `| head`."""
     for stream in (sys.__stdout__, sys.__stderr__):
+        if stream is None or stream.closed:
+            continue
         try:
-            if stream and not stream.closed:
-                stream.flush()
+            stream.flush()
         except OSError:
-            assert stream
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -136,11 +136,10 @@ class Drill:
         """Limits the size of the trainer's files, which gives real errors and needs no root."""
         if self._rng.random() < 0.5:
             self._trainer.wait_for(self._is_saving)
-            limit = self._rng.randrange(1000)
+            written = 0
         else:  # A record is cut off.
-            limit = (self._workdir / "train/metrics.jsonl").stat().st_size + self._rng.randrange(
-                1000
-            )
+            written = (self._workdir / "train/metrics.jsonl").stat().st_size
+        limit = written + self._rng.randrange(1000)
         assert self._trainer.process.pid
         resource.prlimit(self._trainer.process.pid, resource.RLIMIT_FSIZE, (limit, limit))
         self._restart_trainer(1, "Error: Could not write")

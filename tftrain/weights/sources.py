@@ -100,7 +100,7 @@ def _locate(source: str) -> Path:
 def _read_run(path: Path) -> dict[str, np.ndarray]:
     """Reads a checkpoint's folder, or the latest checkpoint of a run's folder."""
     try:
-        if (path / "meta.json").is_file():
+        if (path / checkpoint.META_FILE).is_file():
             return checkpoint.read(path).inference_weights()
         if (path / "checkpoints").is_dir():
             return CheckpointStore(RunDir(path)).read().inference_weights()

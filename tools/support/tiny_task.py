@@ -20,7 +20,6 @@ _SIDE = 8
 def get_config() -> ConfigDict:
     """Returns the recipe. data.root must name a folder that `write_shapes` has filled."""
     config = tftrain.default_config("support.tiny_task:TinyTask")
-    config.data.root = ""
     config.train.update(steps=1, batch_size=8, tower_size=4, deterministic=True)
     config.optimizer.update(name="adam", lr=0.01)
     config.eval.batch_size = 8
