@@ -1,55 +1,114 @@
-"""Which files the downloader asks the hub's client for, and what it makes of the answers."""
+"""The downloader, with the hub's real client and a stand-in for the hub on loopback."""
+
+import hashlib
+import http.server
+import threading
+import urllib.parse
 
 import huggingface_hub
 import pytest
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub import constants
+from huggingface_hub.utils import httpx
 
 from tftrain.errors import InputError
 from tftrain.weights import hub
 
 
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Serves the model owner/model. A file holds its own name, or fails with a status."""
+
+    def do_HEAD(self):
+        repository, _, rest = self.path.partition("/resolve/")
+        revision, name = map(urllib.parse.unquote, rest.split("/", 1))
+        status = self.server.statuses.get(name, 404)
+        headers = {"X-Repo-Commit": "a" * 40, "Content-Length": len(name)}
+        if (repository, revision) != ("/owner/model", self.server.revision):
+            status = 404
+            headers["X-Error-Code"] = "RepoNotFound"
+        elif status == 404:
+            headers["X-Error-Code"] = "EntryNotFound"
+        self.send_response(status)
+        self.send_header("ETag", hashlib.sha1(name.encode()).hexdigest())
+        for header, value in headers.items():
+            self.send_header(header, value)
+        self.end_headers()
+        return name
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD().encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
 @pytest.fixture
 def serve(monkeypatch, tmp_path):
-    """Gives a function that puts files into owner/model, on a hub that caches in `tmp_path`."""
+    """Gives a function that puts files on the hub. The client caches in `tmp_path`."""
+    server = http.server.HTTPServer(("127.0.0.1", 0), Hub)
+    endpoint = f"http://127.0.0.1:{server.server_port}"
+    template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
 
-    def serve_files(*file_names, at_revision=None):
-        def download(repository, file_name, *, revision):
-            if (repository, revision) != ("owner/model", at_revision):
-                raise OSError("Repository not found.\nA long explanation.")
-            if file_name not in file_names:
-                raise EntryNotFoundError(file_name)
-            path = tmp_path / file_name
-            path.parent.mkdir(exist_ok=True)
-            path.touch()
-            return str(path)
+    def serve_files(*names, revision="main", forbidden=()):
+        server.revision = revision
+        server.statuses = dict.fromkeys(names, 200) | dict.fromkeys(forbidden, 403)
 
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-
-    return serve_files
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield serve_files
+        server.shutdown()
 
 
-def test_safetensors_are_preferred_and_come_with_the_settings(serve, tmp_path):
+def downloaded(source):
+    """Returns the names of the weights and of the settings, as their contents give them."""
+    files = hub.download(source)
+    return [path.read_text() for path in (files.weights, *files.settings)]
+
+
+def test_safetensors_are_preferred_and_come_with_the_settings_also_offline(
+    serve, monkeypatch, capsys
+):
     serve("pytorch_model.bin", "model.safetensors", "preprocessor_config.json", "README.md")
-    assert hub.download("hf://owner/model") == tmp_path / "model.safetensors"
-    fetched = {path.name for path in tmp_path.iterdir()}
-    assert fetched == {"model.safetensors", "preprocessor_config.json"}
+    assert downloaded("hf://owner/model") == ["model.safetensors", "preprocessor_config.json"]
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert downloaded("hf://owner/model") == ["model.safetensors", "preprocessor_config.json"]
+    assert "Warning" not in capsys.readouterr().out
 
 
-def test_a_model_without_safetensors_gives_its_other_weights(serve, tmp_path):
+def test_a_model_without_safetensors_gives_its_other_weights(serve):
     serve("pytorch_model.bin")
-    assert hub.download("hf://owner/model/") == tmp_path / "pytorch_model.bin"
+    assert downloaded("hf://owner/model/") == ["pytorch_model.bin"]
 
 
-def test_a_revision_and_a_file_can_be_named(serve, tmp_path):
-    serve("model.safetensors", "runs/best.pth", at_revision="v1.0")
-    assert hub.download("hf://owner/model@v1.0/runs/best.pth") == tmp_path / "runs/best.pth"
+@pytest.mark.parametrize("revision", ["v1.0", "refs/pr/12", "refs/convert/onnx", "team%2Fbranch"])
+def test_a_revision_and_a_file_can_be_named(serve, revision):
+    serve("model.safetensors", "runs/best.pth", revision=revision.replace("%2F", "/"))
+    assert downloaded(f"hf://owner/model@{revision}") == ["model.safetensors"]
+    assert downloaded(f"hf://owner/model@{revision}/runs/best.pth") == ["runs/best.pth"]
+
+
+def test_a_file_in_a_folder_comes_with_the_settings_above_it_the_nearest_first(serve):
+    names = ["runs/a/best.pth", "runs/a/preprocessor_config.json", "config.json"]
+    serve(*names, "runs/b/config.json")
+    assert downloaded("hf://owner/model/runs/a/best.pth") == names
+
+
+def test_settings_that_cannot_be_fetched_are_not_passed_over_in_silence(serve, capsys):
+    serve("model.safetensors", forbidden=["config.json"])
+    assert downloaded("hf://owner/model") == ["model.safetensors"]
+    assert "Cannot tell whether owner/model has a config.json" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("source", "message"),
     [
         ("hf://model", "should look like hf://"),
-        ("hf://owner/other", "hf://owner/other: Repository not found. Check the name"),
+        ("hf://owner/other", r"hf://owner/other: 404 Client Error.*\. Check the name"),
         ("hf://owner/model", "Cannot fetch model.safetensors or pytorch_model.bin"),
         ("hf://owner/model/best.pth", "Cannot fetch best.pth of"),
     ],
@@ -58,3 +117,20 @@ def test_what_cannot_be_fetched_is_an_input_error(serve, source, message):
     serve("config.json")
     with pytest.raises(InputError, match=message):
         hub.download(source)
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (httpx.ProxyError("407 Proxy Authentication"), "407 Proxy Auth"),
+        (httpx.ReadTimeout(""), "ReadTimeout"),
+        (RuntimeError("Data processing error.\nA long explanation."), "Data processing error"),
+    ],
+)
+def test_a_failure_below_the_client_is_an_input_error_too(monkeypatch, error, reason):
+    def fail(*arguments, **options):
+        raise error
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    with pytest.raises(InputError, match=rf"hf://owner/model: {reason}\w*\. Check the name"):
+        hub.download("hf://owner/model")

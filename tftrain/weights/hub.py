@@ -1,26 +1,43 @@
 """Fetches weights named as hf://owner/name[@revision][/file] from the Hugging Face Hub."""
 
-import contextlib
+import dataclasses
 import re
+import urllib.parse
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import huggingface_hub
 from huggingface_hub import errors
 
+from tftrain.console import log
 from tftrain.errors import InputError
 
 SCHEME = "hf://"
 SETTINGS_FILES = ("config.json", "preprocessor_config.json")
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.weights.h5")  # By preference.
+# As in the hub's own addresses, any other revision writes its slashes as %2F.
 _ADDRESS = re.compile(
-    SCHEME + r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?(?:/(?P<file>.+))?"
+    SCHEME
+    + r"""
+    (?P<repository> [\w.-]+/[\w.-]+ )
+    (?: @ (?P<revision> refs/pr/\d+ | refs/convert/[\w.-]+ | [\w.%-]+ ) )?
+    (?: / (?P<file> .+ ) )?
+    """,
+    re.VERBOSE,
 )
 
 
-def download(source: str) -> Path:
-    """Returns the weights file, in the hub's cache, with the model's settings beside it.
+@dataclasses.dataclass(frozen=True)
+class ModelFiles:
+    """A source of weights on this machine, and the files that may say how to use them."""
+
+    weights: Path
+    settings: list[Path]  # By preference.
+
+
+def download(source: str) -> ModelFiles:
+    """Returns the weights file and the model's settings, in the hub's cache.
 
     Raises:
         InputError: if `source` is malformed, or the file is neither cached nor to be fetched.
@@ -28,37 +45,51 @@ def download(source: str) -> Path:
     address = _ADDRESS.fullmatch(source.rstrip("/"))
     if not address:
         raise InputError(f"{source} should look like hf://timm/resnet18.a1_in1k.")
+    revision = address["revision"] and urllib.parse.unquote(address["revision"])
     names = [address["file"]] if address["file"] else _WEIGHT_FILES
     try:
-        path = _fetch_model(address["repository"], address["revision"], names)
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
+        files = _fetch_model(address["repository"], revision, names)
+    except Exception as error:  # The client lets through the errors of its own libraries.
         raise InputError(
-            f"Cannot fetch {source}: {reason} Check the name and the network."
+            f"Cannot fetch {source}: {_reason_of(error)} Check the name and the network."
         ) from None
-    if path is None:
+    if files is None:
         raise InputError(
             f"Cannot fetch {' or '.join(names)} of {source}. Check the name and the network, "
             "or download the file and give its path."
         )
-    return path
+    return files
 
 
-def _fetch_model(repository: str, revision: str | None, names: Sequence[str]) -> Path | None:
+def _fetch_model(repository: str, revision: str | None, names: Sequence[str]) -> ModelFiles | None:
     """Fetches the first of the named files that exists, and then whichever settings there are."""
     for name in names:
-        path = _fetch(repository, revision, name)
-        if path is None:
+        try:
+            weights = huggingface_hub.hf_hub_download(repository, name, revision=revision)
+        except errors.EntryNotFoundError:
             continue
-        for settings_name in SETTINGS_FILES:
-            with contextlib.suppress(errors.HfHubHTTPError):
-                _fetch(repository, revision, settings_name)
-        return path
+        return ModelFiles(Path(weights), _fetch_settings(repository, revision, name))
     return None
 
 
-def _fetch(repository: str, revision: str | None, name: str) -> Path | None:
-    try:
-        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
-    except errors.EntryNotFoundError:
-        return None
+def _fetch_settings(repository: str, revision: str | None, weights_name: str) -> list[Path]:
+    """Fetches the settings in the weights' own folder, and then those in each folder above it."""
+    folders = PurePosixPath(weights_name).parents
+    paths = []
+    for name in [str(folder / file) for folder in folders for file in SETTINGS_FILES]:
+        try:
+            paths.append(Path(huggingface_hub.hf_hub_download(repository, name, revision=revision)))
+        except (errors.EntryNotFoundError, errors.HfHubHTTPError):
+            # The cache notes a file that the hub lacks, and knows nothing of one that failed.
+            if huggingface_hub.try_to_load_from_cache(repository, name, revision=revision) is None:
+                log.warning(
+                    f"Cannot tell whether {repository} has a {name}. If it does, the pixels' "
+                    "mean and deviation in it are not used. Check the network."
+                )
+    return paths
+
+
+def _reason_of(error: Exception) -> str:
+    """Returns one sentence. A timeout may have no text."""
+    first_line = str(error).strip().partition("\n")[0]
+    return (first_line or type(error).__name__).rstrip(".") + "."

@@ -47,7 +47,8 @@ def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadRep
         InputError: if the source is missing, damaged or unsafe, or does not fit the model.
     """
     source, selected = _split_selector(source)
-    path = _locate(source)
+    files = _locate(source)
+    path = files.weights
     variables = named_weights(model)
     contents = Contents(_read_run(path)) if path.is_dir() else _read_file(path, model)
     network = find_network(contents, variables, source, selected)
@@ -58,7 +59,7 @@ def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadRep
     else:
         weights = convert(network.arrays, variables, config, source)
         if weights.has_pixel_normalization:
-            _apply_saved_normalization(weights, path.parent)
+            _apply_saved_normalization(weights, files.settings)
     check_form(weights, variables, source)
     return warm_start(
         variables,
@@ -84,17 +85,16 @@ def _split_selector(source: str) -> tuple[str, str | None]:
     return file, prefix
 
 
-def _locate(source: str) -> Path:
+def _locate(source: str) -> hub.ModelFiles:
     if source.startswith(hub.SCHEME):
-        path = hub.download(source)
-    else:
-        path = local_path(source, "init.weights")
+        return hub.download(source)
+    path = local_path(source, "init.weights")
     if not path.exists():
         raise InputError(
             f"The weights {source} do not exist. "
             "Name a run, a checkpoint, a file or hf://owner/name."
         )
-    return path
+    return hub.ModelFiles(path, [path.parent / name for name in hub.SETTINGS_FILES])
 
 
 def _read_run(path: Path) -> dict[str, np.ndarray]:
@@ -136,11 +136,11 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _apply_saved_normalization(weights: SourceWeights, folder: Path) -> None:
+def _apply_saved_normalization(weights: SourceWeights, settings_files: list[Path]) -> None:
     """Takes the pixels' mean and deviation from timm's or transformers' settings, if it can."""
-    for name in hub.SETTINGS_FILES:
+    for path in settings_files:
         with contextlib.suppress(*_DAMAGE_ERRORS):
-            settings = json.loads((folder / name).read_bytes())
+            settings = json.loads(path.read_bytes())
             timm_settings = settings.get("pretrained_cfg")
             if timm_settings:
                 saved = [timm_settings["mean"], timm_settings["std"]]
