@@ -1,4 +1,8 @@
-"""Who is at work in a run directory. The system frees a lock when its holder dies."""
+"""Who is at work in a run directory. The system frees a lock when its holder dies.
+
+On a file system without flock, filelock takes the lock's file as a marker. It can tell that a
+holder has died only on the holder's own host, so messages name the file.
+"""
 
 import contextlib
 import threading
@@ -8,7 +12,9 @@ from pathlib import Path
 
 import filelock
 
-from tftrain.errors import InputError
+from tftrain.console import log
+from tftrain.errors import InputError, RunError
+from tftrain.rundir import files
 
 _WATCHER_LOCK = ".watcher.lock"
 _HEARTBEAT_FILE = ".heartbeat"
@@ -16,6 +22,7 @@ _HEARTBEAT_FILE = ".heartbeat"
 _HEARTBEAT_SECONDS = 10
 _SILENCE_SECONDS = 600  # After this long without a heartbeat, an evaluator counts as gone.
 _ACQUIRE_SECONDS = 1  # Not 0, since `is_watched` holds a lock for a moment to test it.
+_QUIET_WAIT_SECONDS = 60
 
 
 def trainer_lock(workdir: Path) -> contextlib.AbstractContextManager[None]:
@@ -26,10 +33,19 @@ def trainer_lock(workdir: Path) -> contextlib.AbstractContextManager[None]:
     )
 
 
-def records_lock(folder: Path) -> filelock.BaseFileLock:
+@contextlib.contextmanager
+def records_lock(folder: Path) -> Iterator[None]:
     """Serialises the trainer's and the daemon's writes of evaluation records and `best/`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    return filelock.FileLock(folder / ".records.lock")
+    path = folder / ".records.lock"
+    lock = _acquire(path, _QUIET_WAIT_SECONDS)
+    if lock is None:
+        log.warning(f"Waiting for another process to write in {folder}. {_advice_if_dead(path)}")
+    while lock is None:
+        lock = _acquire(path, _QUIET_WAIT_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextlib.contextmanager
@@ -75,13 +91,31 @@ def _is_held(path: Path) -> bool:
 
 @contextlib.contextmanager
 def _exclusive(path: Path, refusal: str) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path)
-    try:
-        lock.acquire(timeout=_ACQUIRE_SECONDS)
-    except filelock.Timeout:
-        raise InputError(refusal) from None
+    lock = _acquire(path, _ACQUIRE_SECONDS)
+    if lock is None:
+        raise InputError(f"{refusal} {_advice_if_dead(path)}")
     try:
         yield
     finally:
         lock.release()
+
+
+def _acquire(path: Path, seconds: float) -> filelock.BaseFileLock | None:
+    """Returns the lock, held, or None if another process still has it after this time."""
+    with files.writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=seconds)
+    except filelock.Timeout:
+        return None
+    except OSError as error:
+        raise RunError(
+            f"Could not lock {path}: {files.reason_of(error)}. The run's folder needs free space, "
+            "your right to write, and a file system with file locks."
+        ) from error
+    return lock
+
+
+def _advice_if_dead(path: Path) -> str:
+    return f"If it was killed on another host and the file system has no flock, remove {path}."
