@@ -14,7 +14,7 @@ from tftrain.models.pointnet import PointClassifier
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import from_keys, with_scores
-from tftrain.tasks.losses import accuracy, softmax_loss
+from tftrain.tasks.losses import class_loss_and_accuracy
 from tftrain.tasks.points.decode import CLOUD_SUFFIXES
 from tftrain.tasks.points.layouts import CloudLayout
 from tftrain.tasks.points.pictures import three_views
@@ -51,8 +51,7 @@ class PointsTask(Classifier):
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
         logits = model(batch["points"], training=True)
-        loss = softmax_loss(logits, batch["label"], self.config.train.label_smoothing)
-        return {"class": loss}, {"accuracy": accuracy(logits, batch["label"])}
+        return class_loss_and_accuracy(logits, batch["label"], self.config.train.label_smoothing)
 
     @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:

@@ -17,7 +17,7 @@ from tftrain.schedules import Schedule
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
-from tftrain.tasks.losses import accuracy, softmax_loss
+from tftrain.tasks.losses import class_loss_and_accuracy
 from tftrain.tasks.video.layouts import VideoLayout
 from tftrain.tasks.video.multigrid import MultigridSchedule, is_multigrid, make_schedule
 from tftrain.tasks.video.multigrid_loader import MultigridLoader
@@ -54,8 +54,7 @@ class VideoTask(Classifier):
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
         logits = model(batch["clip"], training=True)
-        loss = softmax_loss(logits, batch["label"], self.config.train.label_smoothing)
-        return {"class": loss}, {"accuracy": accuracy(logits, batch["label"])}
+        return class_loss_and_accuracy(logits, batch["label"], self.config.train.label_smoothing)
 
     @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
