@@ -56,11 +56,10 @@ def check(
         splits = _open_splits(task)
         if read:
             _read_examples(task, splits)
+        setup = None
         if splits.keys() == {"train", "eval"}:
             threads = task.config.data.threads
             warn_of_copies(splits["train"], splits["eval"], threads, by_content=read)
-        setup = None
-        if splits.keys() == {"train", "eval"}:
             with faults.skippable():
                 setup = _build_run(task, cluster, splits)
         if contact_sheet and "train" in splits:

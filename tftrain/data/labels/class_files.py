@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from tftrain.console import log
+from tftrain.data.labels.cells import DELIMITERS
+from tftrain.data.labels.column_names import plain_name, plain_names
 from tftrain.data.labels.listing import normal_name
 from tftrain.data.labels.text import bad_line, read_lines
 from tftrain.errors import InputError, abbreviate
@@ -22,7 +24,6 @@ _NO_CONTENT = re.compile(r'# |```|"?sep=')
 # Unlike "label" or "name", no class is called this.
 _SURE_HEADER = re.compile(rf"({_KIND}?(id|idx|index))?{_KIND}names?|(id|idx|index)({_KIND}|name)")
 _MAX_TITLE_LINES = 5
-_DELIMITERS = ("\t", ";", ",", "|")
 
 _Lines = list[tuple[int, str]]
 
@@ -45,7 +46,7 @@ def read_class_file(path: Path, labels: Callable[[], Collection[str]] = tuple) -
 def _below_title(lines: _Lines) -> _Lines:
     """Drops what stands above a header such as class_name or id,name."""
     for index, (_, line) in enumerate(lines[: _MAX_TITLE_LINES + 1]):
-        if _SURE_HEADER.fullmatch(_plain(line)):
+        if _SURE_HEADER.fullmatch(plain_name(line)):
             return lines[index:]
     return lines
 
@@ -53,7 +54,7 @@ def _below_title(lines: _Lines) -> _Lines:
 def _read_names(path: Path, lines: _Lines, labels: Callable[[], Collection[str]]) -> list[str]:
     names = [_clean(line) for _, line in lines]
     first, *rest = names
-    if rest and _NAME_HEADER.fullmatch(_plain(first)):
+    if rest and _NAME_HEADER.fullmatch(plain_name(first)):
         # A class may be called "label". The data then has it, or has an index for every line.
         used = {label.casefold() for label in labels()}
         if first.casefold() not in used and not {"0", str(len(rest))} <= used:
@@ -72,8 +73,8 @@ def _read_names(path: Path, lines: _Lines, labels: Callable[[], Collection[str]]
 def _read_columns(path: Path, lines: _Lines) -> list[str]:
     """Reads a table with a header such as id,name. Returns nothing if the file has no such."""
     (_, first), *rows = lines
-    for delimiter in _DELIMITERS:
-        header = [_plain(cell) for cell in first.rstrip(f"{delimiter} ").split(delimiter)]
+    for delimiter in DELIMITERS:
+        header = plain_names(first.rstrip(f"{delimiter} ").split(delimiter))
         columns = [column for column, name in enumerate(header) if _NAME_HEADER.fullmatch(name)]
         if len(header) > 1 and columns and rows:
             break
@@ -122,7 +123,3 @@ def _clean(text: str) -> str:
     if name.startswith('"') and name.endswith('"'):
         name = name[1:-1].replace('""', '"')
     return normal_name(name.strip())
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())

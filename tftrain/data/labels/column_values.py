@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from tftrain.data.labels.cells import NumberedRow
 from tftrain.data.labels.folders import suffix_of
+from tftrain.data.labels.split_names import is_split_name
 
 PRESENT = 1
 ABSENT = 0
@@ -14,7 +15,6 @@ _FLAGS = {"1": PRESENT, "true": PRESENT, "0": ABSENT, "false": ABSENT, "-1": IGN
 _ZERO_DECIMALS = re.compile(r"[.,]0+$")  # A spreadsheet may save 1 as 1.0 or 1,00.
 _NUMBER = re.compile(r"[-+]?(\d+|\d*[.,]\d+)([eE][-+]?\d+)?")
 _FRACTION_OR_TIME = re.compile(r"-?\d*[.,]0*[1-9]\d*|\d{4}-\d\d-\d\d.*|\d+:\d\d.*")
-_SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "eval", "test", "testing"}
 # In fewer rows than this, it is no surprise if each has a class of its own.
 _MIN_ROWS_TO_REPEAT = 20
 _MAX_DISTINCT_SHARE = 0.9
@@ -64,7 +64,7 @@ def are_file_names(values: Sequence[str], suffixes: Collection[str]) -> bool:
 def are_splits(values: Sequence[str]) -> bool:
     """Whether the values name several splits, and nothing else."""
     words = {value.casefold() for value in set(values)}
-    return len(words) > 1 and words <= _SPLIT_WORDS
+    return len(words) > 1 and all(map(is_split_name, words))
 
 
 def are_distinct(values: Sequence[str]) -> bool:

@@ -43,18 +43,12 @@ class Finder:
     def readings(self, split: str) -> list[Reading]:
         """Returns the ways to read a split that `data.layout` allows, the likeliest first."""
         own = self._layout.own_readings(split)
-        is_free = self._layout.chosen_layout == AUTO
         if self._data[split]:
-            own = [
-                reading
-                for reading in own
-                if is_free or reading.layout == self._layout.chosen_layout
-            ]
-            return own or [self._named_reading(split)]
-        if is_free:
+            return self._allowed(own) or [self._named_reading(split)]
+        if self._layout.chosen_layout == AUTO:
             return own + self._shared_readings(split, is_last_resort=not own)
         readings = own + self._shared_readings(split, is_last_resort=True)
-        chosen = [reading for reading in readings if reading.layout == self._layout.chosen_layout]
+        chosen = self._allowed(readings)
         if chosen or split != "train":
             return chosen or self._folders_beside_lists(readings)
         if self._layout.chosen_layout == LISTS and self._has_list("eval"):
@@ -66,6 +60,10 @@ class Finder:
                 f"Of the other layouts, it has {found}."
             )
         return []
+
+    def _allowed(self, readings: list[Reading]) -> list[Reading]:
+        chosen_layout = self._layout.chosen_layout
+        return [reading for reading in readings if chosen_layout in (AUTO, reading.layout)]
 
     def _folders_beside_lists(self, readings: list[Reading]) -> list[Reading]:
         """With `data.layout=lists`, a split that has no list may still have class folders."""
@@ -94,9 +92,8 @@ class Finder:
             readings += self._readings_of_whole_list(split, is_rival=bool(readings))
         if not is_last_resort:
             return readings
-        if self._layout.chosen_layout == CLASS_SPLITS or not folders.child(
-            self._root, SPLIT_NAMES["train"]
-        ):
+        training_folder = folders.child(self._root, SPLIT_NAMES["train"])
+        if self._layout.chosen_layout == CLASS_SPLITS or not training_folder:
             readings += self._readings_of_class_splits(split)
         layouts = {reading.layout for reading in readings}
         if split == "train" and (CLASS_SPLITS not in layouts or self._layout.trusts_folders):
@@ -264,9 +261,8 @@ class Finder:
             if folder.name.lower() not in TEST_NAMES:
                 return [self._folder_reading(folder)]
             self._pass_over(folder)
-        has_evaluation = self._data.eval or folders.child(
-            self._root, [*self._layout.split_names["eval"], *self._list_names("eval")]
-        )
+        evaluation_names = [*self._layout.split_names["eval"], *self._list_names("eval")]
+        has_evaluation = self._data.eval or folders.child(self._root, evaluation_names)
         return [self._folder_reading(self._root)] if split == "train" and not has_evaluation else []
 
     def _unlabelled_folders(self, split: str) -> list[Path]:

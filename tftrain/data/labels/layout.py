@@ -28,11 +28,7 @@ from tftrain.data.labels.readings import (
     choose,
     quietly,
 )
-from tftrain.data.labels.split_names import (
-    SPLIT_NAMES,
-    is_split_name,
-    splits_in,
-)
+from tftrain.data.labels.split_names import SPLIT_NAMES, is_split_name, splits_in
 from tftrain.data.labels.tables import Table, read_table
 from tftrain.errors import InputError, abbreviate, suggestion
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 
+from tftrain.data.labels.column_values import cell_at
 from tftrain.data.labels.split_names import SPLIT_NAMES, is_split_name, words_in
 from tftrain.data.labels.tables import Table
 from tftrain.errors import abbreviate
@@ -42,4 +43,4 @@ def _row_splits(table: Table) -> list[str]:
     if "split" not in table.columns:
         return []
     column = table.columns["split"]
-    return [cells[column].casefold() if column < len(cells) else "" for _, cells in table.rows]
+    return [cell_at(cells, column).casefold() for _, cells in table.rows]

@@ -15,17 +15,22 @@ from tftrain.data.videos.decode import Transform
 from tftrain.data.videos.memo import Memo
 from tftrain.errors import UnreadableError
 
-_DATABASE = "frames.db"
+DATABASE = "frames.db"
 
 
 def holds_frames(file_names: Iterable[str]) -> bool:
     """Whether a folder with these files could be a clip."""
-    return any(name == _DATABASE or _is_image(name) for name in file_names)
+    return any(name == DATABASE or _is_image(name) for name in file_names)
+
+
+def image_names(folder: Path) -> list[str]:
+    """Returns the names of the images that lie directly in a folder."""
+    return [path.name for path in folders.entries(folder) if _is_image(path.name)]
 
 
 def modified(folder: Path) -> int:
     """Returns when the database, or else the folder's list of files, last changed."""
-    database = folder / _DATABASE
+    database = folder / DATABASE
     source = database if database.exists() else folder
     return source.stat().st_mtime_ns
 
@@ -40,7 +45,7 @@ def read_frames(
 ) -> list[np.ndarray]:
     """Returns upright RGB frames by their number, from 0, each through `transform`."""
     names = _frame_names(folder)
-    database = folder / _DATABASE
+    database = folder / DATABASE
     decoded = {}
     if database.exists():
         with _connect(database) as connection:
@@ -66,12 +71,12 @@ def _frame_names(folder: Path) -> list[str]:
 
 
 def _list_and_pack(folder: Path) -> bytes:
-    database = folder / _DATABASE
+    database = folder / DATABASE
     if database.exists():
         with _connect(database) as connection:
             names = [str(name) for (name,) in connection.execute("SELECT ObjId FROM Images")]
     else:
-        names = [path.name for path in folders.entries(folder) if _is_image(path.name)]
+        names = image_names(folder)
     if not names:
         raise UnreadableError(f"{folder}: it has no frames")
     names.sort(key=folders.natural_order)

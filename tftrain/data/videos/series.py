@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
-from tftrain.data.images.decode import IMAGE_SUFFIXES
-from tftrain.data.labels import folders
 from tftrain.data.labels.listing import Listing
+from tftrain.data.videos.frame_folders import DATABASE, image_names
 from tftrain.errors import InputError, abbreviate
 
 # Listing every folder of a large data set again would take minutes.
@@ -23,10 +22,9 @@ def require_one_series(listing: Listing) -> None:
     strays = []
     for item in listing.items[::step]:
         folder = listing.folder / item.path
-        if not folder.is_dir() or (folder / "frames.db").exists():
+        if not folder.is_dir() or (folder / DATABASE).exists():
             continue
-        names = [path.name for path in folders.entries(folder)]
-        names = [name for name in names if folders.suffix_of(name) in IMAGE_SUFFIXES]
+        names = image_names(folder)
         if pair := _same_frame(names):
             mixed[item.path] = pair
         unnumbered = [name for name in names if not _counters(name)]

@@ -72,12 +72,10 @@ def read_tag_column(table: Table, column: int, root: Path) -> MultiLabelListing:
     if table.header and column == table.columns.get("label"):
         label_column(table)  # It refuses a column that is only one of several guesses.
     texts = {line: cell_at(cells, column) for line, cells in table.rows}
-    at_spaces = not any(_TAG_SEPARATOR.search(text) for text in texts.values())
     rows = _rows_with_a_path(table)
-    table.taken[column] = "labels between spaces" if at_spaces else "labels"
+    table.taken[column] = "labels" if _has_separators(texts) else "labels between spaces"
     report_ignored_columns(table)
-    tags_by_row = [tags_in(texts[line], at_spaces=at_spaces) for line, _ in rows]
-    return _tagged_listing(table, root, rows, tags_by_row)
+    return _tagged_listing(table, root, rows, texts)
 
 
 def read_headerless_tags(table: Table, root: Path) -> MultiLabelListing:
@@ -88,11 +86,9 @@ def read_headerless_tags(table: Table, root: Path) -> MultiLabelListing:
         line: ";".join(cell for column, cell in enumerate(cells) if column in others)
         for line, cells in table.rows
     }
-    at_spaces = not any(_TAG_SEPARATOR.search(text) for text in texts.values())
     rows = _rows_with_a_path(table)
     table.taken.update(dict.fromkeys(sorted(others), "labels"))
-    tags_by_row = [tags_in(texts[line], at_spaces=at_spaces) for line, _ in rows]
-    return _tagged_listing(table, root, rows, tags_by_row)
+    return _tagged_listing(table, root, rows, texts)
 
 
 def read_class_columns(table: Table, root: Path, *, multi_label: bool | None = None) -> Listing:
@@ -153,9 +149,16 @@ def _rows_with_a_path(table: Table) -> list[NumberedRow]:
     return dataclasses.replace(table, rows=up_to_path, width=column + 1).cells("path")
 
 
+def _has_separators(texts: dict[int, str]) -> bool:
+    return any(_TAG_SEPARATOR.search(text) for text in texts.values())
+
+
 def _tagged_listing(
-    table: Table, root: Path, rows: list[NumberedRow], tags_by_row: list[list[str]]
+    table: Table, root: Path, rows: list[NumberedRow], texts: dict[int, str]
 ) -> MultiLabelListing:
+    """`texts` holds each row's classes as they were typed, by the number of its line."""
+    at_spaces = not _has_separators(texts)
+    tags_by_row = [tags_in(texts[line], at_spaces=at_spaces) for line, _ in rows]
     class_of_tag = clean_labels(itertools.chain.from_iterable(tags_by_row), table.path)
     classes = in_order(class_of_tag.values())
     numbers = {name: number for number, name in enumerate(classes)}

@@ -15,6 +15,7 @@ from tftrain.data.images.decode import IMAGE_SUFFIXES
 from tftrain.data.images.splits import EvaluationImages
 from tftrain.data.labels.folders import unlabelled
 from tftrain.data.labels.layout import data_root
+from tftrain.data.npy import read_npy
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
 from tftrain.metrics.retrieval import retrieval_metrics
@@ -73,8 +74,8 @@ class ReidTask(Task):
         if not path or "proxy_nca" not in self._loss_weights:
             return {}
         try:
-            return {"proxy_nca/proxies": np.load(path).astype(np.float32)}
-        except (OSError, ValueError, EOFError, AttributeError) as error:
+            return {"proxy_nca/proxies": read_npy(Path(path)).astype(np.float32)}
+        except (OSError, ValueError) as error:
             raise InputError(
                 f"model.proxies is {path}, which is not a .npy file of numbers: {error}"
             ) from None
