@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tftrain import Split, UnreadableError
+from tftrain import InputError, Split, UnreadableError
 from tftrain.audit import reading, values
 from tftrain.data.copies import warn_of_copies
 
@@ -63,6 +63,16 @@ def test_many_unreadable_examples_are_summed_up(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) == 11
     assert "490 more unreadable examples" in lines[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "total", "allowed"),
+    [("train", 600, 30), ("train", 8, 0), ("eval", 600, 30), ("eval", 20, 5), ("eval", 8, 4)],
+)
+def test_a_split_may_have_as_many_unreadable_examples_as_a_run_allows(name, total, allowed):
+    reading.require_readable(name, allowed, total, max_share=0.05)
+    with pytest.raises(InputError, match=f"{allowed + 1} of {total} {name} examples are"):
+        reading.require_readable(name, allowed + 1, total, max_share=0.05)
 
 
 def test_shared_and_copied_files_are_found_and_near_copies_are_not(tmp_path, capsys):

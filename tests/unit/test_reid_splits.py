@@ -8,6 +8,7 @@ import pytest
 from tests.configs import make_config
 from tests.files import make_files
 from tftrain import InputError
+from tftrain.audit.reading import read_all
 from tftrain.tasks.reid.layouts import ReidLayout
 from tftrain.tasks.reid.splits import IdentityImages, RetrievalSplit
 from tftrain.tasks.reid.synthetic import write_identities
@@ -86,6 +87,16 @@ def test_each_rotation_of_an_identity_is_another_identity(tmp_path, turns, right
     rotated = split.load(30 + 36, np.random.default_rng(0))
     assert rotated["label"] == upright["label"] + 3
     np.testing.assert_array_equal(rotated["image"], np.rot90(upright["image"], right_angles))
+
+
+def test_check_counts_each_rotation_of_an_unreadable_file_and_names_it_once(tmp_path, caplog):
+    write_identities(tmp_path, counts=(2, 1))
+    next(tmp_path.glob("image_train/*")).write_bytes(b"")
+    layout = open_layout(tmp_path, data__turns=4)
+    listing = layout.listing("train")
+    split = IdentityImages(listing, listing.classes(), layout.data, "pk")
+    assert read_all("train", split, threads=1) == 4
+    assert caplog.text.count("empty, or not an image") == 1
 
 
 def test_lists_beside_the_folders_give_the_queries_and_names_give_the_cameras(tmp_path):

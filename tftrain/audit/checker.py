@@ -101,12 +101,8 @@ def _read_examples(task: Task, splits: dict[str, Split]) -> None:
     data = task.config.data
     for name, split in splits.items():
         unreadable = reading.read_all(name, split, data.threads)
-        is_over_limit = name == "train" and unreadable > data.max_unreadable * len(split)
-        if is_over_limit or unreadable == len(split):
-            message = f"{unreadable:,} of {len(split):,} {name} examples are unreadable"
-            if name == "train":
-                message += f", more than data.max_unreadable ({data.max_unreadable:g})"
-            faults.raise_or_collect(InputError(f"{message}. Fix or remove the files named above."))
+        with faults.skippable():
+            reading.require_readable(name, unreadable, len(split), data.max_unreadable)
         values.report_values(name, split, task.config.seed)
         for line in split._summary_for_check():
             log.info(f"{name}: {line}")

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tftrain.console import log
+from tftrain.data.faults import are_too_many_to_score
 from tftrain.data.parallel import in_parallel
-from tftrain.errors import UnreadableError, abbreviate
+from tftrain.errors import InputError, UnreadableError, abbreviate
 from tftrain.task import Split
 
 _MAX_CLASSES_SHOWN = 20
@@ -44,7 +45,21 @@ def read_all(name: str, split: Split, threads: int) -> int:
     return len(unreadable)
 
 
+def require_readable(name: str, unreadable: int, total: int, max_share: float) -> None:
+    """Refuses a split with so many unreadable examples that training or evaluation would stop."""
+    if name == "train":
+        are_too_many = unreadable > max_share * total or unreadable == total
+    else:
+        are_too_many = are_too_many_to_score(unreadable, total, max_share)
+    if are_too_many:
+        raise InputError(
+            f"{unreadable:,} of {total:,} {name} examples are unreadable, more than "
+            f"data.max_unreadable ({max_share:g}). Fix or remove the files named above."
+        )
+
+
 def _warn_of_some(split_name: str, warnings: list[str], what: str) -> None:
+    warnings = list(dict.fromkeys(warnings))  # Several examples may come from one file.
     for warning in warnings[:_MAX_WARNINGS_SHOWN]:
         log.warning("%s, %s", split_name, warning)
     if len(warnings) > _MAX_WARNINGS_SHOWN:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from tftrain.errors import InputError
 
+_FEW_UNREADABLE = 5  # This many may be left out even of a small split, but never most of it.
+
 _collectors: list[list[str]] = []
 
 
@@ -32,3 +34,9 @@ def collecting() -> Iterator[list[str]]:
         yield _collectors[-1]
     finally:
         _collectors.pop()
+
+
+def are_too_many_to_score(unreadable: int, total: int, max_share: float) -> bool:
+    """Whether an evaluation is refused, if this many of its examples cannot be read."""
+    allowed = max(max_share * total, min(_FEW_UNREADABLE, total / 2))
+    return unreadable > allowed or unreadable == total

@@ -58,8 +58,11 @@ class IdentityImages(TrainingImages):
 
     @override
     def inspect(self, index: int) -> Sequence[str]:
-        """Reads each file once, and not again for each rotation."""
-        return super().inspect(index) if index < self._file_count else ()
+        """Inspects each file once. Its rotations need only be found as readable as it is."""
+        if index < self._file_count:
+            return super().inspect(index)
+        self.resized(index % self._file_count)
+        return ()
 
     @override
     def sampler(self, seed: int, batch_size: int, tower_size: int) -> Sampler:
