@@ -189,18 +189,34 @@ def test_a_folder_of_frames_is_read_in_natural_order(tmp_path):
     assert read_numbers(tmp_path, [11, 1, 9]) == [11, 1, 9]
 
 
-def test_an_sqlite_file_of_frames_is_read_in_order_of_their_names(tmp_path):
+def write_database(folder, rows):
+    with contextlib.closing(sqlite3.connect(folder / "frames.db")) as database, database:
+        database.execute("CREATE TABLE Images (ObjId, frames, size)")
+        database.executemany("INSERT INTO Images VALUES (?, ?, 0)", rows)
+
+
+@pytest.mark.parametrize("name_of", ["clip/frame_{:05d}".format, int], ids=["text", "numbers"])
+def test_an_sqlite_file_of_frames_is_read_in_order_of_their_names(tmp_path, name_of):
     folder = tmp_path / "data base#"
     folder.mkdir()
-    with contextlib.closing(sqlite3.connect(folder / "frames.db")) as database, database:
-        database.execute("CREATE TABLE Images (ObjId TEXT, frames BLOB, size INT)")
-        for number in reversed(range(12)):
-            encoded = io.BytesIO()
-            Image.fromarray(numbered_frame(number)).save(encoded, "jpeg")
-            row = (f"clip/frame_{number + 1:05d}", encoded.getvalue())
-            database.execute("INSERT INTO Images VALUES (?, ?, 0)", row)
+    rows = []
+    for number in reversed(range(12)):
+        encoded = io.BytesIO()
+        Image.fromarray(numbered_frame(number)).save(encoded, "jpeg")
+        rows.append((name_of(number + 1), encoded.getvalue()))
+    write_database(folder, rows)
     assert count_frames(folder) == 12
     assert read_numbers(folder, [11, 1, 9]) == [11, 1, 9]
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [((None, b"x"), "each ObjId must be"), (("a", "1.jpg"), "not an image"), (("a", -1), "not an")],
+)
+def test_an_sqlite_file_with_values_of_other_types_is_named(tmp_path, row, reason):
+    write_database(tmp_path, [row])
+    with pytest.raises(UnreadableError, match=rf"frames\.db.*{reason}"):
+        read_numbers(tmp_path, [0])
 
 
 def test_every_awkward_real_file_gives_its_frames_upright(real_data):

@@ -17,6 +17,8 @@ from tftrain.errors import UnreadableError
 
 DATABASE = "frames.db"
 
+_Name = str | int  # Of a frame. To SQLite, the number 1 is not the text "1".
+
 
 def holds_frames(file_names: Iterable[str]) -> bool:
     """Whether a folder with these files could be a clip."""
@@ -56,7 +58,8 @@ def read_frames(
                 decoded[number] = transform(image)
     else:
         for number in set(numbers):
-            decoded[number] = transform(read_image(folder / names[number], on_misfit=on_misfit))
+            image = read_image(folder / str(names[number]), on_misfit=on_misfit)
+            decoded[number] = transform(image)
     return [decoded[number] for number in numbers]
 
 
@@ -64,31 +67,36 @@ def _is_image(name: str) -> bool:
     return folders.suffix_of(name) in IMAGE_SUFFIXES
 
 
-def _frame_names(folder: Path) -> list[str]:
+def _frame_names(folder: Path) -> list[_Name]:
     packed = _packed_names.get(folder, version=modified(folder))
-    names: list[str] = json.loads(zlib.decompress(packed))
+    names: list[_Name] = json.loads(zlib.decompress(packed))
     return names
 
 
 def _list_and_pack(folder: Path) -> bytes:
     database = folder / DATABASE
-    if database.exists():
-        with _connect(database) as connection:
-            names = [str(name) for (name,) in connection.execute("SELECT ObjId FROM Images")]
-    else:
-        names = image_names(folder)
+    names = _stored_names(database) if database.exists() else image_names(folder)
     if not names:
         raise UnreadableError(f"{folder}: it has no frames")
-    names.sort(key=folders.natural_order)
-    return zlib.compress(json.dumps(names).encode())
+    ordered = sorted(names, key=lambda name: folders.natural_order(str(name)))
+    return zlib.compress(json.dumps(ordered).encode())
 
 
 _packed_names = Memo(_list_and_pack, len)
 
 
-def _encoded_frame(connection: sqlite3.Connection, name: str) -> bytes:
-    (blob,) = connection.execute("SELECT frames FROM Images WHERE ObjId = ?", [name]).fetchone()
-    return bytes(blob or b"")
+def _stored_names(database: Path) -> Sequence[_Name]:
+    with _connect(database) as connection:
+        names = [name for (name,) in connection.execute("SELECT ObjId FROM Images")]
+    if not all(isinstance(name, _Name) for name in names):
+        raise UnreadableError(f"{database}: each ObjId must be text or a whole number")
+    return names
+
+
+def _encoded_frame(connection: sqlite3.Connection, name: _Name) -> bytes:
+    query = "SELECT CAST(frames AS BLOB) FROM Images WHERE ObjId = ?"
+    (blob,) = connection.execute(query, [name]).fetchone()
+    return blob or b""
 
 
 @contextlib.contextmanager
