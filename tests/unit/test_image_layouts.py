@@ -28,6 +28,19 @@ def test_voc_ignores_difficult_cases(tmp_path):
     ]
 
 
+def test_voc_lists_with_no_row_are_refused(tmp_path):
+    make_files(tmp_path / "ImageSets/Main", "cat_train.txt", "dog_train.txt")
+    with pytest.raises(InputError, match=r"CLASS_train\.txt in .* have no valid row"):
+        open_layout("image", tmp_path).native_split("train")
+
+
+def test_a_split_in_which_no_class_is_present_gets_a_warning(tmp_path, caplog):
+    lists = {"cat_trainval.txt": "01 1\n02 -1\n", "cat_test.txt": "03 0\n04 0\n"}
+    make_files(tmp_path / "ImageSets/Main", **lists)
+    open_layout("image", tmp_path).listing("train")
+    assert caplog.text.count("marks no class as present") == 1
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -53,9 +66,14 @@ def test_compressed_idx_files_give_their_pixels_and_labels(tmp_path):
     assert listing.labels(layout.classes()).tolist() == [1, 0]
 
 
-def test_an_idx_file_that_is_cut_off_is_named(tmp_path):
-    files = {"t10k-images.idx3-ubyte": IDX_IMAGES[:-1], "t10k-labels.idx1-ubyte": IDX_LABELS}
-    with pytest.raises(InputError, match=r"t10k-images.idx3-ubyte is cut off"):
+@pytest.mark.parametrize(
+    ("images", "reason"),
+    [(IDX_IMAGES[:-1], "is cut off"), (struct.pack(">4I", 0x803, 2, 0, 4), "holds no pixels")],
+    ids=["cut off", "no rows"],
+)
+def test_a_damaged_idx_file_is_named(tmp_path, images, reason):
+    files = {"t10k-images.idx3-ubyte": images, "t10k-labels.idx1-ubyte": IDX_LABELS}
+    with pytest.raises(InputError, match=f"t10k-images.idx3-ubyte {reason}"):
         open_layout("image", make_files(tmp_path, **files)).listing("eval")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from typing_extensions import override
 
+from tftrain.console import log
 from tftrain.data.images.decode import IMAGE_SUFFIXES
 from tftrain.data.labels import folders
 from tftrain.data.labels.hold_out import stratified
@@ -56,6 +57,15 @@ class ImageLayout(Layout):
         elif not table.header and self.multi_label:
             return read_headerless_tags(table, self.root)
         return super().read_table(table)
+
+    @override
+    def examine(self, listing: Listing) -> None:
+        if isinstance(listing, MultiLabelListing) and not (listing.multi_hot == PRESENT).any():
+            log.warning(
+                f"A split in {listing.source} marks no class as present in any image, so it can be "
+                "neither learned from nor scored. If it is a test split without its labels, set "
+                "data.train and data.eval."
+            )
 
     @override
     def hold_out(self, whole: Listing, share: float) -> dict[str, list[int]]:
@@ -110,6 +120,8 @@ def _read_idx_pair(images_path: Path) -> PixelListing:
     if not labels_path.is_file():
         raise InputError(f"{images_path} needs its labels beside it, in {labels_name}.")
     pixels = read_idx(images_path, rank=3)
+    if not pixels.size:
+        raise InputError(f"{images_path} holds no pixels: its shape is {pixels.shape}.")
     labels = read_idx(labels_path, rank=1)
     if len(pixels) != len(labels):
         raise InputError(

@@ -134,6 +134,8 @@ def read_voc(voc: Path, split_name: str) -> MultiLabelListing:
                 continue
             values = values_by_image.setdefault(row["image"], [IGNORED] * len(paths))
             values[column] = _VOC_VALUES[row["value"]]
+    if not values_by_image:
+        raise InputError(f"The files CLASS{ending} in {lists} have no valid row.")
     items = [Item(f"JPEGImages/{image}.jpg", label="") for image in values_by_image]
     classes = [path.name.removesuffix(ending) for path in paths]
     multi_hot = np.array(list(values_by_image.values()), np.int8)
