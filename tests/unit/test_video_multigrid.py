@@ -116,6 +116,29 @@ def test_settings_that_multigrid_cannot_follow_are_refused(keys, message):
         make_config("video/small", **TINY | keys)
 
 
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"multigrid__stretch": 1000}, "20,000,000 after multigrid.stretch"),
+        (
+            {"multigrid__long_cycle": False, "multigrid__stretch": 0.5, "train__steps": 20_000_001},
+            "20,000,000 after",
+        ),
+        (
+            {"multigrid__per_epoch": True, "train__epoch_size": 1, "train__epochs": 100_001},
+            "100,000 long cycles, one an epoch",
+        ),
+        (
+            {"schedule__name": "step", "schedule__boundaries": "", "schedule__every": 0.002},
+            "100,000 long cycles, one for each drop",
+        ),
+    ],
+)
+def test_a_run_too_long_to_lay_out_is_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        kinetics_schedule(**keys)
+
+
 @pytest.fixture(scope="module")
 def make_loader(tmp_path_factory):
     """Returns a function that gives a new schedule and loader. All examples are one video."""

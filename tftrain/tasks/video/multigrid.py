@@ -28,6 +28,7 @@ from tftrain.errors import InputError
 from tftrain.schedules import Schedule
 
 _MAX_STEPS = 2 * 10**7  # About 1 GB of memory at the most.
+_MAX_LONG_CYCLES = 10**5
 
 
 class _Scale(NamedTuple):
@@ -86,14 +87,10 @@ class MultigridSchedule(Schedule):
 
     def __init__(self, config: ConfigDict, examples: int) -> None:
         super().__init__(config, examples)
-        if self.base_steps * config.multigrid.stretch > _MAX_STEPS:
-            raise InputError(
-                f"Multigrid lays out every step in advance, and takes up to {_MAX_STEPS:,} after "
-                "multigrid.stretch. Lower train.steps or train.epochs."
-            )
         self._multigrid = config.multigrid
         self._batch_size = config.train.batch_size
         self._base_epochs = self.base_steps * self._batch_size / self.epoch_size
+        self._check_length()
         self.phases = [_phase_grids(config, scale) for scale in _LONG_CYCLE]
         self.segments = self._plan_segments()
         self._lay_out_steps()
@@ -145,6 +142,22 @@ class MultigridSchedule(Schedule):
     @override
     def _position(self, done: np.ndarray) -> np.ndarray:
         return self._base_positions[np.minimum(done, self.steps - 1)]
+
+    def _check_length(self) -> None:
+        """Refuses a run whose steps or cycles would not fit in memory."""
+        multigrid = self._multigrid
+        has_stages = multigrid.long_cycle and not multigrid.per_epoch
+        stretch = multigrid.stretch if has_stages else 1
+        if self.base_steps * stretch > _MAX_STEPS:
+            raise InputError(
+                f"Multigrid lays out every step in advance, and takes up to {_MAX_STEPS:,} after "
+                "multigrid.stretch. Lower train.steps or train.epochs."
+            )
+        limit = f"Multigrid takes up to {_MAX_LONG_CYCLES:,} long cycles"
+        if multigrid.per_epoch and self._base_epochs > _MAX_LONG_CYCLES:
+            raise InputError(f"{limit}, one an epoch. Shorten the run, or raise train.epoch_size.")
+        if has_stages and self._every and self.base_steps / self._every > _MAX_LONG_CYCLES:
+            raise InputError(f"{limit}, one for each drop of the rate. Raise schedule.every.")
 
     def _plan_segments(self) -> list[Segment]:
         if not self._multigrid.long_cycle:
