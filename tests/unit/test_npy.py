@@ -36,6 +36,15 @@ def test_a_file_cut_off_anywhere_is_refused(tmp_path, read):
             read(path)
 
 
+def test_an_empty_array_with_an_absurd_side_is_refused(tmp_path, read):
+    path = tmp_path / "array.npy"
+    with path.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (0, 10**30)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match="dimension"):
+        read(path)
+
+
 def test_pickled_objects_are_refused(tmp_path, read):
     path = tmp_path / "array.npy"
     np.save(path, np.array([{}, []], dtype=object))

@@ -9,7 +9,7 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, cast
 
 import numpy as np
 
@@ -30,7 +30,8 @@ def map_npy(path: Path) -> np.memmap:
     """As `read_npy`, but maps the array into memory, read-only."""
     with path.open("rb") as file:
         dtype, shape, order = _read_header(file)
-        return np.memmap(file, dtype, "r", file.tell(), shape, order)
+        values = np.memmap(file, dtype, "r", file.tell(), math.prod(shape))
+        return cast(np.memmap, values.reshape(shape, order=order))
 
 
 def _read_header(file: BinaryIO) -> tuple[np.dtype, tuple[int, ...], Literal["C", "F"]]:
