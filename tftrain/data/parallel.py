@@ -1,12 +1,13 @@
 """Works through all examples of a split in threads, behind a progress bar."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from tqdm import tqdm
+
+from tftrain.data.cores import usable_cores
 
 T = TypeVar("T")
 _CHUNK_SIZE = 16  # Items in one call to a thread, which keeps the pool's overhead small.
@@ -19,7 +20,7 @@ def in_parallel(work: Callable[[int], T], count: int, threads: int, title: str) 
     def work_on_chunk(first: int) -> list[T]:
         return [work(index) for index in range(first, min(first + _CHUNK_SIZE, count))]
 
-    threads = threads or os.cpu_count() or 1
+    threads = threads or usable_cores()
     chunk_starts = range(0, count, _CHUNK_SIZE)
     queued = threads * _CHUNKS_PER_THREAD
     bar = tqdm(desc=title, total=count, file=sys.stdout, disable=None, leave=False)
