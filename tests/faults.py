@@ -95,7 +95,7 @@ def _terminate_during_evaluation(index):
 def _from_step(step, fault):
     loading = threading.local()
 
-    def note_step(split, request, position):
+    def note_step(split, request, position, place):
         loading.step = request.step + 1
 
     def hook(split, index, rng):

@@ -6,6 +6,14 @@ import signal
 import threading
 
 from tftrain import Split
+from tftrain.console import log
+
+
+class TwoPartError(Exception):
+    """Pickle cannot make it again from its one message."""
+
+    def __init__(self, first, second):
+        super().__init__(f"{first}, {second}")
 
 
 class Fragile(Split):
@@ -24,4 +32,7 @@ class Fragile(Split):
             threading.Event().wait()
         if (self.folder / "stale").exists():
             raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+        if (self.folder / "bug").exists():
+            raise TwoPartError("one", "two")
+        log.warning("Handle with care.")
         return {"process": os.getpid(), "draw": rng.random()}

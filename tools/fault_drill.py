@@ -56,7 +56,7 @@ class Trainer(Command):
         loaders = []
         for child in psutil.Process(self.process.pid).children():
             with contextlib.suppress(psutil.NoSuchProcess):
-                if "--multiprocessing-fork" in child.cmdline():
+                if "tftrain.loading.child" in " ".join(child.cmdline()):
                     loaders.append(child)
         return loaders
 

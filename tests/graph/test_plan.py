@@ -10,7 +10,10 @@ from tftrain.engine.training.plan import describe_plan, multiply_adds
 
 def test_the_plan_of_a_partly_frozen_model():
     config = make_config(
-        train__trainable="head", optimizer__lr=0.5, optimizer__lr_multipliers="head/bias=2"
+        train__trainable="head",
+        optimizer__lr=0.5,
+        optimizer__lr_multipliers="head/bias=2",
+        data__threads=3,
     )
     assert describe_plan(make_setup(toy.Toy(config), devices=2)).splitlines() == [
         "Devices: 2 CPU (float32, deterministic)",
@@ -18,6 +21,7 @@ def test_the_plan_of_a_partly_frozen_model():
         "Schedule: sgd, constant; "
         "0.5 at step 1, 0.5 at step 2, 0.5 at step 3, 0.5 at step 4, 0.5 at step 6",
         "Data: 40 train examples",
+        "Loading: 3 threads, up to 4 GB ahead",
         # The layers are dense from 5 to 6, batch norm, and dense from 6 to 3.
         f"Model: {18 + 3} trainable and {30 + 6 + 24} frozen parameters; "
         f"{30 + 18} multiply-adds per example",

@@ -9,10 +9,10 @@ import pytest
 
 from tests.configs import make_config
 from tests.fragile import Fragile
+from tests.loading import make_loaders
 from tftrain.errors import OutageError, RunError
 from tftrain.loading import patience, processes
 from tftrain.loading.batches import TowerRequest
-from tftrain.loading.processes import LoaderProcesses
 
 
 @pytest.fixture
@@ -20,10 +20,10 @@ def load(tmp_path):
     """Loads an example in a pool of one process, and returns that process's id and a draw."""
 
     def load_one():
-        arrays = pool(TowerRequest(seed=0, step=0, wanted={0: 0})).arrays
+        arrays = pool.run(TowerRequest(seed=0, step=0, wanted={0: 0})).arrays
         return int(arrays["process"][0]), arrays["draw"][0]
 
-    with contextlib.closing(LoaderProcesses(Fragile(tmp_path), 1)) as pool:
+    with contextlib.closing(make_loaders(Fragile(tmp_path), data__processes=1)) as pool:
         yield load_one
     patience.configure(make_config())
 
@@ -34,7 +34,9 @@ def test_a_killed_loader_is_replaced_until_they_keep_dying(load, tmp_path, capsy
     second_process, second_draw = load()
     assert second_process != first_process
     assert second_draw == first_draw
-    assert "A loader died with signal 9" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "A loader died with signal 9" in printed
+    assert printed.count("Warning: Handle with care.") == 1
 
     monkeypatch.setattr(processes, "_MAX_DEATHS", 2)
     (tmp_path / "crash").touch()
@@ -42,7 +44,7 @@ def test_a_killed_loader_is_replaced_until_they_keep_dying(load, tmp_path, capsy
         load()
 
 
-def test_a_loader_outlives_stop_signals_and_outages_but_not_a_stall(load, tmp_path, capsys):
+def test_a_loader_outlives_stop_signals_outages_and_bugs_but_not_a_stall(load, tmp_path, capsys):
     process, draw = load()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         os.kill(process, number)
@@ -52,6 +54,11 @@ def test_a_loader_outlives_stop_signals_and_outages_but_not_a_stall(load, tmp_pa
         load()
     (tmp_path / "stale").unlink()
     assert load() == (process, draw)
+
+    (tmp_path / "bug").touch()
+    with pytest.raises(RuntimeError, match=r"(?s)TwoPartError: one, two.*fragile.py"):
+        load()
+    (tmp_path / "bug").unlink()
 
     def is_named():
         return "Loading example 0 has taken more than" in capsys.readouterr().out

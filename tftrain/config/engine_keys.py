@@ -58,17 +58,29 @@ ENGINE_KEYS = (
     Key(
         "data.threads",
         0,
-        "The number of threads that load examples on each host. 0 means one per core.",
+        "The number of threads that load examples on each host. 0 means one per core that the "
+        "process may use.",
         maximum=4096,
         per_host=True,
         free_on_resume=True,
     ),
     Key(
         "data.processes",
-        0,
+        None,
         "The number of processes that load training examples, in place of threads. 0 means that "
-        "threads do it.",
+        "threads do it. `auto` takes processes for a built-in split on several GPUs and 8 or more "
+        "cores, in evaluation too, unless `data.threads` is set.",
+        kind=int,
         maximum=1024,
+        per_host=True,
+        free_on_resume=True,
+    ),
+    Key(
+        "data.prefetch_gb",
+        4.0,
+        "The gigabytes of examples that training may load ahead on each host. Evaluation may load "
+        "as much again.",
+        maximum=10**6,
         per_host=True,
         free_on_resume=True,
     ),

@@ -1,18 +1,19 @@
 """From a split to stacked arrays: towers for training, padded batches for evaluation."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tftrain.data import timing
-from tftrain.data.timing import LoaderTime
 from tftrain.errors import InputError, OutageError, UnreadableError
 from tftrain.loading import outages, patience
+from tftrain.loading.layout import LoadedBatch, Place, Shapes, padded
 from tftrain.loading.patience import Position
 from tftrain.sampling import Stream, generator
 from tftrain.task import Arrays, Example, Split
@@ -27,22 +28,6 @@ _LAYER_SEED_LIMIT = 2**30
 
 
 @dataclasses.dataclass(frozen=True)
-class LoadedBatch:
-    """Stacked examples, with an account of where they came from and of what went wrong."""
-
-    arrays: Arrays  # Empty if no example could be read.
-    indices: list[int]  # The split's index for each row that is not padding.
-    unreadable: dict[int, str]  # Why an index could not be read.
-    replaced: int = 0  # The number of rows that hold a stand-in for an unreadable example.
-    seconds: LoaderTime = dataclasses.field(default_factory=LoaderTime)
-
-    @property
-    def is_void(self) -> bool:
-        """Whether it only holds the place of a load that was given up."""
-        return not self.indices and not self.unreadable
-
-
-@dataclasses.dataclass(frozen=True)
 class TowerRequest:
     """All that a tower's contents depend on, besides the split."""
 
@@ -50,6 +35,19 @@ class TowerRequest:
     step: int
     wanted: dict[int, int]  # The split's index for each of the tower's slots in the batch.
     reshape: Callable[[Any], Split] | None = None  # Gives the split in this step's shape.
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationRequest:
+    """Asks for consecutive examples: `size` of them, after `number` times as many."""
+
+    seed: int
+    size: int
+    number: int
+
+
+Request = TowerRequest | EvaluationRequest
+Run = Callable[[Request], LoadedBatch]
 
 
 class _Row(NamedTuple):
@@ -66,14 +64,14 @@ class TowerLoader:
         split: the training examples.
         towers: the number of towers in a step.
         open_sizes: per array, how many leading axes vary from step to step. Here none does.
-        run: carries out a request. It may be replaced by one that does so in another process.
+        run: carries out a request. By default it does so in this process.
     """
 
     def __init__(self, split: Split, seed: int, batch_size: int, tower_size: int) -> None:
         self.split = split
         self.towers = batch_size // tower_size
         self.open_sizes: dict[str, int] = {}
-        self.run: Callable[[TowerRequest], LoadedBatch] = functools.partial(load_tower, split)
+        self.run: Run = functools.partial(load, split)
         self._seed = seed
         sampler = split.sampler(seed, batch_size, tower_size)
         self._sampler = functools.lru_cache(maxsize=_CACHED_STEPS)(sampler)
@@ -105,67 +103,112 @@ class SeededTowers:
         seeds = rng.integers(_LAYER_SEED_LIMIT, size=shape, dtype=np.int32)
         return dataclasses.replace(loaded, arrays=loaded.arrays | {SEEDS: seeds})
 
+    def using(self, run: Run) -> Self:
+        """Returns the same towers, with their requests carried out by `run`."""
+        loader = copy.copy(self.loader)
+        loader.run = run
+        return dataclasses.replace(self, loader=loader)
 
-def load_tower(split: Split, request: TowerRequest) -> LoadedBatch:
-    """Loads a training tower. A random other example stands in for an unreadable one.
+
+class _Stack:
+    """Stacks up to `size` examples. Given a place, it writes their large arrays there at once."""
+
+    def __init__(self, split: Split, size: int, place: Place | None) -> None:
+        self.indices: list[int] = []
+        self._split = split
+        self._size = size
+        self._place = place
+        self._shapes: Shapes = {}  # Those of the first example.
+        self._placed: Shapes = {}
+        self._columns: dict[str, list[np.ndarray]] = {}
+
+    def add(self, row: _Row) -> None:
+        example = {name: np.asarray(value) for name, value in row.example.items()}
+        if not self.indices:
+            self._start_with(example)
+        self.indices.append(row.split_index)
+        for name, shape in self._shapes.items():
+            if example[name].shape != shape:
+                raise InputError(
+                    f"{name!r} has shape {example[name].shape} in "
+                    f"{self._split.name(row.split_index)} and {shape} in "
+                    f"{self._split.name(self.indices[0])}. Split.load must pad or resize every "
+                    "example to one shape."
+                )
+        for name, column in self._columns.items():
+            column.append(example[name])
+        if self._place:
+            self._place.write(len(self.indices) - 1, example, self._placed)
+
+    def finish(self, unreadable: dict[int, str]) -> LoadedBatch:
+        arrays: Arrays = {name: np.stack(column) for name, column in self._columns.items()}
+        return LoadedBatch(arrays, self.indices, unreadable, placed=self._placed)
+
+    def _start_with(self, example: Arrays) -> None:
+        large = self._place.layout.large if self._place else []
+        self._shapes = {name: value.shape for name, value in example.items()}
+        self._placed = {name: (self._size, *self._shapes[name]) for name in large}
+        self._columns = {name: [] for name in example if name not in large}
+
+
+def load(split: Split, request: Request, place: Place | None = None) -> LoadedBatch:
+    """Carries out a request in this process, and waits out any outage.
 
     Raises:
         OutageError: the data has been away for `data.outage_seconds`.
     """
-    return _load_patiently(split, functools.partial(read_tower, split, request))
+    position = Position()
+    read_once = functools.partial(read, split, request, position, place)
+    return patience.through_outages(lambda: patience.watch(read_once, split, position))
 
 
 def load_padded(split: Split, seed: int, size: int, number: int) -> LoadedBatch:
-    """Loads an evaluation batch. An unreadable example is left out, never swapped for another.
+    """Loads a whole evaluation batch in this process, and pads it to `size` rows."""
+    loaded = load(split, EvaluationRequest(seed, size, number))
+    missing = size - len(loaded.indices)
+    arrays = {name: padded(array, missing) for name, array in loaded.arrays.items()}
+    return dataclasses.replace(loaded, arrays=arrays)
 
-    Raises:
-        OutageError: the data has been away for `data.outage_seconds`.
-    """
-    return _load_patiently(split, functools.partial(_read_padded, split, seed, size, number))
+
+def read(split: Split, request: Request, position: Position, place: Place | None) -> LoadedBatch:
+    """Does the work of `load` on this thread, and does not wait for data that is away."""
+    if isinstance(request, TowerRequest):
+        return read_tower(split, request, position, place)
+    return _read_in_order(split, request, position, place)
 
 
-def read_tower(split: Split, request: TowerRequest, position: Position) -> LoadedBatch:
-    """Does the work of `load_tower` on this thread, and does not wait for data that is away."""
+def read_tower(
+    split: Split, request: TowerRequest, position: Position, place: Place | None
+) -> LoadedBatch:
+    """Reads a training tower. A random other example stands in for an unreadable one."""
     started = timing.now()
     if request.reshape:
         split = request.reshape(split)
-    rows = []
+    stack = _Stack(split, len(request.wanted), place)
     unreadable: dict[int, str] = {}
-    replaced = 0
-    for slot, wanted in request.wanted.items():
-        row = _fill_slot(split, request, slot, unreadable, position)
-        rows.append(row)
-        if row.split_index != wanted:
-            replaced += 1
-    arrays = _stack(split, rows)
-    indices = [row.split_index for row in rows]
-    return LoadedBatch(arrays, indices, unreadable, replaced, seconds=timing.now() - started)
+    for slot in request.wanted:
+        stack.add(_fill_slot(split, request, slot, unreadable, position))
+    pairs = zip(stack.indices, request.wanted.values(), strict=True)
+    replaced = sum(index != wanted for index, wanted in pairs)
+    loaded = stack.finish(unreadable)
+    return dataclasses.replace(loaded, replaced=replaced, seconds=timing.now() - started)
 
 
-def _load_patiently(split: Split, read: Callable[[Position], LoadedBatch]) -> LoadedBatch:
-    position = Position()
-    load = functools.partial(read, position)
-    return patience.through_outages(lambda: patience.watch(load, split, position))
-
-
-def _read_padded(
-    split: Split, seed: int, size: int, number: int, position: Position
+def _read_in_order(
+    split: Split, request: EvaluationRequest, position: Position, place: Place | None
 ) -> LoadedBatch:
-    rows = []
+    """Leaves an unreadable example out, and never swaps it for another."""
+    stack = _Stack(split, request.size, place)
     unreadable = {}
-    for index in range(number * size, min((number + 1) * size, len(split))):
-        make_rng = functools.partial(generator, seed, Stream.EVALUATE, index)
+    first = request.number * request.size
+    for index in range(first, min(first + request.size, len(split))):
+        make_rng = functools.partial(generator, request.seed, Stream.EVALUATE, index)
         position.move_to(index)
         try:
-            rows.append(_load_row(split, index, make_rng))
+            stack.add(_load_row(split, index, make_rng))
         except UnreadableError as error:
             unreadable[index] = str(error)
-    if not rows:
-        return LoadedBatch(arrays={}, indices=[], unreadable=unreadable)
-    # Padding repeats a real example, since zeros can make a model divide by zero.
-    padding = [rows[0]] * (size - len(rows))
-    indices = [row.split_index for row in rows]
-    return LoadedBatch(_stack(split, rows + padding), indices, unreadable)
+    return stack.finish(unreadable)
 
 
 def _fill_slot(
@@ -220,19 +263,3 @@ def _try_row(split: Split, index: int, rng: np.random.Generator) -> _Row:
         raise
     outages.note_readable(split, index)
     return _Row(index, example)
-
-
-def _stack(split: Split, rows: list[_Row]) -> Arrays:
-    first = rows[0]
-    arrays = {}
-    for key in first.example:
-        column = [np.asarray(row.example[key]) for row in rows]
-        for row, value in zip(rows, column, strict=True):
-            if value.shape != column[0].shape:
-                raise InputError(
-                    f"{key!r} has shape {value.shape} in {split.name(row.split_index)} and "
-                    f"{column[0].shape} in {split.name(first.split_index)}. Split.load must pad "
-                    "or resize every example to one shape."
-                )
-        arrays[key] = np.stack(column)
-    return arrays

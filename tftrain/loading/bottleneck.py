@@ -33,8 +33,8 @@ def input_bottleneck_message(input_wait: float, loading: LoaderTime, data: Confi
     if loading.on_core < loading.total / 2:
         sentences.append(
             f"The loaders are on a core only {loading.on_core / loading.total:.0%} of their time. "
-            "If they wait for a disk or a network, raise data.threads; if for Python's lock, set "
-            "data.processes."
+            "If they wait for a disk or a network, raise data.threads, or data.processes if they "
+            "are processes. If they are threads that wait for Python's lock, set data.processes."
         )
     else:
         sentences.append(

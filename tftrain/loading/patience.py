@@ -11,13 +11,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from ml_collections import ConfigDict
 
 from tftrain.console import host_log
 from tftrain.errors import OutageError, RunError
 from tftrain.loading import threads
+from tftrain.loading.buffers import SharedBuffer
 from tftrain.task import Split
 
 T = TypeVar("T")
@@ -43,6 +44,11 @@ class Position(ctypes.Structure):
         ("since", ctypes.c_double),  # By `time.monotonic`.
         ("is_abandoned", ctypes.c_bool),
     )
+
+    @classmethod
+    def within(cls, buffer: SharedBuffer) -> Self:
+        """Returns the position at the start of a buffer."""
+        return cls.from_buffer(buffer.view(ctypes.sizeof(cls)).data)
 
     def move_to(self, index: int) -> None:
         """Notes that the loader starts on an example, or stops it if it has been abandoned."""
@@ -74,7 +80,7 @@ class _Outage:
         with self._waiting(error):
             while time.monotonic() - self._began_at < self._seconds:
                 time.sleep(_RETRY_SECONDS)
-                _raise_if_stopped()
+                raise_if_stopped()
                 try:
                     return load()
                 except OutageError as latest:
@@ -168,14 +174,15 @@ def watch(load: Callable[[], T], split: Split, position: Position) -> T:
     result = threads.submit(load)
     try:
         while not futures.wait([result], _POLL_SECONDS).done:
-            _raise_if_stopped()
+            raise_if_stopped()
             _check_for_stall(split, position)
     finally:
         position.is_abandoned = not result.done()
     return result.result()
 
 
-def _raise_if_stopped() -> None:
+def raise_if_stopped() -> None:
+    """Raises a StoppedError if nobody wants this thread's load any more."""
     if any(should_stop() for should_stop in (_is_unwanted.get(), *_stop_requests)):
         raise StoppedError
 

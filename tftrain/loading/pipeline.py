@@ -1,149 +1,145 @@
-"""Runs Python loaders ahead of their consumer, in parallel, through tf.data."""
+"""Loads batches ahead of their consumer, in parallel and within a budget of memory."""
 
+import collections
 import dataclasses
-import os
+import functools
+import math
 import threading
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, Self
 
-import numpy as np
-import tensorflow as tf
-
-from tftrain.errors import InputError
 from tftrain.loading import patience
-from tftrain.loading.batches import LoadedBatch
+from tftrain.loading.batches import Run
+from tftrain.loading.buffers import Buffer
+from tftrain.loading.layout import Layout, LoadedBatch, Place, total_bytes
+from tftrain.loading.loaders import Loaders
 from tftrain.task import Arrays
 
-_ENDLESS = 2**62
-# Results come in order, so with one call each, a thread that is done would stand idle behind a
+# Results come in order, so with one part each, a loader that is done would stand idle behind a
 # slow one.
-_CALLS_PER_THREAD = 3
-_CLOSE_SECONDS = 30
+PARTS_PER_LOADER = 3
+_BATCHES_PER_DEVICE = 2
+
+
+class Delivery(NamedTuple):
+    """A batch. Its memory is used again once nothing refers to its arrays any more."""
+
+    arrays: Arrays
+    sources: list[LoadedBatch]  # What is in each of its parts, without the arrays.
+
+
+class _Pending(NamedTuple):
+    """A batch that is loading, or that waits to be taken."""
+
+    buffer: Buffer | None
+    parts: list[Future[LoadedBatch]]
 
 
 class Pipeline:
-    """The sequence `load(0)`, `load(1)`, ..., in order.
+    """An iterator over batches, in order. It starts to load at once, and its owner closes it.
 
-    Only a batch's arrays go through tf.data. The rest of it stays in Python, where `take_source`
-    finds it by its number. So does a loader's exception, while zeros travel in place of the arrays.
-    It is raised when its turn comes, so prefetching neither disguises an error nor reports it
-    early. A load that is given up for a stop request leaves a batch with no examples.
+    A loader's exception is raised when its batch's turn comes, so prefetching neither disguises an
+    error nor reports it early. For a load that was given up, that is a `patience.StoppedError`.
 
     Args:
-        load: loads the batch of a number. Several threads call it at once.
-        template: arrays with the names, shapes and types that every batch has.
-        threads: how many batches load at once; 0 is one for each core.
-        open_sizes: per array, how many leading axes may differ from the template.
+        load: loads a part of a batch, given their numbers and what to run its request with.
+            Several threads call it at once.
+        numbers: those of the batches.
+        layout: how the parts make up a batch.
+        loaders: the threads or processes that do the work.
+
+    Attributes:
+        layout: as given.
     """
 
     def __init__(
         self,
-        load: Callable[[int], LoadedBatch],
-        template: Arrays,
-        threads: int,
-        open_sizes: Mapping[str, int] | None = None,
+        load: Callable[[int, int, Run], LoadedBatch],
+        numbers: Iterable[int],
+        layout: Layout,
+        loaders: Loaders,
     ) -> None:
-        open_sizes = open_sizes or {}
+        self.layout = layout
         self._load = load
-        self._threads = threads or os.cpu_count() or 1
-        self._zeros = {key: np.zeros_like(array) for key, array in template.items()}
-        self._shapes = {
-            key: _open_shape(array, open_sizes.get(key, 0)) for key, array in template.items()
-        }
-        self._sources: dict[int, LoadedBatch | Exception] = {}
-        self._condition = threading.Condition()  # Guards the two below.
+        self._numbers = iter(numbers)
+        self._loaders = loaders
+        self._batch_bytes = layout.batch_bytes
+        self._pending: collections.deque[_Pending] = collections.deque()
+        self._free_buffers: collections.deque[Buffer] = collections.deque()
+        # These threads only wait for a loader, and stop doing so when the pipeline is closed.
+        self._threads = ThreadPoolExecutor(loaders.count, "pipeline")
+        self._lock = threading.Lock()  # Lets one thread close while another takes a batch.
         self._is_closed = False
-        self._running_loaders = 0
+        self._load_ahead()
 
-    def dataset(self, count: int = _ENDLESS) -> tf.data.Dataset:
-        """Returns the arrays of the first `count` batches, as dicts of tensors."""
-        options = tf.data.Options()
-        options.autotune.enabled = False
-        # Loaders block their thread. In the shared pool they would starve the training step.
-        options.threading.private_threadpool_size = self._threads
-        batches = tf.data.Dataset.range(count).map(
-            self._load_tensors,
-            num_parallel_calls=_CALLS_PER_THREAD * self._threads,
-            deterministic=True,
-        )
-        return batches.with_options(options)
+    def __iter__(self) -> Self:
+        return self
 
-    def take_source(self, number: int) -> LoadedBatch:
-        """Returns, once, all but the arrays of a batch that has been taken from the data set.
-
-        If its loader failed, this raises the loader's exception.
-        """
-        source = self._sources.pop(number)
-        if isinstance(source, Exception):
-            raise source
-        return source
-
-    def raise_any_error(self) -> None:
-        """Raises the exception of any loader that has failed, even before its turn."""
-        for source in list(self._sources.values()):  # A copy, since loaders go on adding to it.
-            if isinstance(source, Exception):
-                raise source
-
-    def has_stopped(self) -> bool:
-        """Whether a batch that is yet to be taken was given up for a stop request."""
-        sources = list(self._sources.values())
-        return any(isinstance(source, LoadedBatch) and source.is_void for source in sources)
+    def __next__(self) -> Delivery:
+        with self._lock:
+            if self._is_closed:
+                raise patience.StoppedError
+            if not self._pending:
+                raise StopIteration
+            pending = self._pending.popleft()
+        try:
+            parts = [part.result() for part in pending.parts]
+            arrays = self.layout.join(parts, self._lend(pending.buffer, parts))
+            self._batch_bytes = max(self._batch_bytes, total_bytes(arrays))  # Sizes may be open.
+        finally:
+            self._load_ahead()
+        return Delivery(arrays, [dataclasses.replace(part, arrays={}) for part in parts])
 
     def close(self) -> None:
-        """Gives up all loads, and waits until tf.data's threads have left Python.
-
-        They would crash an interpreter that is shutting down.
-        """
-        with self._condition:
+        """Gives up all loads, and frees the memory of the batches that were not taken."""
+        with self._lock:
             self._is_closed = True
-            self._condition.wait_for(lambda: self._running_loaders == 0, timeout=_CLOSE_SECONDS)
+            self._pending.clear()
+            self._free_buffers.clear()
+        self._threads.shutdown()
 
-    @tf.autograph.experimental.do_not_convert
-    def _load_tensors(self, number: tf.Tensor) -> dict[str, tf.Tensor]:
-        dtypes = [tf.as_dtype(array.dtype) for array in self._zeros.values()]
-        # Declared stateless, or op determinism would make tf.data run one loader at a time.
-        outputs = tf.numpy_function(self._load_arrays, [number], dtypes, stateful=False)
-        tensors = dict(zip(self._zeros, tf.nest.flatten(outputs), strict=True))
-        return {key: tf.ensure_shape(tensor, self._shapes[key]) for key, tensor in tensors.items()}
+    def _load_ahead(self) -> None:
+        with self._lock:
+            while not self._is_closed and self._has_room():
+                number = next(self._numbers, None)
+                if number is None:
+                    return
+                self._pending.append(self._start(number))
 
-    def _load_arrays(self, number_array: np.ndarray) -> list[np.ndarray]:
-        """Runs on a thread of tf.data, and never raises."""
-        number = int(number_array)
-        with self._condition:
-            if self._is_closed:
-                return list(self._zeros.values())
-            self._running_loaders += 1
-        try:
-            loaded = self._load_unless_stopped(number)
-            self._sources[number] = dataclasses.replace(loaded, arrays={})
-            arrays = loaded.arrays or self._zeros
-            return [self._conform(key, arrays[key]) for key in self._zeros]
-        except Exception as error:
-            self._sources[number] = error
-            return list(self._zeros.values())
-        finally:
-            with self._condition:
-                self._running_loaders -= 1
-                self._condition.notify_all()
+    def _has_room(self) -> bool:
+        """Whether another batch is both useful and within the budget. One always is."""
+        loaders = self._loaders
+        batches = len(self._pending) + 1
+        useful = math.ceil(PARTS_PER_LOADER * loaders.count / self.layout.parts)
+        if batches > useful + _BATCHES_PER_DEVICE * loaders.devices:
+            return False
+        # A loader at work also holds the example that it is about to write.
+        at_work = min(loaders.count, batches * self.layout.parts)
+        needed = batches * self._batch_bytes + at_work * self.layout.example_bytes
+        return batches == 1 or needed <= loaders.prefetch_bytes
 
-    def _load_unless_stopped(self, number: int) -> LoadedBatch:
-        try:
-            with patience.own_loads_until(lambda: self._is_closed):
-                return self._load(number)
-        except patience.StoppedError:
-            # No error, so that all workers can still agree on the stop where they always do.
-            return LoadedBatch(arrays={}, indices=[], unreadable={})
+    def _start(self, number: int) -> _Pending:
+        buffer = None
+        if self.layout.large:
+            buffer = self._free_buffers.pop() if self._free_buffers else self._loaders.new_buffer()
+        load = functools.partial(self._load_part, number, buffer)
+        parts = [self._threads.submit(load, part) for part in range(self.layout.parts)]
+        return _Pending(buffer, parts)
 
-    def _conform(self, key: str, array: np.ndarray) -> np.ndarray:
-        """Checks an array's shape against the template, and gives it the template's type."""
-        expected = self._zeros[key]
-        if not self._shapes[key].is_compatible_with(array.shape):
-            raise InputError(
-                f"{key!r} has shape {array.shape} in one batch and {expected.shape} in "
-                "another. Split.load must pad or resize every example to one shape."
-            )
-        return array.astype(expected.dtype, casting="same_kind", copy=False)
+    def _load_part(self, number: int, buffer: Buffer | None, part: int) -> LoadedBatch:
+        if self._is_closed:
+            raise patience.StoppedError
+        place = Place(self.layout, part, buffer) if buffer else None
+        with patience.own_loads_until(lambda: self._is_closed):
+            return self._load(number, part, functools.partial(self._loaders.run, place=place))
 
-
-def _open_shape(array: np.ndarray, open_axes: int) -> tf.TensorShape:
-    """Returns an array's shape with the sizes of its first axes left unknown."""
-    return tf.TensorShape([None] * open_axes + list(array.shape[open_axes:]))
+    def _lend(self, buffer: Buffer | None, parts: list[LoadedBatch]) -> Arrays:
+        """Returns the arrays in a buffer, which is free again when the last of them is gone."""
+        shapes = next((part.placed for part in parts if part.placed), None)
+        if not buffer or not shapes:
+            return {}
+        memory = buffer.view(self.layout.offsets(shapes)[-1])
+        weakref.finalize(memory, self._free_buffers.append, buffer)
+        return self.layout.views(memory, shapes)

@@ -46,6 +46,10 @@ CROP = 112
 CLIP_BATCH = 8
 CLIP_BATCHES = 28
 
+# The towers that loader processes hand over: 4.8 MB each, as in ImageNet's recipe.
+HANDOVER_SHAPE = (32, 224, 224, 3)
+HANDOVER_TOWERS = 200
+
 
 def middle_width(inputs: int, outputs: int) -> int:
     """Returns the width at which a 1x3x3 and a 3x1x1 convolution have a 3x3x3 one's parameters."""

@@ -49,6 +49,7 @@ class Evaluator:
 
     Attributes:
         split: the evaluation examples. The task opens them, unless the caller has.
+        loaders: the threads or processes that load them.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Evaluator:
         self._config = config
         self.split = task.open_split("eval") if split is None else split
         self._predictor = Predictor(task, self.split, network, cluster, config)
+        self.loaders = self._predictor.loaders
         self._precise_bn: PreciseBatchNorm | None = None
         if network.live_batch_norms and _wants_precise_bn(task, config):
             self._precise_bn = PreciseBatchNorm(task, network, cluster, config)

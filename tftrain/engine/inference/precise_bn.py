@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.runner import BatchRunner
 from tftrain.engine.network import Network
-from tftrain.loading.batches import SEEDS, LoadedBatch, SeededTowers, TowerLoader
+from tftrain.loading.batches import SEEDS, SeededTowers, TowerLoader
+from tftrain.loading.sequences import FirstTowers
 from tftrain.task import Arrays, Task, Tensors
 
 _MAX_AUTOMATIC_BATCHES = 200  # An automatic `bn.precise_batches` is one epoch, up to this.
@@ -36,15 +37,9 @@ class PreciseBatchNorm:
         towers = SeededTowers(loader, config.seed, len(network.seeds))
         batches_per_epoch = math.ceil(len(split) / batch_size)
         batches = config.bn.precise_batches or min(batches_per_epoch, _MAX_AUTOMATIC_BATCHES)
-        self._tower_count = batches * loader.towers
-
-        def load(number: int) -> LoadedBatch:
-            step, tower = divmod(number, loader.towers)
-            return towers(step, tower)
-
-        self._runner = BatchRunner(
-            self._tower_statistics, load, self._tower_count, network, cluster, config
-        )
+        first_towers = FirstTowers(towers, config.train.tower_size, steps=batches)
+        self._tower_count = first_towers.count
+        self._runner = BatchRunner(self._tower_statistics, first_towers, network, cluster, config)
 
     def __call__(self, weights: Mapping[str, Any], should_stop: Callable[[], bool]) -> Arrays:
         """Returns the moving means and variances by name. After a stop they are void."""

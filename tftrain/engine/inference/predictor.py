@@ -1,8 +1,6 @@
 """Applies a task's `predict` to every example of a split."""
 
 import dataclasses
-import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +11,7 @@ from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.runner import BatchRunner
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, RunError
-from tftrain.loading.batches import load_padded
+from tftrain.loading.sequences import EvaluationBatches
 from tftrain.task import Arrays, Split, Task, Tensors
 
 _GATHERED_ROWS = 256  # Workers exchange this many rows at once, since each exchange copies them.
@@ -32,6 +30,7 @@ class Predictor:
 
     Attributes:
         batch_count: the number of this worker's batches.
+        loaders: the threads or processes that load them.
     """
 
     def __init__(
@@ -41,9 +40,9 @@ class Predictor:
         self._network = network
         self._cluster = cluster
         self._batch_size = config.eval.batch_size or config.train.tower_size
-        load = functools.partial(load_padded, split, config.seed, self._batch_size)
-        count = math.ceil(len(split) / self._batch_size)
-        self._runner = BatchRunner(self._predict, load, count, network, cluster, config)
+        batches = EvaluationBatches(split, config.seed, self._batch_size)
+        self._runner = BatchRunner(self._predict, batches, network, cluster, config)
+        self.loaders = self._runner.loaders
         self.batch_count = len(self._runner.numbers)
 
     def batches(self, weights: Mapping[str, Any]) -> Iterator[PredictedBatch]:

@@ -10,9 +10,11 @@ from ml_collections import ConfigDict
 
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.network import Network, needed_inputs, specs_of
-from tftrain.errors import InputError, RunError
-from tftrain.loading.batches import LoadedBatch
-from tftrain.loading.pipeline import Pipeline
+from tftrain.errors import RunError
+from tftrain.loading.layout import LoadedBatch
+from tftrain.loading.loaders import Loaders
+from tftrain.loading.sequences import Batches, Passes, first_readable
+from tftrain.loading.tensors import host_tensors
 from tftrain.task import Arrays, Tensors
 
 
@@ -24,32 +26,29 @@ class BatchRunner:
 
     Args:
         function: from the weights and a batch to named results. It is traced once.
-        load: loads the batch of a number.
-        count: the number of batches, over all workers.
+        batches: those of all workers.
         network: the model whose weights `function` takes.
         cluster: the workers and devices.
         config: the run's config.
 
     Attributes:
         numbers: those of this worker's batches.
+        loaders: the threads or processes that load them.
     """
 
     def __init__(
         self,
         function: Callable[[Tensors, Tensors], Tensors],
-        load: Callable[[int], LoadedBatch],
-        count: int,
+        batches: Batches,
         network: Network,
         cluster: Cluster,
         config: ConfigDict,
     ) -> None:
-        self.numbers = range(cluster.index, count, cluster.size)
+        self.numbers = range(cluster.index, batches.count, cluster.size)
         self._devices = cluster.devices.names
-        template = _first_readable(load, count)
-        self._pipeline = Pipeline(
-            lambda position: load(self.numbers[position]), template, config.data.threads
-        )
-        self._dataset = self._pipeline.dataset(len(self.numbers))
+        template = first_readable(batches)
+        self.loaders = Loaders(batches.split, config.data, cluster.devices)
+        self._passes = Passes(batches, self.numbers, template, self.loaders)
         compiled = tf.function(function, jit_compile=bool(config.train.xla), autograph=False)
         self._run_batch = compiled.get_concrete_function(network.weight_specs(), specs_of(template))
         self._run_round = tf.function(self._one_batch_per_device, autograph=False)
@@ -57,11 +56,9 @@ class BatchRunner:
     def __call__(self, weights: Mapping[str, Any]) -> Iterator[tuple[LoadedBatch, Arrays]]:
         """Yields what was loaded and the function's result, for each of this worker's batches."""
         weights_per_device = [_copy_to(device, weights) for device in self._devices]
-        dataset = iter(self._dataset)
-        for first in range(0, len(self.numbers), len(self._devices)):
-            batches = list(itertools.islice(dataset, len(self._devices)))
-            positions = range(first, first + len(batches))
-            sources = [self._pipeline.take_source(position) for position in positions]
+        loaded = iter(self._passes)
+        while sources := list(itertools.islice(loaded, len(self._devices))):
+            batches = [host_tensors(source.arrays) for source in sources]
             try:
                 results = self._run_round(weights_per_device[: len(batches)], batches)
             except tf.errors.ResourceExhaustedError as error:
@@ -78,7 +75,7 @@ class BatchRunner:
 
     def close(self) -> None:
         """Stops loading."""
-        self._pipeline.close()
+        self._passes.close()
 
     def _one_batch_per_device(
         self, weights_per_device: list[Tensors], batches: list[Tensors]
@@ -101,13 +98,3 @@ def _to_host(tensor: tf.Tensor) -> np.ndarray:
     if tensor.dtype in (tf.float16, tf.bfloat16):
         return tensor.numpy().astype(np.float32)
     return tensor.numpy()
-
-
-def _first_readable(load: Callable[[int], LoadedBatch], count: int) -> Arrays:
-    reason = "The split is empty."
-    for number in range(count):
-        loaded = load(number)
-        if loaded.arrays:
-            return loaded.arrays
-        reason = next(iter(loaded.unreadable.values()))
-    raise InputError(f"No example can be read. Check the files, and data.eval or --input. {reason}")

@@ -9,12 +9,13 @@ import tensorflow as tf
 
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.errors import RunError
-from tftrain.loading.batches import LoadedBatch, SeededTowers
+from tftrain.loading.batches import SeededTowers
+from tftrain.loading.layout import LoadedBatch
+from tftrain.loading.loaders import Loaders
 from tftrain.loading.patience import StoppedError
-from tftrain.loading.pipeline import Pipeline
+from tftrain.loading.sequences import training_pipeline
+from tftrain.loading.tensors import host_tensors, towers_spec
 from tftrain.task import Arrays, Tensors
-
-_PREFETCHED_STEPS = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,29 +41,20 @@ class Feed:
         towers: SeededTowers,
         template: Arrays,
         first_step: int,
-        threads: int,
+        loaders: Loaders,
     ) -> None:
         self._devices = cluster.devices.names
         towers_per_worker = towers.loader.towers // cluster.size
-        towers_per_device = towers_per_worker // len(self._devices)
         first_tower = cluster.index * towers_per_worker
-        self._towers_per_worker = towers_per_worker
-        self._towers_taken = 0
+        own_towers = range(first_tower, first_tower + towers_per_worker)
+        self._sources: collections.deque[list[LoadedBatch]] = collections.deque()  # Per step.
         self._reserved: collections.deque[Batch] = collections.deque()
         self._has_ended = False
         self.failure: RunError | None = None
 
-        def load(number: int) -> LoadedBatch:
-            step_offset, tower_offset = divmod(number, towers_per_worker)
-            return towers(first_step + step_offset, first_tower + tower_offset)
-
-        self._pipeline = Pipeline(load, template, threads, towers.loader.open_sizes)
-        per_device = self._pipeline.dataset().batch(towers_per_device, drop_remainder=True)
-        self.spec = [per_device.element_spec] * len(self._devices)
-        # Not a distributed iterator: its per-device stages run an autotuner that cannot be turned
-        # off, and under load that can hold up the exit after SIGTERM for as long as a minute.
-        self._iterator = iter(per_device.prefetch(_PREFETCHED_STEPS * len(self._devices)))
-        # So a thread of ours copies the next batch to the devices while they work on this one.
+        self._pipeline = training_pipeline(towers, template, loaders, first_step, own_towers)
+        self.spec = [towers_spec(self._pipeline.layout)] * len(self._devices)
+        # A thread copies the next batch to the devices while they work on this one.
         self._copier = ThreadPoolExecutor(1) if cluster.devices.has_own_memory else None
         self._next_copy = self._start_copy()
 
@@ -95,28 +87,18 @@ class Feed:
 
     def _next_batch(self) -> Batch:
         started = time.perf_counter()
-        try:
-            towers = self._next_copy.result() if self._next_copy else self._next_on_host()
-        except tf.errors.InvalidArgumentError:
-            # With open sizes, a failed loader's zeros cannot be stacked with their neighbours.
-            self._pipeline.raise_any_error()
-            if self._pipeline.has_stopped():
-                raise StoppedError from None
-            raise
+        towers = self._next_copy.result() if self._next_copy else self._next_on_host()
         seconds_waited = time.perf_counter() - started
         self._next_copy = self._start_copy()
-        numbers = range(self._towers_taken, self._towers_taken + self._towers_per_worker)
-        self._towers_taken = numbers.stop
-        sources = [self._pipeline.take_source(number) for number in numbers]
-        if any(source.is_void for source in sources):
-            raise StoppedError
-        return Batch(towers, sources, seconds_waited)
+        return Batch(towers, self._sources.popleft(), seconds_waited)
 
     def _start_copy(self) -> Future[list[Tensors]] | None:
         return self._copier.submit(self._next_on_devices) if self._copier else None
 
     def _next_on_host(self) -> list[Tensors]:
-        return [next(self._iterator) for _ in self._devices]
+        deliveries = [next(self._pipeline) for _ in self._devices]
+        self._sources.append([source for delivery in deliveries for source in delivery.sources])
+        return [host_tensors(delivery.arrays) for delivery in deliveries]
 
     def _next_on_devices(self) -> list[Tensors]:
         copies = []

@@ -74,9 +74,7 @@ class Loop:
         signal = self._evaluate_start_if_missed()
         if signal or self.step == self._schedule.steps:
             return signal
-        # With loader processes, each thread only waits for one of them.
-        threads = self._config.data.processes or self._config.data.threads
-        feed = Feed(self._cluster, setup.training_towers(), setup.template, self.step, threads)
+        feed = Feed(self._cluster, setup.towers, setup.template, self.step, setup.loaders)
         progress = Progress(self.step, self._schedule.steps, setup.task.unit, self._config.data)
         train_step = setup.make_step(self._state, feed.spec)
         with contextlib.closing(feed), contextlib.closing(progress):

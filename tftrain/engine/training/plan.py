@@ -63,6 +63,7 @@ def describe_plan(setup: TrainingSetup) -> str:
         _describe_step(setup),
         _describe_rate(setup),
         _describe_data(setup),
+        _describe_loading(setup),
         _describe_model(setup),
         _describe_frozen(setup),
         *_describe_multipliers(setup),
@@ -108,6 +109,13 @@ def _describe_data(setup: TrainingSetup) -> str:
         noun = "class" if len(manifest.classes) == 1 else "classes"
         line += f", {len(manifest.classes):,} {noun}"
     return line
+
+
+def _describe_loading(setup: TrainingSetup) -> str:
+    training = setup.loaders.describe()
+    evaluation = setup.evaluator.loaders.describe() if setup.evaluator else training
+    both = training if evaluation == training else f"{training}, and {evaluation} in evaluation"
+    return f"Loading: {both}, up to {setup.config.data.prefetch_gb:g} GB ahead"
 
 
 def _describe_model(setup: TrainingSetup) -> str:

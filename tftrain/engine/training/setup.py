@@ -1,6 +1,5 @@
 """Builds all that training needs, and so finds bad input before anything is written."""
 
-import copy
 import dataclasses
 
 import tensorflow as tf
@@ -17,7 +16,7 @@ from tftrain.engine.step.state import State
 from tftrain.engine.step.tower import Tower
 from tftrain.errors import InputError
 from tftrain.loading.batches import SeededTowers, TowerLoader
-from tftrain.loading.processes import LoaderProcesses
+from tftrain.loading.loaders import Loaders
 from tftrain.rundir.examples import summarize
 from tftrain.rundir.run import RunManifest
 from tftrain.task import Arrays, Split, Task
@@ -41,7 +40,7 @@ class TrainingSetup:
         towers: loads any tower of any step, in this process.
         template: the arrays of one tower from `towers`.
         traced_tower: the tower's graph for the shapes that the config states.
-        loader_processes: those that `data.processes` asks for, if any. The owner closes them.
+        loaders: the threads or processes that load the training steps. The owner closes them.
         evaluator: the inline evaluator, if `eval.every` asks for one. The owner closes it.
         manifest: what the run's config.json is to hold.
     """
@@ -76,7 +75,7 @@ class TrainingSetup:
             self.towers = fixed_towers
             self.template = fixed_template
 
-        self.loader_processes = self._loader_processes()
+        self.loaders = Loaders(self.split, self.config.data, cluster.devices, for_training=True)
         self.evaluator = self._checked_evaluator()
         self.manifest = self._manifest()
 
@@ -84,14 +83,6 @@ class TrainingSetup:
     def changing(self) -> list[str]:
         """The weights that training moves: by their gradient, or as statistics."""
         return [*self.network.trained, *self.traced_tower.layout.statistic_shapes]
-
-    def training_towers(self) -> SeededTowers:
-        """Returns the loader for the training steps, which uses `data.processes` if it is set."""
-        if not self.loader_processes:
-            return self.towers
-        loader = copy.copy(self.towers.loader)
-        loader.run = self.loader_processes
-        return dataclasses.replace(self.towers, loader=loader)
 
     def make_step(self, state: State, towers_spec: list[dict[str, tf.TensorSpec]]) -> Step:
         """Returns the training step that updates `state`."""
@@ -118,11 +109,6 @@ class TrainingSetup:
         """Loads the first of this worker's own towers, since a host reads no others."""
         towers_per_worker = towers.loader.towers // self.cluster.size
         return towers(step, self.cluster.index * towers_per_worker).arrays
-
-    def _loader_processes(self) -> LoaderProcesses | None:
-        """No process starts before the first request."""
-        count = self.config.data.processes
-        return LoaderProcesses(self.split, count) if count else None
 
     def _checked_evaluator(self) -> Evaluator | None:
         if not self.config.eval.every:

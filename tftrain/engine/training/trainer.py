@@ -71,8 +71,7 @@ def train(
         setup = cluster.together(lambda: _build_setup(task, cluster, run, fork))
         if setup.evaluator:
             stack.callback(setup.evaluator.close)
-        if setup.loader_processes:
-            stack.callback(setup.loader_processes.close)
+        stack.callback(setup.loaders.close)
         cluster.check_same(setup.identity())
         log_plan(setup)
 

@@ -8,7 +8,8 @@ import numpy as np
 from ml_collections import ConfigDict
 from typing_extensions import override
 
-from tftrain.loading.batches import BN_GROUPS, LoadedBatch, TowerLoader
+from tftrain.loading.batches import BN_GROUPS, TowerLoader
+from tftrain.loading.layout import LoadedBatch
 from tftrain.sampling import ShuffledSampler
 from tftrain.task import Split
 from tftrain.tasks.video.multigrid import MultigridSchedule

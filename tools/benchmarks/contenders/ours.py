@@ -19,28 +19,17 @@ import numpy as np
 import psutil
 
 from benchmarks import workloads
+from benchmarks.noise import RandomPixels
 from benchmarks.workloads import Result
-from tftrain import Split, Task, api, config, runtime, tasks
+from tftrain import Task, api, config, runtime, tasks
 from tftrain.console import log
 from tftrain.data.videos import decode
 from tftrain.data.videos.encode import write_video
 from tftrain.loading.batches import SeededTowers, TowerLoader
+from tftrain.loading.loaders import Loaders
+from tftrain.loading.sequences import training_pipeline
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.rundir.run import RunDir
-
-
-class _RandomPixels(Split):
-    """One batch of noise, as clips or as images, so that loading takes no time."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-        self._name = "clip" if len(shape) == 5 else "image"
-
-    def __len__(self) -> int:
-        return len(self._pixels)
-
-    def load(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
-        return {self._name: self._pixels[index], "label": index}
 
 
 class _Stepper:
@@ -58,7 +47,7 @@ class _Stepper:
         cluster = Cluster(claim_devices(devices))
         self.setup = TrainingSetup(task, cluster)
         self.state = State(cluster.strategy, fresh_start(self.setup).values)
-        self._feed = Feed(cluster, self.setup.towers, self.setup.template, first_step=0, threads=0)
+        self._feed = Feed(cluster, self.setup.towers, self.setup.template, 0, self.setup.loaders)
         self._step = self.setup.make_step(self.state, self._feed.spec)
         self._inputs = StepInputs(workloads.LEARNING_RATE, bn_momentum=0.9, has_news=False)
 
@@ -139,7 +128,9 @@ def clips(root: str, cache_gb: float) -> Result:
     from tftrain.engine.training.feed import Feed
 
     cluster = Cluster(claim_devices("cpu"))
-    feed = Feed(cluster, towers, towers(0, 0).arrays, first_step=0, threads=2)
+    data = config.resolve({"task": "video", "data.threads": 2}).data
+    loaders = Loaders(towers.loader.split, data, cluster.devices)
+    feed = Feed(cluster, towers, towers(0, 0).arrays, first_step=0, loaders=loaders)
 
     def take_batches() -> None:
         for _ in range(workloads.CLIP_BATCHES):
@@ -147,6 +138,31 @@ def clips(root: str, cache_gb: float) -> Result:
 
     seconds = workloads.warm_seconds(take_batches, 2)
     feed.close()
+    return {"seconds": seconds}
+
+
+def handover(processes: int) -> Result:
+    """Measures this process's CPU time for a tower of 4.8 MB, up to the tensor on the host."""
+    runtime.import_tensorflow()
+    from tftrain.engine.distribute.devices import claim_devices
+    from tftrain.loading.tensors import host_tensors
+
+    size = workloads.HANDOVER_SHAPE[0]
+    split = RandomPixels(workloads.HANDOVER_SHAPE)
+    towers = SeededTowers(TowerLoader(split, 0, size, size), seed=0, random_layers=0)
+    template = towers(0, 0).arrays
+    data = config.resolve({"task": "image", "data.processes": processes}).data
+    loaders = Loaders(split, data, claim_devices("cpu"), for_training=True)
+    pipeline = training_pipeline(towers, template, loaders, first_step=0, own_towers=range(1))
+
+    def seconds_per_tower() -> float:
+        started = time.process_time()
+        for delivery in itertools.islice(pipeline, workloads.HANDOVER_TOWERS):
+            host_tensors(delivery.arrays)
+        return (time.process_time() - started) / workloads.HANDOVER_TOWERS
+
+    with contextlib.closing(loaders), contextlib.closing(pipeline):
+        _warm_up, *seconds = (seconds_per_tower() for _ in range(4))
     return {"seconds": seconds}
 
 
@@ -261,7 +277,7 @@ def _task_on_noise(model: str, batch_shape: tuple[int, ...], keys: config.Flat) 
     }
     task = _task(values | keys)
     task.classes = [str(number) for number in range(workloads.STEPS[model].classes)]
-    task.open_split = lambda name: _RandomPixels(batch_shape)  # type: ignore[method-assign]
+    task.open_split = lambda name: RandomPixels(batch_shape)  # type: ignore[method-assign]
     return task
 
 
@@ -305,6 +321,6 @@ def _point_search(model: Any, points: np.ndarray) -> Callable[[], None]:
 
 
 if __name__ == "__main__":
-    races = (step, recipe_step, matrix_product, epoch, clips)
+    races = (step, recipe_step, matrix_product, epoch, clips, handover)
     studies = (load_forever, lidar_step, checkpoint_stall, retrieval_memory, listing, seeking)
     workloads.serve(*races, *studies)
