@@ -18,6 +18,7 @@ _STUDIES = (
     studies.recompute,
     studies.deterministic,
     studies.lock,
+    studies.handover,
     studies.lidar,
     studies.seeking,
     studies.listing,

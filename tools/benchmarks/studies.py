@@ -122,6 +122,17 @@ def lock(options: argparse.Namespace) -> Result:
     return {"share_holding_the_lock": shares, "ratios": {}}
 
 
+def handover(options: argparse.Namespace) -> Result:
+    """Measures the trainer's CPU time for a tower that takes no work to load."""
+    sides = {
+        "processes": [Entry("ours", "handover", {"processes": 2})],
+        "threads": [Entry("ours", "handover", {"processes": 0})],
+    }
+    result: Result = race(sides, options.rounds)
+    ratio = result["threads"]["median"] / result["processes"]["median"]
+    return result | {"ratios": {"handover_threads_vs_processes": ratio}}
+
+
 def checkpoint(_options: argparse.Namespace) -> Result:
     """Compares a blocking save with the time for which a background save stalls training."""
     seconds = Entry("ours", "checkpoint_stall").run()
