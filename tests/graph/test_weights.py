@@ -71,15 +71,15 @@ def test_a_keras_file_of_a_model_that_wraps_ours_loads(tmp_path):
     assert 'under "layers/sequential/"' in report.summary()
 
 
-def test_a_metric_in_a_keras_file_is_not_taken_for_a_weight(tmp_path):
-    def with_metric():
+def test_a_second_optimizer_in_a_keras_file_is_not_taken_for_a_weight(tmp_path):
+    def with_optimizer():
         model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, name="fc")])
-        model.tracker = keras.metrics.Mean()
+        model.second_optimizer = keras.optimizers.SGD()
         return model
 
-    source = with_metric()
+    source = with_optimizer()
     source.save_weights(tmp_path / "m.weights.h5")
-    report = load_into(with_metric(), tmp_path / "m.weights.h5")
+    report = load_into(with_optimizer(), tmp_path / "m.weights.h5")
     assert_array_equal(report.loaded["fc/kernel"], source.get_layer("fc").kernel)
 
 

@@ -70,7 +70,7 @@ def _names_by_hdf5_path(model: keras.Model) -> dict[str, str]:
     """
     weights = named_weights(model)
     values = {name: weight.numpy() for name, weight in weights.items()}
-    # From 1, and with the shape, since Keras also saves what is no weight, such as a metric's sum.
+    # From 1, and with the shape, since Keras also saves non-weights, such as an optimizer's step.
     name_by_filling = {}
     try:
         for number, (name, weight) in enumerate(weights.items(), 1):
