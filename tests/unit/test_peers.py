@@ -8,7 +8,7 @@ import pytest
 from launch_workers import tf_configs
 
 from tftrain import InputError
-from tftrain.engine.distribute.peers import Peers, meet, read_tf_config
+from tftrain.engine.distribute.peers import Peers, find_peers, meet
 from tftrain.errors import RunError
 
 FIRST_WORKER = {"type": "worker", "index": 0}
@@ -21,7 +21,7 @@ def free_addresses(count):
 def test_a_chief_comes_before_the_workers(monkeypatch):
     jobs = {"worker": ["a:1", "b:1"], "chief": ["c:1"]}
     monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": jobs, "task": FIRST_WORKER}))
-    assert read_tf_config() == Peers(("c:1", "a:1", "b:1"), index=1)
+    assert find_peers() == Peers(("c:1", "a:1", "b:1"), index=1)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_chief_comes_before_the_workers(monkeypatch):
 def test_a_wrong_tf_config_is_explained(monkeypatch, fields, message):
     monkeypatch.setenv("TF_CONFIG", json.dumps(fields))
     with pytest.raises(InputError, match=message):
-        read_tf_config()
+        find_peers()
 
 
 def test_three_workers_meet():

@@ -1,4 +1,4 @@
-"""The workers that TF_CONFIG names, and whether they are alive."""
+"""The workers that TF_CONFIG or Slurm names, and whether they are alive."""
 
 import contextlib
 import dataclasses
@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from tftrain.console import log
+from tftrain.engine.distribute import slurm
 from tftrain.errors import InputError, RunError, abbreviate
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
@@ -31,12 +32,36 @@ class Peers:
 
     addresses: tuple[str, ...] = ("",)  # The chief's is first.
     index: int = 0  # Which of them this process is.
+    step: slurm.JobStep | None = None  # Set if they are the tasks of Slurm's srun.
 
 
-def read_tf_config() -> Peers:
-    """Returns the workers that the environment variable TF_CONFIG lists, if it is set."""
-    text = os.environ.get("TF_CONFIG", "").strip()
-    if text in ("", "{}"):
+_from_slurm: dict[str, Peers] = {}  # By the TF_CONFIG that was set for them.
+
+
+def find_peers() -> Peers:
+    """Returns the workers that TF_CONFIG lists or, if it is not set, the tasks of a Slurm step.
+
+    For Slurm's tasks it sets TF_CONFIG, which is where TensorFlow looks.
+    """
+    if text := os.environ.get("TF_CONFIG", "").strip():
+        return _from_slurm.get(text) or _read_tf_config(text)
+    step = slurm.read_step()
+    if step is None:
+        return Peers()
+    if step.index == 0:
+        log.info(
+            f"Slurm's {len(step.addresses)} tasks train one run: {abbreviate(step.addresses, 4)}. "
+            "For a separate run in each task, set TF_CONFIG={}."
+        )
+    task = {"type": "worker", "index": step.index}
+    text = json.dumps({"cluster": {"worker": step.addresses}, "task": task})
+    os.environ["TF_CONFIG"] = text
+    _from_slurm[text] = Peers(step.addresses, step.index, step)
+    return _from_slurm[text]
+
+
+def _read_tf_config(text: str) -> Peers:
+    if text == "{}":
         return Peers()
     try:
         return _parse_tf_config(json.loads(text))
@@ -73,7 +98,7 @@ def meet(peers: Peers, seconds: float) -> None:
     """
     deadline = time.monotonic() + seconds
     # All listen, so that a port that is taken gets our message and not TensorFlow's.
-    with _listen(peers.addresses[peers.index]) as server:
+    with _listen(peers) as server:
         if peers.index == 0:
             absent = _await_workers(peers, server, deadline)
         else:
@@ -85,13 +110,18 @@ def meet(peers: Peers, seconds: float) -> None:
         )
 
 
-def _listen(address: str) -> socket.socket:
-    _, port = _host_and_port(address)
+def _listen(peers: Peers) -> socket.socket:
+    host, port = _host_and_port(peers.addresses[peers.index])
     try:
         dual_stack = socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if dual_stack else socket.AF_INET
         return socket.create_server(("", port), family=family, dualstack_ipv6=dual_stack)
     except (OSError, OverflowError) as error:
+        if peers.step:
+            raise InputError(
+                f"The task on {host} cannot use port {port}: {error}. Set TFTRAIN_PORT to the "
+                f"first of {len(peers.addresses)} free ports."
+            ) from None
         raise InputError(
             f"TF_CONFIG gives this worker port {port}, which it cannot use: {error}."
         ) from None

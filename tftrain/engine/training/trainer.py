@@ -13,7 +13,8 @@ from tftrain import console
 from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster, join
 from tftrain.engine.distribute.devices import claim_devices
-from tftrain.engine.distribute.peers import read_tf_config
+from tftrain.engine.distribute.gpu_share import own_devices
+from tftrain.engine.distribute.peers import find_peers
 from tftrain.engine.training.loop import Loop
 from tftrain.engine.training.plan import log_plan
 from tftrain.engine.training.recorder import Recorder
@@ -149,11 +150,11 @@ def _refuse_foreign_results(run: RunDir) -> None:
 
 
 def _join_cluster(config: ConfigDict, devices: str) -> contextlib.AbstractContextManager[Cluster]:
-    peers = read_tf_config()
+    peers = find_peers()
     if peers.index != 0:
         log.setLevel(logging.ERROR)  # The chief speaks for all.
     towers = config.train.batch_size // config.train.tower_size
-    claimed = claim_devices(devices, towers, len(peers.addresses))
+    claimed = claim_devices(own_devices(devices, peers), towers, len(peers.addresses))
     return join(claimed, peers, config.cluster)
 
 
