@@ -277,9 +277,7 @@ def main() -> int:
     print(f"{options.faults} faults in {steps} steps:")
     for name, count in sorted(drill.tally.items()):
         print(f"{count:3} {name}")
-    for claim, holds in claims.items():
-        print(f"{'yes' if holds else 'NO '} {claim}")
-    return 0 if all(claims.values()) else 1
+    return runs.report_claims(claims)
 
 
 if __name__ == "__main__":

@@ -77,3 +77,10 @@ def same_final_state(first: Path, second: Path) -> bool:
     if ours.keys() != theirs.keys():
         return False
     return all(ours[name].tobytes() == theirs[name].tobytes() for name in ours)
+
+
+def report_claims(claims: Mapping[str, bool]) -> int:
+    """Prints whether each claim holds, and returns the exit status: 1 if any does not."""
+    for claim, holds in claims.items():
+        print(f"{'yes' if holds else 'NO '} {claim}")
+    return 0 if all(claims.values()) else 1

@@ -3,6 +3,7 @@
 Keras is imported only where it is used, so that loader processes start quickly.
 """
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ _SIDE = 8
 def get_config() -> ConfigDict:
     """Returns the recipe. data.root must name a folder that `write_shapes` has filled."""
     config = tftrain.default_config("support.tiny_task:TinyTask")
+    config.data.seconds = 0.0  # How long each example waits, to make a run last without work.
     config.train.update(steps=1, batch_size=8, tower_size=4, deterministic=True)
     config.optimizer.update(name="adam", lr=0.01)
     config.eval.batch_size = 8
@@ -29,14 +31,16 @@ def get_config() -> ConfigDict:
 class Shapes(tftrain.Split):
     """Random patches of the images in class folders."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, seconds: float) -> None:
         self._files = sorted(folder.glob("*/*.png"))
+        self._seconds = seconds
 
     def __len__(self) -> int:
         return len(self._files)
 
     def load(self, index: int, rng: np.random.Generator) -> Example:
         """Returns a patch and its class."""
+        time.sleep(self._seconds)
         file = self._files[index]
         top, left = rng.integers(_SIDE, 2 * _SIDE, size=2)
         patch = read_image(file)[top : top + _SIDE, left : left + _SIDE]
@@ -52,7 +56,8 @@ class TinyTask(tftrain.Task):
 
     def open_split(self, name: str) -> Shapes:
         """Lists train/ or val/."""
-        return Shapes(Path(self.config.data.root) / ("train" if name == "train" else "val"))
+        data = self.config.data
+        return Shapes(Path(data.root) / ("train" if name == "train" else "val"), data.seconds)
 
     def build_model(self) -> Any:
         """Returns a linear classifier."""
