@@ -16,9 +16,13 @@ SERVING_BATCH_SIZE = 2  # Of the example that an export is traced and tested wit
 
 
 def from_keys(kind: type[T], section: ConfigDict) -> T:
-    """Makes a dataclass from the keys of a config's section that have the names of its fields."""
-    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
-    return kind(**{field.name: section[field.name] for field in fields})
+    """Makes a dataclass from the keys of a config's section that have the names of its fields.
+
+    A field with no key keeps its default: the stored config of a user's subclass of a task lacks
+    the keys that are newer than its run.
+    """
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: section[name] for name in names if name in section})
 
 
 def each_view(function: Callable[[tf.Tensor], Any], views: tf.Tensor) -> Any:
