@@ -5,11 +5,16 @@ import math
 import keras
 import numpy as np
 import pytest
+from ml_collections import ConfigDict
 from numpy.testing import assert_array_equal
 
+from tftrain import default_config
 from tftrain.config.shared_keys import IMAGE_MODEL_KEYS
+from tftrain.models.blocks import BLOCKS_PER_STAGE
 from tftrain.models.image_nets import BACKBONES, ImageBackbone
 from tftrain.models.video_resnet import VideoResNet
+from tftrain.tasks.common import from_keys
+from tftrain.weights.names import named_layers
 
 
 @pytest.mark.quick
@@ -44,6 +49,33 @@ def test_each_image_backbone_gives_a_feature_vector_and_stores_its_normalisation
 def test_r2plus1d_34_has_the_published_size():
     model = VideoResNet(depth=34, form="caffe2").build(400)
     assert sum(math.prod(weight.shape) for weight in model.trainable_weights) == 63_697_175
+
+
+@pytest.mark.parametrize(
+    ("name", "depth", "norm", "last"),
+    [("r2plus1d", 10, "group", "conv2_norm"), ("r3d", 50, "batch", "conv3_norm")],
+)
+def test_zero_init_residual_zeroes_the_last_scale_of_each_branch_alone(name, depth, norm, last):
+    model = VideoResNet(name, depth, width=1, norm=norm, zero_init_residual=True).build(2)
+    layers = named_layers(model)
+    scales = {path: layer.gamma.numpy() for path, layer in layers.items() if "_norm" in layer.name}
+    zeroed = [path for path in scales if layers[path].name == last]
+    assert len(zeroed) == sum(BLOCKS_PER_STAGE[depth])
+    for path, scale in scales.items():
+        assert_array_equal(scale, path not in zeroed, path)
+
+
+@pytest.mark.parametrize(("last_stride", "last_size"), [(2, (8, 4)), (1, (16, 8))])
+def test_last_stride_sets_the_size_of_the_last_map_alone(last_stride, last_size):
+    maps = ImageBackbone(depth=10, width=1, last_stride=last_stride)(keras.Input((256, 128, 3)))
+    assert maps["stage3"].shape[1:3] == (16, 8)
+    assert maps["stage4"].shape[1:3] == last_size
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("task", "settings"), [("video", VideoResNet), ("reid", ImageBackbone)])
+def test_a_key_that_a_stored_config_lacks_means_its_default(task, settings):
+    assert from_keys(settings, ConfigDict()) == from_keys(settings, default_config(task).model)
 
 
 def test_a_video_model_is_a_plain_keras_model_of_any_clip_size(tmp_path):

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from numpy.testing import assert_allclose
 
 from tests.configs import make_config
 from tests.files import make_files
 from tftrain import InputError
 from tftrain.sampling import ShuffledSampler
 from tftrain.tasks import make_task
+from tftrain.tasks.reid.losses import triplet_loss
 from tftrain.tasks.reid.samplers import IdentitySampler, PairSampler
 
 
@@ -64,6 +66,28 @@ def test_loss_weights_scale_the_losses_that_they_name():
 def test_a_weight_for_an_unknown_loss_is_refused():
     with pytest.raises(InputError, match=r"train\.loss_weights names 'centre'"):
         losses_of_fixed_outputs(train__loss_weights="centre=1")
+
+
+def test_the_triplet_loss_reads_before_the_neck_and_the_softmax_and_the_search_after_it():
+    sizes = {"model__width": 2, "model__embedding": 0, "model__dropout": 0, "data__crop": 8}
+    task = reid_task(model__bn_neck=True, train__losses="softmax,triplet", **sizes)
+    task.classes = ["a", "b"]
+    model = task.build_model()
+    neck = model.get_layer("neck")
+    (head_kernel,) = model.get_layer("head").get_weights()
+    assert [weight.name for weight in neck.trainable_weights] == ["gamma"]
+    images = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3)).astype(np.float32)
+    labels = tf.constant([0, 0, 1, 1])
+
+    features = model.get_layer("backbone")(images, training=True)["pool"].numpy()
+    normalized = (features - features.mean(axis=0)) / np.sqrt(features.var(axis=0) + 1e-5)
+    assert_allclose(model(images, training=True)["softmax"], normalized @ head_kernel, atol=1e-6)
+    losses, _ = task.losses(model, {"image": images, "label": labels})
+    assert_allclose(losses["triplet"], triplet_loss(features, labels, margin=0), rtol=1e-5)
+
+    features = model.get_layer("backbone")(images, training=False)["pool"]
+    served = task.serve(model, {"images": images})["embedding"]
+    assert_allclose(served, tf.math.l2_normalize(neck(features), -1), atol=1e-6)
 
 
 @pytest.mark.parametrize(("distance", "rank1"), [("cosine", 1), ("euclidean", 0)])

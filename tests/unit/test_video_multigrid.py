@@ -65,6 +65,14 @@ def test_each_phase_has_the_published_rate_from_its_first_step_to_its_last(publi
     assert published.learning_rate(last_steps) == pytest.approx(rates)
 
 
+def test_the_warmup_rises_from_the_published_start_to_the_first_phases_rate():
+    schedule = make_schedule(make_config("video/r3d_50_multigrid_kinetics"), KINETICS_CLIPS)
+    steps = np.arange(0, schedule.end_steps[0], 100)
+    expected = np.interp([schedule.epoch(step) for step in steps], [0, 34], [0.01, 0.8])
+    # Ours is a base step ahead, so that a warm-up from 0 moves in its first step.
+    assert schedule.learning_rate(steps) == pytest.approx(expected, abs=1e-5)
+
+
 def test_the_long_cycle_alone_keeps_one_shape_within_a_phase():
     schedule = kinetics_schedule(multigrid__short_cycle=False)
     for step in range(6):

@@ -191,6 +191,12 @@ CLIP_KEYS = (
         "input.",
     ),
     Key("model.stem_pool", False, "Whether max pooling follows the stem, as in 2D ResNets."),
+    Key(
+        "model.zero_init_residual",
+        False,
+        "Whether the last normalisation of each residual branch starts with a scale of 0, which "
+        "lets training from scratch take a higher learning rate.",
+    ),
     Key("model.srtg", False, "Whether an SRTG unit follows each block."),
     Key(
         "model.srtg_gate",

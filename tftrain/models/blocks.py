@@ -58,13 +58,16 @@ class ConvNorm:
 
     norm: str
     epsilon: float
+    initial_scale: str = "ones"  # The Keras initializer of each normalisation's gamma.
 
     def __call__(
         self, x: Tensor, name: str, filters: int, kernel: Sequence[int], strides: Sequence[int]
     ) -> Tensor:
         """Applies a new convolution called NAME, and then a new normalisation called NAME_norm."""
         x = Conv(filters, kernel, strides, name=name)(x)
-        return make_norm(self.norm, filters, self.epsilon, f"{name}_norm")(x)
+        norm = make_norm(self.norm, filters, self.epsilon, f"{name}_norm")
+        norm.gamma_initializer = keras.initializers.get(self.initial_scale)
+        return norm(x)
 
     def add_shortcut(self, x: Tensor, branch: Tensor, strides: Sequence[int]) -> Tensor:
         """Ends a residual block as relu(x + branch), and projects x if the shape has changed."""

@@ -21,6 +21,7 @@ from tftrain.models.blocks import (
     MIN_BOTTLENECK_DEPTH,
     NORMS,
     PYTORCH_EPSILON,
+    STAGES,
     ConvNorm,
     Tensor,
     check_choice,
@@ -51,6 +52,7 @@ class ImageBackbone:
     depth: int = 18
     width: int = 64
     norm: str = "batch"
+    last_stride: int = 2
 
     def __post_init__(self) -> None:
         check_choice("image backbone", self.name, BACKBONES)
@@ -74,6 +76,8 @@ def _resnet(x: Tensor, settings: ImageBackbone) -> dict[str, Tensor]:
 
     def block(x: Tensor, stage: int, stride: int) -> Tensor:
         filters = settings.width * 2**stage
+        if stage == STAGES - 1:
+            stride = min(stride, settings.last_stride)
         strides = (stride, stride)
         if settings.depth < MIN_BOTTLENECK_DEPTH:
             branch = relu(conv_norm(x, "conv1", filters, (3, 3), strides))

@@ -50,6 +50,8 @@ class VideoResNet:
         stem_pool: whether max pooling halves each frame after the stem, as in a 2D ResNet.
         srtg: whether each block ends in a squeeze and recursion temporal gate.
         srtg_gate: whether those apply only to clips that pass their test of cycle consistency.
+        zero_init_residual: whether each branch's last normalisation starts with a scale of 0, so
+            that a block starts as its shortcut (Goyal et al., 2017).
     """
 
     name: str = "r2plus1d"
@@ -62,6 +64,7 @@ class VideoResNet:
     stem_pool: bool = False
     srtg: bool = False
     srtg_gate: bool = False
+    zero_init_residual: bool = False
 
     def __post_init__(self) -> None:
         check_choice("video backbone", self.name, ("r2plus1d", "r3d", "mc3"))
@@ -102,6 +105,8 @@ class _Backbone:
         self._is_factorised = settings.name == "r2plus1d"
         epsilon = _CAFFE2_EPSILON if settings.form == "caffe2" else PYTORCH_EPSILON
         self._conv_norm = ConvNorm(settings.norm, epsilon)
+        last_scale = "zeros" if settings.zero_init_residual else "ones"
+        self._last_conv_norm = ConvNorm(settings.norm, epsilon, last_scale)  # Of each branch.
 
     def on_clips(self, clips: Tensor, stage_count: int = STAGES) -> Tensor:
         """Returns the map after `stage_count` stages, [batch, time, height, width, channels]."""
@@ -143,24 +148,26 @@ class _Backbone:
         kernel = (1, 3, 3) if is_2d else (3, 3, 3)
         strides = (1, stride, stride) if is_2d else (stride, stride, stride)
 
-        def main_conv(x: Tensor, name: str, strides: tuple[int, int, int]) -> Tensor:
+        def main_conv(
+            x: Tensor, name: str, strides: tuple[int, int, int], last: ConvNorm = conv_norm
+        ) -> Tensor:
             if not self._is_factorised:
-                return conv_norm(x, name, filters, kernel, strides)
+                return last(x, name, filters, kernel, strides)
             # The two forms differ in whose input they count: the convolution's own, or the block's.
             channels = x.shape[-1] if settings.form == "caffe2" else block_channels
             middle = _middle_filters(channels, filters)
             time_stride, *space_strides = strides
             x = relu(conv_norm(x, f"{name}_spatial", middle, (1, 3, 3), (1, *space_strides)))
-            return conv_norm(x, name, filters, (3, 1, 1), (time_stride, 1, 1))
+            return last(x, name, filters, (3, 1, 1), (time_stride, 1, 1))
 
         if settings.depth < MIN_BOTTLENECK_DEPTH:
             branch = relu(main_conv(x, "conv1", strides))
-            branch = main_conv(branch, "conv2", _UNSTRIDED)
+            branch = main_conv(branch, "conv2", _UNSTRIDED, last=self._last_conv_norm)
         else:
             expanded = BOTTLENECK_EXPANSION * filters
             branch = relu(conv_norm(x, "conv1", filters, _POINTWISE, _UNSTRIDED))
             branch = relu(main_conv(branch, "conv2", strides))
-            branch = conv_norm(branch, "conv3", expanded, _POINTWISE, _UNSTRIDED)
+            branch = self._last_conv_norm(branch, "conv3", expanded, _POINTWISE, _UNSTRIDED)
         x = conv_norm.add_shortcut(x, branch, strides)
         if settings.srtg:
             x = SRTG(gate=settings.srtg_gate, name="recurrent")(x)

@@ -23,6 +23,18 @@ _KEYS = (
         maximum=2**16,
     ),
     Key(
+        "model.last_stride",
+        2,
+        "The last stage of the ResNet has this stride. With 1, its map is twice as high and wide.",
+        choices=(1, 2),
+    ),
+    Key(
+        "model.bn_neck",
+        default=False,
+        help="End the embedding in batch norm (BNNeck). The triplet loss reads it before that, and "
+        "the other losses and the search after it.",
+    ),
+    Key(
         "model.proxies",
         "",
         "Names a .npy file of initial proxies for the `proxy_nca` loss, of shape [identities, "

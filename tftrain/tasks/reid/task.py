@@ -65,7 +65,10 @@ class ReidTask(Task):
         backbone = from_keys(ImageBackbone, keys)
         identities = len(self.classes) * self.config.data.turns
         losses = list(self._loss_weights)
-        return embedder(backbone, size, keys.embedding, keys.dropout, identities, losses)
+        bn_neck = keys.get("bn_neck", False)  # A user's subclass may have a config from before it.
+        return embedder(
+            backbone, size, keys.embedding, keys.dropout, identities, losses, bn_neck=bn_neck
+        )
 
     @override
     def first_weights(self) -> Arrays:
@@ -169,7 +172,8 @@ class ReidTask(Task):
             return proxy_nca_loss(outputs["proxy_nca"], labels)
         if name == "softmax":
             return softmax_loss(outputs["softmax"], labels, train.label_smoothing)
-        return triplet_loss(outputs["embedding"], labels, train.margin)
+        embeddings = outputs.get("before_neck", outputs["embedding"])
+        return triplet_loss(embeddings, labels, train.margin)
 
     @functools.cached_property
     def _layout(self) -> ReidLayout:

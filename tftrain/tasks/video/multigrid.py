@@ -108,7 +108,11 @@ class MultigridSchedule(Schedule):
 
     @override
     def learning_rate(self, done: ArrayLike) -> np.ndarray:
-        return super().learning_rate(done) * self._long_factors[np.minimum(done, self.steps - 1)]
+        """Scales the base rate by the long cycle, and adds the start of the warm-up as it fades."""
+        rate = super().learning_rate(done) * self._long_factors[np.minimum(done, self.steps - 1)]
+        batches = self.consumed(done) / self._batch_size
+        warmup_left = np.maximum(1 - (batches + 1) / max(self.warmup_steps, 1), 0)
+        return rate + self._multigrid.warmup_start * warmup_left
 
     @override
     def shape(self, done: int) -> dict[str, int]:
