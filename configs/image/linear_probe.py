@@ -5,6 +5,11 @@
 Set the size with data.crop. The ImageNet protocol of Goyal et al. (2019) also takes model.depth=50
 with its weights, data.resize=256, data.min_area=0.08, train.batch_size=256 and train.steps=140000.
 Their figures were not reproduced; docs/benchmarks.md has ours on Fashion-MNIST.
+
+What still differs then from facebookresearch/fair_self_supervision_benchmark:
+- It adds lighting noise and colour jitter. data.color_jitter gives the second.
+- It decays the heads' biases too, as optimizer.decay_norm_and_bias=true does.
+- It has a seventh probe, after the stem's max pooling.
 """
 
 from ml_collections import ConfigDict

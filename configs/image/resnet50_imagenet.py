@@ -3,7 +3,14 @@
     python -m tftrain.train --config=image/resnet50_imagenet --workdir=DIR \\
         --config.data.root=IMAGENET
 
-Published top-1 of torchvision with these settings: 76.1. Not reproduced.
+Published top-1 of torchvision's first weights: 76.1. Not reproduced. The settings are the defaults
+of its references/classification.
+
+What differs from the source:
+- It draws a random resized crop again if that does not fit in the image. Here it is shrunk to fit.
+- It resizes with Pillow's bilinear filter. Here an image is halved by area while it can be, and
+  then interpolated.
+- The head starts from a normal distribution of deviation 0.01, and not from PyTorch's uniform one.
 """
 
 from ml_collections import ConfigDict

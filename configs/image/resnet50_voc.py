@@ -2,7 +2,8 @@
 
     python -m tftrain.train --config=image/resnet50_voc --config.data.root=VOCdevkit --workdir=DIR
 
-The settings are our choice and have not been run on VOC, so there is no figure to compare.
+The settings are our choice and follow no published run. They have not been run on VOC, so there is
+no figure to compare. `map` is not interpolated, unlike the 11-point mean of VOC 2007's own scorer.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,8 @@
 
     python -m tftrain.train --config=reid/resnet50_veri776 --config.data.root=VeRi --workdir=DIR
 
-It has not been run on VeRi-776, so there is no figure to compare.
+The loss is that of Movshovitz-Attias et al. (2017). The settings are our choice and follow no
+published run. They have not been run on VeRi-776, so there is no figure to compare.
 """
 
 from ml_collections import ConfigDict

@@ -2,9 +2,17 @@
 
     python -m tftrain.train --config=video/srtg_r3d_50 --workdir=DIR --config.data.root=KINETICS
 
-The batch, the side and the rate are those of the example in the code of Stergiou and Poppe (2020),
-and as there the gate is off. The copy of that code which we read gives no figure for this network,
-only a mean gain of 2.73 points on HACS. Not reproduced. The other settings are our choice.
+The batch, the side, the rate and the optimizer are those of an example for HACS in the code of
+Stergiou and Poppe (2020), and as there the gate is off. The copy of that code which we read gives
+no figure for this network, only a mean gain of 2.73 points on HACS. Not reproduced.
+
+What differs from the source:
+- It trains from scratch. Here the backbone is pretrained, and learns at a tenth of the rate and its
+  SRTG units at half.
+- It runs both multigrid cycles in every epoch, and lowers the rate in steps. Here the shape is
+  fixed, and the rate follows a cosine after a warm-up.
+- It also blurs, rotates and warps clips, and adds noise. Here only their colours change.
+- The length, the strides, the dropout, the clipping and the 30 views of evaluation are our choice.
 """
 
 from ml_collections import ConfigDict
