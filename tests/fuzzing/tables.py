@@ -7,7 +7,8 @@ from tftrain.data import faults
 from tftrain.data.labels.label_files import labelled_files
 from tftrain.data.labels.tables import read_table
 from tftrain.errors import InputError
-from tftrain.tasks.action.table import is_action_table, read_actions
+from tftrain.tasks.action.table import read_actions
+from tftrain.tasks.action.table_columns import is_action_table
 from tftrain.tasks.image.multi_label import read_headerless_tags, read_tag_column
 
 _SUFFIXES = ("jpg", "png")

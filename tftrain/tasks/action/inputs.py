@@ -12,9 +12,11 @@ from tftrain.data.videos.frames import duration
 from tftrain.data.videos.listing import unlabelled_clips
 from tftrain.errors import InputError, UnreadableError
 from tftrain.tasks.action import ava
+from tftrain.tasks.action.annotation_files import is_annotation_folder
 from tftrain.tasks.action.clips import AnnotatedClip, ava_clips, table_clips
-from tftrain.tasks.action.layouts import is_annotation_folder
-from tftrain.tasks.action.table import TABLE_SUFFIXES, is_action_table, read_actions
+from tftrain.tasks.action.table import read_actions
+from tftrain.tasks.action.table_columns import is_action_table
+from tftrain.tasks.action.table_files import TABLE_SUFFIXES
 from tftrain.tasks.action.videos import VideoFinder
 
 _WHOLE_FRAME = (0.0, 0.0, 1.0, 1.0)

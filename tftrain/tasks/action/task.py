@@ -21,9 +21,10 @@ from tftrain.models.video_resnet import VideoResNet, box_classifier
 from tftrain.outputs import is_csv, write_json
 from tftrain.task import Arrays, Example, Split, Task, Tensors
 from tftrain.tasks.action.ava import FrameKey, ScoredPerson, write_results
+from tftrain.tasks.action.base_layout import ActionLayout
 from tftrain.tasks.action.clips import AnnotatedClip
 from tftrain.tasks.action.inputs import clips_to_classify
-from tftrain.tasks.action.layouts import ActionLayout, find_layout
+from tftrain.tasks.action.layouts import find_layout
 from tftrain.tasks.action.pictures import CaptionLine, key_frame
 from tftrain.tasks.action.splits import EvaluationActions, TrainingActions, as_multi_hot
 from tftrain.tasks.action.synthetic import write_actors
