@@ -123,6 +123,13 @@ def test_the_keys_name_columns_and_an_id_that_numbers_the_rows_is_no_track(tmp_p
     )
 
 
+def test_an_empty_cell_neither_hides_a_split_column_nor_makes_a_second_label(tmp_path):
+    starts = ["train,indoor", "val,indoor", ","]
+    rows = "".join(f"{start},a,run,0,9,1,2,3,4\n" for start in starts)
+    actions, _ = table_of(tmp_path, f"part,category,{HEADER}{rows}")
+    assert [action.split for action in actions] == ["train", "val", ""]
+
+
 @pytest.mark.parametrize(
     ("name", "training", "keys"),
     [

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tftrain.data.labels.column_names import find_columns, plain_name, plain_names
-from tftrain.data.labels.column_values import are_distinct, are_splits, group_alike
+from tftrain.data.labels.column_values import are_distinct, are_splits, group_alike, values_in
 from tftrain.data.labels.rows import read_rows
 from tftrain.data.labels.tables import describe_columns, stated_columns
 from tftrain.errors import InputError, abbreviate
@@ -82,7 +82,7 @@ def find_roles(
     if "split" not in columns:
         free = (column for column in range(len(header)) if column not in columns.values())
         for column in itertools.islice(free, _MAX_EXAMINED_COLUMNS):
-            if are_splits(table.cells_in(column)):
+            if are_splits(values_in(table.rows, column)):
                 columns.setdefault("split", column)
     used = ["video", "label", *FRAME_ROLES, *box_roles, "split"]
     if "frame" in columns and "track" in columns and not _numbers_the_rows(table, columns):
@@ -109,7 +109,8 @@ def _check_one_label_column(table: RawTable, label: int) -> None:
     aliases = _ALIASES["label"].split()
     named = [column for column, name in enumerate(plain_names(table.header)) if name in aliases]
     for column in named[:_MAX_EXAMINED_COLUMNS]:
-        if len(set(table.cells_in(column))) > 1 and not group_alike(table.rows, label, column):
+        varies = len(set(values_in(table.rows, column))) > 1
+        if varies and not group_alike(table.rows, label, column):
             raise InputError(
                 f"{table.path} has several columns that could be the label: {table.header[label]} "
                 f"and {table.header[column]}. Set data.label_column to the right one's name, or "
