@@ -10,8 +10,7 @@ from typing_extensions import override
 from tftrain import internals
 from tftrain.layers import placement
 from tftrain.layers.point_search import ball_query, farthest_points
-
-Shape = tuple[int | None, ...]
+from tftrain.layers.shapes import Shape
 
 
 class _Float32Layer(keras.Layer):

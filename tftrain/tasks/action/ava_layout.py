@@ -106,10 +106,11 @@ class AvaLayout(ActionLayout):
         return rows, description
 
     def _without_excluded(self, rows: list[ava.Row]) -> list[ava.Row]:
-        excluded = set()
-        for path in self._exclusion_lists():
-            excluded |= ava.read_timestamps(path)
-        return [row for row in rows if row.key not in excluded]
+        return [row for row in rows if row.key not in self._excluded]
+
+    @functools.cached_property
+    def _excluded(self) -> set[ava.FrameKey]:
+        return {key for path in self._exclusion_lists() for key in ava.read_timestamps(path)}
 
     def _exclusion_lists(self) -> list[Path]:
         if self._data.excluded:

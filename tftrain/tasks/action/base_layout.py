@@ -48,14 +48,13 @@ class ActionLayout(abc.ABC):
 
     def annotations(self, split: str, classes: Sequence[str]) -> Annotations:
         """Returns "train" or "eval". Without an evaluation split, some videos are held out."""
-        if self._data.hold_out or not self._has_eval_split():
+        if self._holds_out():
             return Annotations(self._files.main, self._held_out(tuple(classes))[split])
         return Annotations(self._source(split), self._native_clips(split, classes))
 
     def describe(self, split: str) -> str:
         """Says in which layout a split was read, from which columns, and what was left out."""
-        is_held_out = self._data.hold_out or not self._has_eval_split()
-        return self._describe("train" if is_held_out else split)
+        return self._describe("train" if self._holds_out() else split)
 
     @abc.abstractmethod
     def _describe(self, split: str) -> str:
@@ -68,6 +67,9 @@ class ActionLayout(abc.ABC):
     @abc.abstractmethod
     def _native_clips(self, split: str, classes: Sequence[str]) -> list[AnnotatedClip]:
         """The split as the data set has it."""
+
+    def _holds_out(self) -> bool:
+        return bool(self._data.hold_out) or not self._has_eval_split()
 
     def _source(self, split: str) -> Path:
         return self._files.of_split(split) or self._files.main
