@@ -23,6 +23,22 @@ def action_task(**keys):
     return tiny_task("action", model__width=2, bn__momentum=0.5, **keys)
 
 
+class Block(keras.Layer):
+    """Its `call` does not take `training`, which Keras hands to the inner layers all the same."""
+
+    def __init__(self):
+        super().__init__(name="block")
+        self.dense = keras.layers.Dense(3)
+        self.norm = keras.layers.BatchNormalization()
+
+    def call(self, x):
+        return tf.sin(self.norm(self.dense(x)))
+
+
+def block_task(**keys):
+    return worked_task([1, 2, 4, 8], lambda: [Block()], **keys)
+
+
 def optimized_nodes(traced, arguments):
     """Returns, by name, the nodes that run once TensorFlow has optimized the tower's graph."""
     v1 = tf.compat.v1
@@ -45,7 +61,9 @@ def follows(nodes, node, op_type):
     return any(source.op == op_type or follows(nodes, source, op_type) for source in sources)
 
 
-@pytest.mark.parametrize(("make_task", "patterns"), [(toy_task, "*"), (action_task, "block*")])
+@pytest.mark.parametrize(
+    ("make_task", "patterns"), [(toy_task, "*"), (block_task, "block"), (action_task, "block*")]
+)
 def test_recomputing_gives_the_same_losses_gradients_and_statistics(make_task, patterns):
     plain, arguments = trace_tower(make_task())
     lean, _ = trace_tower(make_task(train__recompute=patterns))

@@ -56,6 +56,20 @@ class _Results(NamedTuple):
     losses: list[tf.Tensor]  # What it passed to `add_loss`.
 
 
+class _Caller(keras.Layer):
+    """Calls a function from within a layer, and gives it the value that Keras has for `training`.
+
+    Keras hands that value down to inner layers, even through one whose `call` does not take it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(name="recomputed")
+
+    def call(self, *, function: Callable[[bool | None], Any], training: bool | None = None) -> Any:
+        """Returns `function(training)`."""
+        return function(training)
+
+
 class _PureCall:
     """One call of a layer, as a function of its input and of the values of its variables.
 
@@ -72,18 +86,18 @@ class _PureCall:
         self._kwargs = kwargs
         # Batch norm's mask of padded rows is a context variable, and is gone by the second pass.
         self._context = contextvars.copy_context()
+        self._training = _Caller()(function=lambda training: training)
 
     def first_pass(self, inputs: Any, values: list[tf.Tensor]) -> _Results:
         """Runs the layer's `call` method, from within the layer's `__call__`."""
         return self._run(self._call, inputs, values)
 
     def second_pass(self, inputs: Any, values: list[tf.Tensor]) -> _Results:
-        """Runs the layer after the model's call has ended.
-
-        So it needs a `__call__` of its own, which is what hands `training` on to inner layers.
-        """
+        """Runs the layer after the model's call has ended, with a `_Caller` as the model."""
         with internals.replaced_call(self._layer, self._call):
-            return self._run(self._layer, inputs, values)
+            return _Caller()(
+                function=lambda _: self._run(self._layer, inputs, values), training=self._training
+            )
 
     def _run(self, function: Callable[..., Any], inputs: Any, values: list[tf.Tensor]) -> _Results:
         variables = self._layer.variables
