@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tests import toy
 from tests.configs import make_config
-from tests.steps import worked_task
+from tests.steps import take_steps, worked_task
 from tests.towers import tiny_task, trace_tower
 from tftrain import InputError
 from tftrain.engine.step.recompute import layers_named
@@ -72,6 +72,20 @@ def test_recomputing_gives_the_same_losses_gradients_and_statistics(make_task, p
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
     assert len(lean.graph.get_operations()) > len(plain.graph.get_operations())
     assert multiply_adds(lean.graph) == multiply_adds(plain.graph)
+
+
+def test_recomputing_with_synchronized_batch_norm_equals_one_large_tower():
+    def layers():
+        # The penalty is the last thing that a replica traces before another's second pass.
+        return [keras.Sequential([Block(), toy.Penalty()], name="outer")]
+
+    rows = np.random.default_rng(0).normal(size=(8, 2))
+    lean = worked_task(rows, layers, bn__sync=True, train__recompute="outer")
+    (synchronized,) = take_steps(lean, devices=2)
+    (whole,) = take_steps(worked_task(rows, layers, train__tower_size=8))
+    assert synchronized.outcome.scalars == pytest.approx(whole.outcome.scalars, rel=1e-4)
+    for name in whole.state:
+        np.testing.assert_allclose(synchronized.state[name], whole.state[name], atol=1e-5)
 
 
 def test_in_the_optimized_graph_a_second_pass_remains_and_waits_for_the_gradient():

@@ -5,6 +5,7 @@ call as a pure function, `_PureCall`, and gives it a custom gradient, `_with_sec
 runs the function once more in place of keeping its activations.
 """
 
+import collections
 import contextlib
 import contextvars
 import fnmatch
@@ -18,6 +19,14 @@ import tensorflow as tf
 from tftrain import internals
 from tftrain.errors import InputError, abbreviate
 from tftrain.weights.names import named_layers
+
+# The scope of the pass that this thread is tracing, if that pass recomputes.
+_scope: contextvars.ContextVar[keras.StatelessScope | None] = contextvars.ContextVar(
+    "recomputing_scope", default=None
+)
+# For each layer that is routed: how many blocks need that, and what undoes it.
+_route_users: collections.Counter[keras.Layer] = collections.Counter()
+_routes: dict[keras.Layer, contextlib.ExitStack] = collections.defaultdict(contextlib.ExitStack)
 
 
 def layers_named(model: keras.Model, patterns: Sequence[str]) -> list[keras.Layer]:
@@ -45,9 +54,29 @@ def recomputing(layers: Sequence[keras.Layer], scope: keras.StatelessScope) -> I
     """Traces these layers to be recomputed. The block must lie inside `scope`."""
     with contextlib.ExitStack() as stack:
         for layer in layers:
-            recomputed = functools.partial(_call_recomputed, layer, layer.call, scope)
-            stack.enter_context(internals.replaced_call(layer, recomputed))
+            stack.enter_context(_routed(layer))
+        stack.callback(_scope.reset, _scope.set(scope))
         yield
+
+
+@contextlib.contextmanager
+def _routed(layer: keras.Layer) -> Iterator[None]:
+    """Sends the layer's calls to `_call_recomputed`, until the last such block has ended.
+
+    With synchronised batch norm, each replica is traced in a thread of its own, and they take turns
+    at every all-reduce. So their blocks overlap, on the same layers.
+    """
+    if not _route_users[layer]:
+        recomputed = functools.partial(_call_recomputed, layer, layer.call)
+        _routes[layer].enter_context(internals.replaced_call(layer, recomputed))
+    _route_users[layer] += 1
+    try:
+        yield
+    finally:
+        _route_users[layer] -= 1
+        if not _route_users[layer]:
+            del _route_users[layer]
+            _routes.pop(layer).close()
 
 
 class _Results(NamedTuple):
@@ -86,6 +115,7 @@ class _PureCall:
         self._kwargs = kwargs
         # Batch norm's mask of padded rows is a context variable, and is gone by the second pass.
         self._context = contextvars.copy_context()
+        self._context.run(_scope.set, None)  # Within either pass, the layer runs as it is.
         self._training = _Caller()(function=lambda training: training)
 
     def first_pass(self, inputs: Any, values: list[tf.Tensor]) -> _Results:
@@ -94,10 +124,9 @@ class _PureCall:
 
     def second_pass(self, inputs: Any, values: list[tf.Tensor]) -> _Results:
         """Runs the layer after the model's call has ended, with a `_Caller` as the model."""
-        with internals.replaced_call(self._layer, self._call):
-            return _Caller()(
-                function=lambda _: self._run(self._layer, inputs, values), training=self._training
-            )
+        return _Caller()(
+            function=lambda _: self._run(self._layer, inputs, values), training=self._training
+        )
 
     def _run(self, function: Callable[..., Any], inputs: Any, values: list[tf.Tensor]) -> _Results:
         variables = self._layer.variables
@@ -112,15 +141,12 @@ class _PureCall:
 
 
 def _call_recomputed(
-    layer: keras.Layer,
-    call: Callable[..., Any],
-    scope: keras.StatelessScope,
-    /,
-    inputs: Any,
-    *args: Any,
-    **kwargs: Any,
+    layer: keras.Layer, call: Callable[..., Any], /, inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """Stands in for the layer's `call`, and has the same effects on `scope`."""
+    """Stands in for the layer's `call`, and has the same effects on this thread's scope."""
+    scope = _scope.get()
+    if scope is None:
+        return call(inputs, *args, **kwargs)
     variables = layer.variables
     values = [scope.get_current_value(variable) for variable in variables]
     results = _with_second_pass(_PureCall(layer, call, args, kwargs), (inputs, values))
