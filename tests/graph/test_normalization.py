@@ -9,6 +9,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests.graph.layer_checks import assert_all_close, random_inputs, run_pass
+from tests.steps import take_steps, worked_task
 from tftrain.layers import placement
 from tftrain.layers.normalization import (
     BatchNorm,
@@ -71,6 +72,33 @@ def test_masked_examples_stay_out_of_the_statistics():
         output = ours(x, training=True)
     assert_all_close(output[example_mask], stock(x[example_mask], training=True))
     assert_all_close(ours.get_weights(), stock.get_weights())
+
+
+class MaskedNorm(keras.Layer):
+    """Normalises the rows whose first value is positive. The others are padding."""
+
+    def __init__(self):
+        super().__init__()
+        self.dense = keras.layers.Dense(3)
+        self.norm = BatchNorm(momentum=0.5)
+
+    def call(self, x):
+        is_real = x[:, 0] > 0
+        with masked_batch_statistics(is_real):
+            return tf.where(is_real[:, None], tf.sin(self.norm(self.dense(x))), 0.0)
+
+
+def test_synchronized_statistics_leave_out_the_padding_of_every_replica():
+    """One device takes Keras's own masked statistics, of the whole batch."""
+    rows = np.random.default_rng(0).uniform(1, 3, (8, 2))
+    rows[[1, 4, 5, 7], 0] = -9  # Three rows of one tower are left, and one of the other.
+
+    def layers():
+        return [MaskedNorm()]
+
+    (synchronized,) = take_steps(worked_task(rows, layers, bn__sync=True), devices=2)
+    (whole,) = take_steps(worked_task(rows, layers, train__tower_size=8))
+    assert_all_close(synchronized.state, whole.state)
 
 
 def test_the_mask_ends_with_its_block():

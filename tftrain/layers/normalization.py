@@ -2,8 +2,9 @@
 
 import contextlib
 import contextvars
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -50,6 +51,9 @@ class _Normalized(NamedTuple):
     variance: tf.Tensor  # [channels], biased.
 
 
+_Normalize = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], _Normalized]  # From x, gamma and beta.
+
+
 @keras.saving.register_keras_serializable("tftrain")
 class BatchNorm(keras.layers.BatchNormalization):
     """Keras's batch norm, with the same variables and results, in fewer passes over memory.
@@ -70,17 +74,27 @@ class BatchNorm(keras.layers.BatchNormalization):
             inner_axes = inputs.shape.rank - 2  # Keras's mask has all axes but the channels.
             mask = tf.reshape(example_mask, [-1] + [1] * inner_axes)
         uses_batch_statistics = training and self.trainable
-        is_supported = self.axis == -1 and mask is None and not (self.synchronized or self.renorm)
-        is_needed = placement.on_cpu() or self.groups is not None
-        if uses_batch_statistics and is_supported and is_needed:
-            return self._training_call(inputs)
+        if uses_batch_statistics and self.axis == -1 and not self.renorm:
+            normalize = self._own_normalization(mask)
+            if normalize:
+                return self._training_call(inputs, normalize)
         return super().call(inputs, training=training, mask=mask)
 
-    def _training_call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def _own_normalization(self, mask: tf.Tensor | None) -> _Normalize | None:
+        """Returns how to normalise a training batch, or None where Keras's way will do."""
+        if mask is not None:
+            # Given a mask, Keras ignores `synchronized`.
+            return functools.partial(self._normalize_replicas, mask) if self.synchronized else None
+        if self.synchronized:
+            return None
+        if self.groups is not None:
+            return self._normalize_groups
+        return self._normalize_fused if placement.on_cpu() else None
+
+    def _training_call(self, inputs: tf.Tensor, normalize: _Normalize) -> tf.Tensor:
         channels = inputs.shape[-1]
         gamma = self.gamma.value if self.scale else tf.ones(channels)
         beta = self.beta.value if self.center else tf.zeros(channels)
-        normalize = self._normalize_fused if self.groups is None else self._normalize_groups
         normalized = normalize(tf.cast(inputs, tf.float32), gamma, beta)
         self._update_moving(self.moving_mean, normalized.mean)
         self._update_moving(self.moving_variance, normalized.variance)
@@ -125,6 +139,25 @@ class BatchNorm(keras.layers.BatchNormalization):
             outputs = tf.nn.batch_normalization(x, means, variances, beta, gamma, self.epsilon)
         mean = tf.reduce_mean(tf.reshape(means, [-1, channels]), axis=0)
         variance = tf.reduce_mean(tf.reshape(variances, [-1, channels]), axis=0)
+        return _Normalized(outputs, mean, variance)
+
+    def _normalize_replicas(
+        self, mask: tf.Tensor, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor
+    ) -> _Normalized:
+        """Normalises x by the statistics of what the masks of all replicas keep."""
+        replicas = tf.distribute.get_replica_context()
+        axes = list(range(x.shape.rank - 1))
+        is_kept = tf.broadcast_to(tf.cast(mask, tf.bool)[..., None], tf.shape(x))
+
+        def sum_kept(values: tf.Tensor | float) -> tf.Tensor:
+            return tf.reduce_sum(tf.where(is_kept, values, 0.0), axes)
+
+        own_sums = tf.stack([sum_kept(x), sum_kept(1.0)])
+        total, count = tf.unstack(replicas.all_reduce("SUM", own_sums))
+        count = tf.maximum(count, 1)
+        mean = total / count
+        variance = replicas.all_reduce("SUM", sum_kept(tf.square(x - mean))) / count
+        outputs = tf.nn.batch_normalization(x, mean, variance, beta, gamma, self.epsilon)
         return _Normalized(outputs, mean, variance)
 
 

@@ -1,6 +1,4 @@
-"""The config keys of the `action` task, and the rules that span them."""
-
-from ml_collections import ConfigDict
+"""The config keys of the `action` task."""
 
 from tftrain.config.key import Key
 from tftrain.config.shared_keys import (
@@ -13,7 +11,6 @@ from tftrain.config.shared_keys import (
     check_geometry,
 )
 from tftrain.config.task_spec import TaskSpec
-from tftrain.errors import InputError
 
 _KEYS = (
     Key(
@@ -103,14 +100,8 @@ _KEYS = (
     ),
 )
 
-
-def _check_batch_norm(config: ConfigDict) -> None:
-    if config.bn.sync:
-        raise InputError("bn.sync cannot leave padding boxes out of its statistics. Turn it off.")
-
-
 SPEC = TaskSpec(
     headline="accuracy, or map with several labels",
     keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
-    rules=(check_geometry, check_clips, _check_batch_norm),
+    rules=(check_geometry, check_clips),
 )
