@@ -74,6 +74,14 @@ def bottom_corners(boxes: np.ndarray) -> np.ndarray:
     return corners(boxes)[:, :4]
 
 
+def grown(boxes: np.ndarray, growth: ArrayLike) -> np.ndarray:
+    """Adds to the length, height and width of boxes [..., 7]. Their bottom faces stay in place."""
+    larger = boxes.copy()
+    larger[..., SIZE] += growth
+    larger[..., Y] -= (larger[..., HEIGHT] - boxes[..., HEIGHT]) / 2
+    return larger
+
+
 def points_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     """Returns the indices of the points [n, 3 or more] that lie in one box."""
     # Two cheap tests leave few points to rotate.

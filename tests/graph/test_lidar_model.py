@@ -102,6 +102,15 @@ def test_the_five_losses_on_a_worked_case():
     assert {name: float(loss) for name, loss in losses.items()} == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize(("reduction", "terms"), [("sum", 3), ("mean", 1)])
+def test_the_class_loss_is_the_sum_or_the_mean_over_the_classes(reduction, terms):
+    outputs = zero_outputs([[9, 0, 0]]) | {"logits": tf.zeros((1, 1, 3))}
+    batch = {"points": None, "boxes": tf.zeros((1, 1, 7)), "labels": tf.constant([[-1]])}
+    task = make_task(make_config("lidar/small", train__class_reduction=reduction))
+    losses, _ = task.losses(lambda points, training: outputs, batch)
+    assert float(losses["class"]) == pytest.approx(terms * np.log(2))
+
+
 @pytest.mark.parametrize(
     ("box", "label"),
     [([0] * 7, -1), ([50, 0, 0, 1, 1, 1, 0], 0), ([0] * 7, 0)],

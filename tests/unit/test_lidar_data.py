@@ -6,18 +6,21 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ml_collections import ConfigDict
 
 from tests.configs import make_config
 from tests.files import make_files
 from tftrain import InputError
 from tftrain.geometry import CENTRE, HEIGHT, SIZE, YAW, Y, collisions, points_inside, rotate
 from tftrain.tasks.lidar import kitti
-from tftrain.tasks.lidar.augment import Scene, augment
+from tftrain.tasks.lidar.augment import Margins, Scene, augment
 from tftrain.tasks.lidar.layouts import KittiLayout
 from tftrain.tasks.lidar.splits import TrainingFrames
 from tftrain.tasks.lidar.synthetic import write_streets
 
 ALL_AUGMENTATIONS = make_config("lidar/3dssd_kitti_car").data
+NO_MARGINS = Margins(own=0, clearance=(0, 0, 0))
+PUBLISHED_MARGINS = Margins(own=0.1, clearance=(0.5, 2, 0.5))
 CAR = "Car 0.00 0 -1.65 884.52 178.31 956.41 240.18 1.5 1.6 2.5 8.48 1.75 19.96 -1.25"
 
 
@@ -186,14 +189,109 @@ def test_pasted_objects_bring_their_points_hit_nothing_and_stand_on_the_plane(st
     np.testing.assert_allclose(pasted[:, Y] + pasted[:, HEIGHT] / 2, 1.2, atol=1e-5)
 
 
+def write_lone_cars(root, positions):
+    """Writes a frame for each x and z, with a car of 4 x 1.5 x 2 m there and these six points.
+
+    A point's reflectance is a tenth of its number.
+    """
+    from_bottom = [
+        (0, -0.5, 0),  # 0: inside.
+        (2.04, -0.5, 0),  # 1: 4 cm ahead of the car.
+        (0, -1.59, 0),  # 2: 9 cm above it.
+        (0, -0.5, 1.2),  # 3: 20 cm beside it.
+        (0, -3.4, 0),  # 4: 1.9 m above it.
+        (0, 0.02, 0),  # 5: 2 cm below it.
+    ]
+    numbers = np.repeat(range(6), 5)  # An object needs five points to be pasted.
+    write_streets(root, counts=(len(positions), 1))
+    for frame, (x, z) in enumerate(positions):
+        right, down, ahead = np.add(from_bottom, (x, 1.7, z))[numbers].T
+        scan = np.column_stack([ahead, -right, -down, numbers / 10])
+        scan.astype("<f4").tofile(root / f"training/velodyne/{frame:06d}.bin")
+        label = f"Car 0 0 0 560 190 680 300 1.5 2 4 {x} 1.7 {z} 0"
+        (root / f"training/label_2/{frame:06d}.txt").write_text(label)
+    return root
+
+
+def cars_and_their_points(split, seed=0):
+    """Returns the first frame's cars, and the numbers of the points that are near each."""
+    example = split.load(0, np.random.default_rng(seed))
+    cars = example["boxes"][example["labels"] == 0]
+    points = example["points"]
+    numbers = np.round(10 * points[:, 3]).astype(int)
+    is_near = np.linalg.norm(points[:, :3] - cars[:, None, CENTRE], axis=-1) < 3
+    return cars, [sorted(set(numbers[row].tolist())) for row in is_near]
+
+
+@pytest.mark.parametrize(("mode", "count"), [("fill", 2), ("add", 3)])
+def test_data_paste_counts_all_of_a_scenes_cars_or_only_the_new_ones(tmp_path, mode, count):
+    write_lone_cars(tmp_path, [(0, 20), (0, 30), (0, 40), (0, 50)])
+    split = open_training_split(tmp_path, data__paste=2, data__paste_mode=mode)
+    cars, _ = cars_and_their_points(split)
+    assert len(cars) == count
+
+
+def test_the_margin_says_what_is_pasted_and_the_clearance_what_is_removed(tmp_path):
+    write_lone_cars(tmp_path, [(0, 20), (0, 30)])
+
+    def own_and_pasted(**keys):
+        _, numbers = cars_and_their_points(open_training_split(tmp_path, **keys))
+        return numbers
+
+    assert own_and_pasted() == [[0, 1, 2, 3, 4, 5], [0]]
+    assert own_and_pasted(data__object_margin=0.1) == [[0, 1, 2, 3, 4, 5], [0, 1, 2]]
+    assert own_and_pasted(data__clearance="0.5,2,0.5") == [[0, 5], [0]]
+    both = own_and_pasted(data__object_margin=0.1, data__clearance="0.5,2,0.5")
+    assert both == [[0, 1, 2, 5], [0, 1, 2]]
+
+
+def test_a_car_that_is_moved_takes_along_what_is_within_its_margin(tmp_path):
+    write_lone_cars(tmp_path, [(0, 20)])
+    split = open_training_split(tmp_path, data__object_shift=1000, data__object_margin=0.1)
+    found = {tuple(cars_and_their_points(split, seed)[1][0]) for seed in range(8)}
+    assert found == {(0, 1, 2), (0, 1, 2, 3, 4, 5)}  # Moved far away, and left in place.
+
+
+@pytest.mark.parametrize(("gap", "count"), [(0.2, 1), (0.3, 2)])
+def test_a_car_is_pasted_only_where_it_has_half_of_the_clearance_to_each_side(tmp_path, gap, count):
+    write_lone_cars(tmp_path, [(0, 20), (0, 22 + gap)])
+    cars, _ = cars_and_their_points(open_training_split(tmp_path, data__clearance="0.5,2,0.5"))
+    assert len(cars) == count
+
+
+def test_a_clearance_needs_three_numbers():
+    with pytest.raises(InputError, match="a length, a height and a width"):
+        make_config("lidar/small", data__clearance=0.5)
+
+
+def test_frames_with_no_target_are_skipped_and_counted_only_if_asked(streets):
+    make_files(streets, **{"training/label_2/000001.txt": CAR.replace("Car", "Van")})
+    assert len(open_training_split(streets)) == 6
+    split = open_training_split(streets, data__skip_empty_frames=True)
+    assert [int(frame.scan.stem) for frame in split.frames] == [0, 2, 3, 4, 5]
+    assert "1 with no box of data.types are skipped" in split.describe()
+
+
+def test_a_config_that_lacks_the_later_keys_gives_the_same_examples(streets):
+    """A user's subclass of the task gets no defaults for the keys that its stored run lacks."""
+    data = make_config("lidar/small", data__object_shift=1).data
+    later = ("paste_mode", "object_margin", "clearance", "skip_empty_frames")
+    stored = ConfigDict({name: value for name, value in data.items() if name not in later})
+    listing = KittiLayout(streets, data).listing("train")
+    today, released = (
+        TrainingFrames(listing, keys).load(0, np.random.default_rng(0)) for keys in (data, stored)
+    )
+    np.testing.assert_equal(released, today)
+
+
 def test_pasting_writes_nothing_into_the_data_set(streets):
     before = sorted(streets.rglob("*"))
     open_training_split(streets, data__paste=15).load(0, np.random.default_rng(0))
     assert sorted(streets.rglob("*")) == before
 
 
-@given(st.integers(0, 10_000))
-def test_points_stay_in_their_boxes_through_every_augmentation(seed):
+@given(st.integers(0, 10_000), st.sampled_from([NO_MARGINS, PUBLISHED_MARGINS]))
+def test_points_stay_in_their_boxes_through_every_augmentation(seed, margins):
     rng = np.random.default_rng(seed)
     boxes = np.array([[5 * n - 9, 1, 20 + n, 4, 1.5, 2, rng.uniform(-3, 3)] for n in range(4)])
     points = []
@@ -203,10 +301,11 @@ def test_points_stay_in_their_boxes_through_every_augmentation(seed):
         points.append(np.column_stack([xyz, np.full(30, index)]))
     scene = Scene(np.concatenate(points, dtype=np.float32), boxes, np.array([0, 0, -1, 0]))
 
-    scene = augment(scene, ALL_AUGMENTATIONS, rng)
+    scene = augment(scene, ALL_AUGMENTATIONS, margins, rng)
 
     for index, box in enumerate(scene.boxes):
-        assert scene.points[points_inside(scene.points, box), 3].tolist() == [index] * 30
+        if scene.labels[index] >= 0 or margins == NO_MARGINS:  # The others are background.
+            assert scene.points[points_inside(scene.points, box), 3].tolist() == [index] * 30
     np.testing.assert_array_equal(collisions(scene.boxes, scene.boxes), np.eye(4))
 
 
@@ -216,7 +315,7 @@ def test_a_point_at_the_front_of_a_box_stays_at_its_front():
     front = box[CENTRE] + rotate(np.array([1.8, 0, 0]), box[YAW])
     scene = Scene(np.float32([[*front, 0]]), box[None], np.array([0]))
     for seed in range(16):
-        augmented = augment(scene, ALL_AUGMENTATIONS, np.random.default_rng(seed))
+        augmented = augment(scene, ALL_AUGMENTATIONS, NO_MARGINS, np.random.default_rng(seed))
         (moved_box,) = augmented.boxes
         local = rotate(augmented.points[0, :3] - moved_box[CENTRE], -moved_box[YAW])
         np.testing.assert_allclose(local / moved_box[SIZE], (0.45, 0, 0), atol=1e-5)

@@ -1,7 +1,8 @@
-"""Augmentations of a lidar scene. Each keeps every point inside its box."""
+"""Augmentations of a lidar scene. Each keeps every point of a target inside its box."""
 
 import dataclasses
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tftrain.geometry import (
     YAW,
     X,
     collisions,
+    grown,
     points_inside,
     rotate,
     wrap_angle,
@@ -30,13 +32,28 @@ class Scene:
     labels: np.ndarray  # [m]. An object of another type is -1: no target, but still in the way.
 
 
-def augment(scene: Scene, data: SimpleNamespace, rng: np.random.Generator) -> Scene:
-    """Applies each augmentation that the `data` keys enable to half of the scenes."""
+class Margins(NamedTuple):
+    """By how many metres a box grows, as in `geometry.grown`, to take in what is round it."""
+
+    own: float  # The points within this belong to the object, and go where it goes.
+    clearance: tuple[float, ...]  # In length, height and width. Other points within it are removed.
+
+
+def augment(
+    scene: Scene, data: SimpleNamespace, margins: Margins, rng: np.random.Generator
+) -> Scene:
+    """Applies each augmentation that the `data` keys enable to half of the scenes.
+
+    The clearance round the targets is made in every scene.
+    """
     do_flip, do_move, do_rotate, do_scale = rng.random(4) < _PROBABILITY
     if data.flip and do_flip:
         scene = _flip(scene)
     if (data.object_rotate or data.object_shift) and do_move:
-        scene = _move_objects(scene, np.radians(data.object_rotate), data.object_shift, rng)
+        max_yaw = np.radians(data.object_rotate)
+        scene = _move_objects(scene, max_yaw, data.object_shift, margins.own, rng)
+    if any(margins.clearance):
+        scene = _clear_round_targets(scene, margins)
     if data.rotate and do_rotate:
         scene = _rotate(scene, np.radians(rng.uniform(-data.rotate, data.rotate)))
     if data.zoom and do_scale:
@@ -73,7 +90,7 @@ def _scale(scene: Scene, factor: float) -> Scene:
 
 
 def _move_objects(
-    scene: Scene, max_yaw: float, shift_deviation: float, rng: np.random.Generator
+    scene: Scene, max_yaw: float, shift_deviation: float, margin: float, rng: np.random.Generator
 ) -> Scene:
     """Rotates each target and shifts it along the ground, if one of a few attempts hits nothing."""
     points = scene.points.copy()
@@ -85,8 +102,8 @@ def _move_objects(
         attempts[:, YAW] = wrap_angle(box[YAW] + rng.uniform(-max_yaw, max_yaw, _MOVE_ATTEMPTS))
 
         # One call tests the box and its attempts, since a call costs more than its rows do.
-        others = np.delete(boxes, index, 0)
-        is_free = collisions(np.vstack([box, attempts]), others).sum(1) == 0
+        others = grown(np.delete(boxes, index, 0), margin)
+        is_free = collisions(grown(np.vstack([box, attempts]), margin), others).sum(1) == 0
         is_free_in_place = is_free[0]
         free_attempts = attempts[is_free[1:]]
         # A box that meets another where it stands may share points with it, so it stays.
@@ -95,9 +112,20 @@ def _move_objects(
 
         moved = free_attempts[0]
         boxes[index] = moved
-        object_points = points_inside(points, box)
-        covered_points = np.setdiff1d(points_inside(points, moved), object_points)
+        object_points = points_inside(points, grown(box, margin))
+        covered_points = np.setdiff1d(points_inside(points, grown(moved, margin)), object_points)
         from_centre = points[object_points, :3] - box[CENTRE]
         points[object_points, :3] = moved[CENTRE] + rotate(from_centre, moved[YAW] - box[YAW])
         points = np.delete(points, covered_points, 0)
     return Scene(points, boxes, scene.labels)
+
+
+def _clear_round_targets(scene: Scene, margins: Margins) -> Scene:
+    """Removes the points that are within a target's clearance, and belong to no target."""
+    targets = scene.boxes[scene.labels >= 0]
+    is_kept = np.ones(len(scene.points), bool)
+    for box in grown(targets, margins.clearance):
+        is_kept[points_inside(scene.points, box)] = False
+    for box in grown(targets, margins.own):
+        is_kept[points_inside(scene.points, box)] = True
+    return Scene(scene.points[is_kept], scene.boxes, scene.labels)

@@ -31,9 +31,35 @@ _KEYS = (
     Key(
         "data.paste",
         (15,),
-        "Objects of other frames are pasted into a training scene until it has this many of a "
-        "class. Give one number, or one for each of data.types.",
+        "Objects of other frames are pasted into each training scene. This is their number for a "
+        "class, as data.paste_mode counts it. Give one number, or one for each of data.types.",
         maximum=100,
+    ),
+    Key(
+        "data.paste_mode",
+        "fill",
+        "With fill, pasting draws as many objects as a scene lacks of data.paste. With add, it "
+        "draws that many whatever the scene has.",
+        choices=("fill", "add"),
+    ),
+    Key(
+        "data.object_margin",
+        0.0,
+        "An object that is pasted or moved takes along the points in its box, once that is longer, "
+        "higher and wider by this many metres.",
+        maximum=10,
+    ),
+    Key(
+        "data.clearance",
+        (0.0, 0.0, 0.0),
+        "In training scenes, the background is removed from each target's box, once that has grown "
+        "by these metres in length, height and width. A pasted object needs that room too.",
+        maximum=10,
+    ),
+    Key(
+        "data.skip_empty_frames",
+        default=False,
+        help="Training skips the frames that have no box of data.types. Evaluation never does.",
     ),
     Key("data.flip", default=True, help="Half of the training scenes are mirrored left to right."),
     Key(
@@ -59,6 +85,12 @@ _KEYS = (
         0.1,
         "Half of the training scenes are scaled up or down by up to this fraction.",
         maximum=0.9,
+    ),
+    Key(
+        "train.class_reduction",
+        "sum",
+        "A candidate's class loss is either the sum or the mean over data.types.",
+        choices=("sum", "mean"),
     ),
     Key(
         "eval.min_score",
@@ -97,10 +129,15 @@ def _check_classes(config: ConfigDict) -> None:
         )
 
 
+def _check_clearance(config: ConfigDict) -> None:
+    if len(config.data.clearance) != 3:
+        raise InputError("data.clearance takes a length, a height and a width, such as 0.5,2,0.5.")
+
+
 SPEC = TaskSpec(
     headline="3D AP of moderate boxes, over 40 recalls",
     keys=(*SHARED_KEYS, *_KEYS),
-    rules=(_check_classes,),
+    rules=(_check_classes, _check_clearance),
     predicts_to_folder=True,
     result_table=kitti_table,
 )

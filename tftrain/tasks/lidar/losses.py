@@ -2,8 +2,8 @@
 
 A candidate is positive if it lies in a true box. With H the Huber loss, summed over a vector:
 
-    class    the sum over the classes of the sigmoid cross-entropy, whose target is the candidate's
-             centreness for the class of its box, and 0 for the others
+    class    the sum or the mean over the classes of the sigmoid cross-entropy, whose target is the
+             candidate's centreness for the class of its box, and 0 for the others
     offset   H(offsets - true offsets) + H(half sizes - true half sizes)
     angle    the cross-entropy of the angle bins + H(residual - true residual) in the true bin
     corner   the sum over the 8 corners of H(corner - true corner), decoded with the true bin
@@ -32,13 +32,16 @@ class _Assigned(NamedTuple):
     labels: tf.Tensor  # [batch, n], -1 for a point in no box.
 
 
-def ssd3d_losses(outputs: Tensors, boxes: tf.Tensor, labels: tf.Tensor) -> tuple[Tensors, Tensors]:
+def ssd3d_losses(
+    outputs: Tensors, boxes: tf.Tensor, labels: tf.Tensor, class_reduction: str = "sum"
+) -> tuple[Tensors, Tensors]:
     """Returns the five losses, and the metric "positives": the positive candidates per frame.
 
     Args:
         outputs: Those of `models.ssd3d`.
         boxes: The true boxes, [batch, m, 7].
         labels: Their classes, [batch, m], with -1 for padding.
+        class_reduction: Whether the class loss is the "sum" or the "mean" over the classes.
     """
     # The targets depend on the candidates, but must not move them.
     candidates = tf.stop_gradient(outputs["candidates"])
@@ -47,7 +50,8 @@ def ssd3d_losses(outputs: Tensors, boxes: tf.Tensor, labels: tf.Tensor) -> tuple
     target = box_coding.encode(truth.boxes, candidates)
     predicted = box_coding.split_values(outputs["values"])
 
-    class_loss = _class_loss(outputs["logits"], candidates, truth)
+    over_classes = tf.reduce_mean if class_reduction == "mean" else tf.reduce_sum
+    class_loss = over_classes(_class_losses(outputs["logits"], candidates, truth), -1)
     angle_loss = _angle_loss(predicted, target)
     decoded = box_coding.decode(outputs["values"], candidates, target.bins)
     corner_loss = _corner_loss(decoded, truth.boxes)
@@ -86,10 +90,10 @@ def _assign(xyz: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor, margin: float) 
     )
 
 
-def _class_loss(logits: tf.Tensor, candidates: tf.Tensor, truth: _Assigned) -> tf.Tensor:
+def _class_losses(logits: tf.Tensor, candidates: tf.Tensor, truth: _Assigned) -> tf.Tensor:
     one_hot = tf.one_hot(truth.labels, logits.shape[-1])  # The label -1 gives zeros.
     targets = one_hot * _centreness(candidates, truth.boxes)[..., None]
-    return tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), -1)
+    return tf.nn.sigmoid_cross_entropy_with_logits(targets, logits)
 
 
 def _angle_loss(predicted: box_coding.BoxValues, target: box_coding.BoxTargets) -> tf.Tensor:

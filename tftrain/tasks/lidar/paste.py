@@ -9,8 +9,8 @@ from tftrain.console import log
 from tftrain.data.cache import digest, made_once
 from tftrain.data.npy import map_npy, read_npy
 from tftrain.errors import UnreadableError
-from tftrain.geometry import BOX_COLUMNS, HEIGHT, X, Y, Z, collisions, points_inside
-from tftrain.tasks.lidar.augment import Scene
+from tftrain.geometry import BOX_COLUMNS, HEIGHT, X, Y, Z, collisions, grown, points_inside
+from tftrain.tasks.lidar.augment import Margins, Scene
 from tftrain.tasks.lidar.layouts import Frame
 
 _MIN_POINTS = 5  # An object with fewer is not worth pasting.
@@ -19,19 +19,20 @@ _MIN_POINTS = 5  # An object with fewer is not worth pasting.
 class ObjectDatabase:
     """The objects of the training frames, each with its points, for ground-truth sampling.
 
-    It is built on first use, in the cache, and anew if a scan, label or calibration changes. Its
-    folder holds:
+    It is built on first use, in the cache, and anew if the margin, a scan, a label or a
+    calibration changes. Its folder holds:
 
         points.npy   float32 [points, 4], those of one object after another
         boxes.npy    [objects, 7]
         index.npy    [objects, 4]: the frame, the label, and the start and stop in points.npy
     """
 
-    def __init__(self, frames: Sequence[Frame], types: Sequence[str]) -> None:
+    def __init__(self, frames: Sequence[Frame], types: Sequence[str], margins: Margins) -> None:
+        self._margins = margins
         versions = [_frame_version(frame) for frame in frames]
         folder = made_once(
-            f"kitti-objects-1-{digest([types, *versions])}",
-            lambda folder: _write_database(folder, frames, types),
+            f"kitti-objects-1-{digest([types, margins.own, *versions])}",
+            lambda folder: _write_database(folder, frames, types, margins.own),
         )
         self._points = map_npy(folder / "points.npy").view(np.ndarray)
         self._boxes = read_npy(folder / "boxes.npy")
@@ -42,7 +43,7 @@ class ObjectDatabase:
         scene: Scene,
         frame_index: int,
         plane: np.ndarray | None,
-        wanted: Sequence[int],
+        counts: Sequence[int],
         rng: np.random.Generator,
     ) -> Scene:
         """Returns the scene with more objects. Those drawn that would hit anything are left out.
@@ -51,11 +52,12 @@ class ObjectDatabase:
             scene: The scene to fill. Its points inside a pasted box are removed.
             frame_index: The scene's frame, whose own objects are not drawn.
             plane: The road, on which the pasted objects then stand.
-            wanted: How many objects of each class the scene should have.
+            counts: How many objects of each class to draw.
             rng: The source of the draws.
         """
-        drawn = self._draw(scene, frame_index, wanted, rng)
-        pasted = drawn[_without_collisions(self._boxes[drawn], scene.boxes)]
+        drawn = self._draw(frame_index, counts, rng)
+        growth = np.maximum(self._margins.clearance, self._margins.own)
+        pasted = drawn[_without_collisions(self._boxes[drawn], growth, scene.boxes)]
 
         boxes = self._boxes[pasted]  # A copy, which the loop moves.
         object_points = []
@@ -65,7 +67,7 @@ class ObjectDatabase:
             box[Y] += drop
             points = self._points[self._starts[index] : self._stops[index]]
             object_points.append(points + np.array([0, drop, 0, 0], np.float32))
-            is_uncovered[points_inside(scene.points, box)] = False
+            is_uncovered[points_inside(scene.points, grown(box, self._margins.own))] = False
         return Scene(
             points=np.concatenate([scene.points[is_uncovered], *object_points]),
             boxes=np.concatenate([scene.boxes, boxes]),
@@ -73,21 +75,23 @@ class ObjectDatabase:
         )
 
     def _draw(
-        self, scene: Scene, frame_index: int, wanted: Sequence[int], rng: np.random.Generator
+        self, frame_index: int, counts: Sequence[int], rng: np.random.Generator
     ) -> np.ndarray:
-        """Returns the indices of as many objects of each class as the scene lacks."""
+        """Returns the indices of so many objects of each class, or of all if there are fewer."""
         drawn = []
-        for label, wanted_count in enumerate(wanted):
+        for label, count in enumerate(counts):
             pool = np.flatnonzero((self._labels == label) & (self._frames != frame_index))
-            lacking = max(wanted_count - np.sum(scene.labels == label), 0)
-            drawn += rng.choice(pool, min(lacking, len(pool)), replace=False).tolist()
+            drawn += rng.choice(pool, min(count, len(pool)), replace=False).tolist()
         return np.array(drawn, int)
 
 
-def _without_collisions(boxes: np.ndarray, scene_boxes: np.ndarray) -> np.ndarray:
-    """Returns which boxes hit neither a box of the scene nor an earlier one that is accepted."""
-    is_accepted = collisions(boxes, scene_boxes).sum(1) == 0
-    collides = collisions(boxes, boxes)
+def _without_collisions(
+    boxes: np.ndarray, growth: np.ndarray, scene_boxes: np.ndarray
+) -> np.ndarray:
+    """Returns which boxes, once grown, hit neither the scene's nor an earlier one that is taken."""
+    larger = grown(boxes, growth)
+    is_accepted = collisions(larger, scene_boxes).sum(1) == 0
+    collides = collisions(larger, boxes)
     for index in range(len(boxes)):
         if (collides[index, :index] & is_accepted[:index]).any():
             is_accepted[index] = False
@@ -117,7 +121,9 @@ def _frame_version(frame: Frame) -> tuple[object, ...]:
     )
 
 
-def _write_database(folder: Path, frames: Sequence[Frame], types: Sequence[str]) -> None:
+def _write_database(
+    folder: Path, frames: Sequence[Frame], types: Sequence[str], margin: float
+) -> None:
     log.info(f"Collecting the objects of {len(frames):,} frames for pasting. This is done once.")
     object_points = [np.zeros((0, 4), np.float32)]
     boxes = []
@@ -134,7 +140,7 @@ def _write_database(folder: Path, frames: Sequence[Frame], types: Sequence[str])
         for name, box in zip(frame.objects.types, frame.objects.boxes, strict=True):
             if name not in types:
                 continue
-            inside = points_inside(points, box)
+            inside = points_inside(points, grown(box, margin))
             if len(inside) < _MIN_POINTS:
                 continue
             stop = start + len(inside)

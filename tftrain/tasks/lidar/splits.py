@@ -19,7 +19,7 @@ from tftrain.geometry import BOX_COLUMNS
 from tftrain.metrics.kitti import DONT_CARE
 from tftrain.task import Example, Split
 from tftrain.tasks.lidar import kitti, survey
-from tftrain.tasks.lidar.augment import Scene, augment
+from tftrain.tasks.lidar.augment import Margins, Scene, augment
 from tftrain.tasks.lidar.images import fits_image
 from tftrain.tasks.lidar.labels import BoxCensus, by_class
 from tftrain.tasks.lidar.layouts import FrameListing
@@ -152,6 +152,10 @@ class LidarFrames(Split):
         boxes, labels = self.labelled_boxes(index)
         return survey.survey_frame(self.frames[index], scan, boxes[labels >= 0])
 
+    def _with_targets(self) -> list[int]:
+        """Returns the indices of the frames that have a box of `data.types`."""
+        return [index for index in range(len(self)) if self.classes_of(index)]
+
     def _check_labels(self) -> None:
         if self._census is None:
             return
@@ -185,8 +189,7 @@ class LidarFrames(Split):
 
     def _check_sample(self) -> None:
         """Reads a few scans, of frames with targets if there are any."""
-        indices = range(len(self))
-        candidates = [index for index in indices if self.classes_of(index)] or indices
+        candidates = self._with_targets() or range(len(self))
         surveys = []
         errors = []
         for position in canvas.evenly_spaced(len(candidates), _SAMPLED_FRAMES):
@@ -228,9 +231,17 @@ class TrainingFrames(LidarFrames):
 
     def __init__(self, listing: FrameListing, data: ConfigDict) -> None:
         super().__init__(listing, data)
+        # The stored config of a user's subclass of the task may lack the keys that `get` reads.
+        if data.get("skip_empty_frames"):
+            self.frames = [self.frames[index] for index in self._with_targets()]
+        self._skipped = len(listing.frames) - len(self.frames)
+        self._margins = Margins(data.get("object_margin", 0.0), data.get("clearance", (0.0,) * 3))
+        self._pastes_more = data.get("paste_mode") == "add"
         # One number stands for every class, and none for no pasting.
         self._wanted = np.resize(data.paste or 0, len(self.types)).tolist()
-        self._database = ObjectDatabase(self.frames, self.types) if any(self._wanted) else None
+        self._database = None
+        if any(self._wanted):
+            self._database = ObjectDatabase(self.frames, self.types, self._margins)
         target_counts = [len(self.classes_of(index)) for index in range(len(self))]
         self._max_targets = max(max(target_counts, default=0) + sum(self._wanted), 1)
 
@@ -239,8 +250,8 @@ class TrainingFrames(LidarFrames):
         frame = self.frames[index]
         scene = Scene(self._read_points(index), *self.labelled_boxes(index))
         if self._database:
-            scene = self._database.paste(scene, index, frame.plane, self._wanted, rng)
-        scene = augment(scene, self._data, rng)
+            scene = self._database.paste(scene, index, frame.plane, self._to_paste(scene), rng)
+        scene = augment(scene, self._data, self._margins, rng)
 
         targets = np.flatnonzero(scene.labels >= 0)
         boxes = np.zeros((self._max_targets, BOX_COLUMNS), np.float32)
@@ -249,6 +260,21 @@ class TrainingFrames(LidarFrames):
         labels[: len(targets)] = scene.labels[targets]
         points = resample(scene.points, self._data.points, rng)
         return {"points": points, "boxes": boxes, "labels": labels}
+
+    @override
+    def describe(self) -> str:
+        if not self._skipped:
+            return super().describe()
+        return f"{super().describe()}; {self._skipped:,} with no box of data.types are skipped"
+
+    def _to_paste(self, scene: Scene) -> list[int]:
+        """Returns how many objects of each class to draw for a scene."""
+        if self._pastes_more:
+            return self._wanted
+        return [
+            max(wanted - np.count_nonzero(scene.labels == label), 0)
+            for label, wanted in enumerate(self._wanted)
+        ]
 
     @override
     def _check_labels(self) -> None:

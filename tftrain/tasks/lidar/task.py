@@ -57,7 +57,9 @@ class LidarTask(Task):
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
         outputs = model(batch["points"], training=True)
-        return ssd3d_losses(outputs, batch["boxes"], batch["labels"])
+        # The stored config of a user's subclass may lack the key.
+        class_reduction = self.config.train.get("class_reduction", "sum")
+        return ssd3d_losses(outputs, batch["boxes"], batch["labels"], class_reduction)
 
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
         """Returns each frame's "boxes", "scores" and "classes", as `box_coding.suppress` does."""
