@@ -6,6 +6,7 @@ import tarfile
 import h5py
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from tests.configs import make_config
 from tests.files import make_files
@@ -39,6 +40,7 @@ CLOUDS = {
     "row_numbers.txt": "Point ID,X,Y,Z\n" + re.sub(r"(?m)^(?=.)", "7,", VERTICES.replace(" ", ",")),
     "cloud_compare.txt": f"//X Y Z\n6\n{VERTICES}",
 }
+NO_AUGMENTATION = {"data__rotate": 0, "data__zoom": 0, "data__shift": 0, "data__jitter": 0}
 
 
 def open_split(root, name, **keys):
@@ -57,8 +59,8 @@ def write_modelnet(root, file_name):
 
 def training_points(root, **keys):
     """Loads the first training cloud, with only the augmentations that the keys ask for."""
-    none = {"data__rotate": 0, "data__zoom": 0, "data__shift": 0, "data__jitter": 0}
-    return open_split(root, "train", **none | keys).load(0, np.random.default_rng(0))["points"]
+    split = open_split(root, "train", **NO_AUGMENTATION | keys)
+    return split.load(0, np.random.default_rng(0))["points"]
 
 
 @pytest.mark.parametrize("name", MESHES)
@@ -191,6 +193,29 @@ def test_clouds_rotate_about_the_up_axis(tmp_path, file_name, up_axis, expected)
     # The points' inner products are kept, so it is a rotation and no distortion.
     np.testing.assert_allclose(rotated @ rotated.T, plain @ plain.T, atol=1e-6)
     assert np.abs(rotated - plain).max() > 0.1
+
+
+@pytest.mark.parametrize(("count", "rows"), [(128, range(128)), (250, [*range(200), *range(50)])])
+def test_the_first_points_are_taken_in_their_order_and_repeated_if_too_few(hdf5_root, count, rows):
+    with h5py.File(hdf5_root / "ply_data_train0.h5") as file:
+        first = file["data"][0][rows]
+    centred = first - first.mean(0)
+    points = training_points(hdf5_root, data__sampling="first", data__points=count)
+    np.testing.assert_allclose(points, centred / np.linalg.norm(centred, axis=1).max(), atol=1e-6)
+
+
+def test_tilts_are_gaussian_angles_about_each_axis_clipped_at_three_deviations(hdf5_root):
+    keys = {"data__sampling": "first", "data__points": 8}
+    plain = training_points(hdf5_root, **keys)
+    split = open_split(hdf5_root, "train", **NO_AUGMENTATION | keys, data__tilt=4)
+    rng = np.random.default_rng(0)
+    angles = []
+    for _ in range(500):
+        rotation, distortion = Rotation.align_vectors(split.load(0, rng)["points"], plain)
+        assert distortion < 1e-3
+        angles.append(rotation.as_euler("xyz", degrees=True))
+    np.testing.assert_allclose(np.std(angles, axis=0), 4, rtol=0.1)
+    assert np.abs(angles).max() == pytest.approx(12, abs=1e-3)
 
 
 def test_the_cache_changes_nothing(tmp_path):

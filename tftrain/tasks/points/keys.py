@@ -19,6 +19,13 @@ _KEYS = (
         maximum=2**16,
     ),
     Key(
+        "data.sampling",
+        "random",
+        "A cloud's points are either drawn at random, or are the first in its file. The first suit "
+        "only files whose every beginning covers the whole shape, as those of ModelNet do.",
+        choices=("random", "first"),
+    ),
+    Key(
         "data.up_axis",
         "auto",
         "This axis is the vertical, about which data.rotate rotates a cloud. With auto it is z in "
@@ -30,6 +37,13 @@ _KEYS = (
         180.0,
         "Each training cloud is rotated about data.up_axis by up to this many degrees.",
         maximum=180,
+    ),
+    Key(
+        "data.tilt",
+        0.0,
+        "Each training cloud is also rotated about x, y and z by Gaussian angles with this "
+        "standard deviation, in degrees. The angles are clipped at three deviations.",
+        maximum=60,
     ),
     Key(
         "data.zoom",
@@ -49,6 +63,15 @@ _KEYS = (
         "Each point of a training cloud gets Gaussian noise with this standard deviation, as a "
         "fraction of the cloud's radius. The noise is clipped at five deviations.",
         maximum=1,
+    ),
+    Key(
+        "eval.votes",
+        1,
+        "Each evaluated cloud is classified in this many evenly spaced rotations about "
+        "data.up_axis, and the logits are averaged.",
+        minimum=1,
+        maximum=1000,
+        free_on_resume=True,
     ),
     CACHE_KEY,
 )

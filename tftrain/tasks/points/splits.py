@@ -22,6 +22,7 @@ from tftrain.tasks.points.layouts import StackedListing
 MIN_RADIUS = 1e-12  # Keeps a cloud whose points all coincide from being divided by 0.
 _MESH_OVERSAMPLING = 4  # A mesh is sampled once, to more points than a step draws from it.
 _MAX_JITTER_DEVIATIONS = 5
+_MAX_TILT_DEVIATIONS = 3
 
 
 class _Survey(NamedTuple):
@@ -35,15 +36,26 @@ class _Survey(NamedTuple):
 class Clouds(LabelledSplit):
     """Clouds to classify. An example has "points", float32 [data.points, 3], and "label".
 
-    The points fill the unit sphere. With `training` they are drawn at random and then augmented.
+    The points fill the unit sphere. With `training` they are augmented. With several `votes`,
+    the example also has "views", float32 [votes, data.points, 3].
     """
 
     def __init__(
-        self, listing: Listing, labels: np.ndarray, data: ConfigDict, *, training: bool = False
+        self,
+        listing: Listing,
+        labels: np.ndarray,
+        data: ConfigDict,
+        *,
+        training: bool = False,
+        votes: int = 1,
     ) -> None:
         super().__init__(listing, labels)
         self._data = plain_settings(data)
         self._training = training
+        self._votes = votes
+        # The stored config of a user's subclass of the task may lack these two keys.
+        self._takes_first = data.get("sampling") == "first"
+        self._tilt = np.radians(data.get("tilt", 0.0))
         self._read = functools.partial(read_cloud, mesh_points=_MESH_OVERSAMPLING * data.points)
         self._cache = ArrayCache(
             data_set_folder(data, listing.folder), data.cache_gb, self._read, ("cloud", data.points)
@@ -54,11 +66,17 @@ class Clouds(LabelledSplit):
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
         xyz = self._finite_points(self._read_cloud(index), index)
-        xyz = resample(xyz, self._data.points, rng if self._training else None)
+        if self._takes_first:
+            xyz = np.resize(xyz, (self._data.points, 3))
+        else:
+            xyz = resample(xyz, self._data.points, rng if self._training else None)
         xyz = _fit_unit_sphere(xyz)
         if self._training:
             xyz = self._augment(xyz, self._up_axis(index), rng)
-        return {"points": xyz, "label": self.labels[index]}
+        example = {"points": xyz, "label": self.labels[index]}
+        if self._votes > 1:
+            example["views"] = _rotated_views(xyz, self._up_axis(index), self._votes)
+        return example
 
     @override
     def inspect(self, index: int) -> Sequence[str]:
@@ -117,14 +135,19 @@ class Clouds(LabelledSplit):
         return "xyz".index(axis)
 
     def _augment(self, xyz: np.ndarray, up_axis: int, rng: np.random.Generator) -> np.ndarray:
-        """Rotates, scales, shifts and jitters a cloud."""
+        """Rotates, tilts, scales, shifts and jitters a cloud."""
         data = self._data
         angle = np.radians(rng.uniform(-1, 1) * data.rotate)
         scale = 1 + rng.uniform(-1, 1) * data.zoom
         shift = rng.uniform(-1, 1, 3) * data.shift
         noise = rng.standard_normal(xyz.shape, np.float32)
         jitter = noise.clip(-_MAX_JITTER_DEVIATIONS, _MAX_JITTER_DEVIATIONS) * data.jitter
-        moved = xyz @ (_rotation_matrix(up_axis, angle) * scale) + shift
+        rotation = _rotation_matrix(up_axis, angle)
+        if self._tilt:
+            tilts = rng.standard_normal(3).clip(-_MAX_TILT_DEVIATIONS, _MAX_TILT_DEVIATIONS)
+            for axis, tilt in enumerate(tilts * self._tilt):
+                rotation = rotation @ _rotation_matrix(axis, tilt)
+        moved = xyz @ (rotation * scale) + shift
         return (moved + jitter).astype(np.float32)
 
 
@@ -133,6 +156,17 @@ def _fit_unit_sphere(xyz: np.ndarray) -> np.ndarray:
     xyz = xyz - xyz.mean(0)
     radius = np.linalg.norm(xyz, axis=1).max()
     return xyz / max(radius, np.float32(MIN_RADIUS))
+
+
+def _rotated_views(xyz: np.ndarray, up_axis: int, count: int) -> np.ndarray:
+    """Returns a cloud in evenly spaced rotations, and the same ones every time.
+
+    Each has the points in another order, so that farthest-point sampling picks other centres.
+    """
+    rng = np.random.default_rng(0)
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    views = [rng.permutation(xyz) @ _rotation_matrix(up_axis, angle) for angle in angles]
+    return np.array(views, np.float32)
 
 
 def _rotation_matrix(axis: int, angle: float) -> np.ndarray:

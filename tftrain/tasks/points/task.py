@@ -1,5 +1,6 @@
 """Classification of point clouds."""
 
+import functools
 from pathlib import Path
 
 import keras
@@ -13,7 +14,7 @@ from tftrain.metrics.classification import mean_class_accuracy, single_label_met
 from tftrain.models.pointnet import PointClassifier
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
-from tftrain.tasks.common import from_keys, with_scores
+from tftrain.tasks.common import each_view, from_keys, with_scores
 from tftrain.tasks.losses import class_loss_and_accuracy
 from tftrain.tasks.points.decode import CLOUD_SUFFIXES
 from tftrain.tasks.points.layouts import CloudLayout
@@ -36,12 +37,15 @@ class PointsTask(Classifier):
     def open_split(self, name: str) -> Split:
         listing = self.layout.listing(name)
         labels = listing.labels(self.classes)
-        return Clouds(listing, labels, self.config.data, training=name == "train")
+        if name == "train":
+            return Clouds(listing, labels, self.config.data, training=True)
+        return Clouds(listing, labels, self.config.data, votes=self._votes)
 
     @override
     def open_inputs(self, path: Path) -> Split:
         listing = unlabelled(path, CLOUD_SUFFIXES)
-        return Clouds(listing, np.zeros(len(listing.items), int), self.config.data)
+        labels = np.zeros(len(listing.items), int)
+        return Clouds(listing, labels, self.config.data, votes=self._votes)
 
     @override
     def build_model(self) -> keras.Model:
@@ -55,7 +59,12 @@ class PointsTask(Classifier):
 
     @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
-        return {"logits": model(batch["points"], training=False), "label": batch["label"]}
+        classify = functools.partial(model, training=False)
+        if "views" in batch:
+            logits = tf.reduce_mean(each_view(classify, batch["views"]), 1)
+        else:
+            logits = classify(batch["points"])
+        return {"logits": logits, "label": batch["label"]}
 
     @override
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
@@ -83,3 +92,8 @@ class PointsTask(Classifier):
         squared_distances = tf.reduce_sum(tf.square(xyz), 2, keepdims=True)
         radius = tf.sqrt(tf.reduce_max(squared_distances, 1, keepdims=True))
         return with_scores(model(xyz / tf.maximum(radius, MIN_RADIUS), training=False))
+
+    @property
+    def _votes(self) -> int:
+        """The stored config of a user's subclass may lack the key."""
+        return self.config.eval.get("votes", 1)
