@@ -75,10 +75,21 @@ def ball_query(
     squared_radii = tf.constant([inner**2, outer**2], tf.float32)
     # Transposed out here, or XLA would fuse that in and read with a stride.
     by_bit = tf.transpose(by_word, [3, 0, 1, 2])
-    return _first_set_bits(_hit_bits(by_bit, centres, squared_radii), count)
+    words = _hit_bits(by_bit, centres, squared_radii)
+    words.set_shape([*centres.shape[:2], by_bit.shape[-1]])
+    return _first_set_bits(words, count)
 
 
-@tf.function(jit_compile=True, autograph=False)
+# Its hundreds of operations are traced once for all sizes. XLA still compiles them for each.
+@tf.function(
+    input_signature=[
+        tf.TensorSpec([_WORD_BITS * 3, None, 1, None]),
+        tf.TensorSpec([None, None, 3]),
+        tf.TensorSpec([2]),
+    ],
+    jit_compile=True,
+    autograph=False,
+)
 def _hit_bits(by_bit: tf.Tensor, centres: tf.Tensor, squared_radii: tf.Tensor) -> tf.Tensor:
     """Returns uint32 [batch, centres, words], where bit b of word w says if point 32 w + b is hit.
 
