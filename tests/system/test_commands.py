@@ -39,6 +39,7 @@ class Case:
     picture: str  # One that the task draws for TensorBoard.
     keys: dict
     to_scores: Callable | None = None  # From the logits to the scores that an export serves.
+    examples: int = 3  # How many distinct ones the export is tried on.
 
 
 softmax = functools.partial(scipy.special.softmax, axis=-1)
@@ -61,12 +62,13 @@ CASES = {
         "training",
         "birds_eye",
         {"model__width": 4, "data__points": 1024, "eval__min_score": 0},
+        examples=2,  # The size of its towers. XLA compiles point search anew for each size.
     ),
     "points": Case(
         functools.partial(write_solids, counts=(2, 1)),
         "cone",
         "examples",
-        NARROW | {"model__width": 4, "eval__batch_size": 8},
+        NARROW | {"model__width": 4, "train__tower_size": 2, "eval__batch_size": 3},
         softmax,
     ),
 }
@@ -97,7 +99,7 @@ def test_from_a_folder_of_data_to_a_deployed_model(tmp_path, name, capsys):
     evaluate(run, f"--predictions={tmp_path / 'predictions'}")
     assert np.isfinite(records(run, "eval")[0]["score"])
     assert case.picture in tags(run / "eval")["tensors"]
-    inputs, live = live_inputs_and_predictions(run)
+    inputs, live = live_inputs_and_predictions(run, case.examples)
 
     moved = data.rename(tmp_path / "moved")  # Nothing from here on may need the run's data.
     assert_predict_agrees_with_evaluate(name, run, moved / case.unlabelled)
@@ -122,17 +124,18 @@ def assert_check_passes_and_draws(run, recipe, keys, capsys):
         assert np.asarray(Image.open(picture)).std() > 5
 
 
-def live_inputs_and_predictions(run):
-    """Returns three real examples, under the export's names, and what evaluation makes of them."""
+def live_inputs_and_predictions(run, examples):
+    """Returns three rows of real inputs under the export's names, and evaluation's outputs."""
     task = make_task(config.resolve(RunDir(run).read().values))
-    batch = load_padded(task.open_split("eval"), 0, 3, 0).arrays
+    batch = load_padded(task.open_split("eval"), 0, examples, 0).arrays
     live = dict(task.predict(api.load_model(run), batch))
     if "class" in live:  # The image task names its logits after their head.
         live["logits"] = live.pop("class")
     pixels = batch["views"][:, 0] if "views" in batch else batch.get("clip")
     offered = batch | {"clips": pixels, "images": pixels}
-    inputs = {name: offered[name] for name in task.serving_example()}
-    return inputs, {name: np.asarray(value) for name, value in live.items()}
+    rows = np.arange(3) % examples
+    inputs = {name: offered[name][rows] for name in task.serving_example()}
+    return inputs, {name: np.asarray(value)[rows] for name, value in live.items()}
 
 
 def assert_predict_agrees_with_evaluate(name, run, unlabelled):
