@@ -5,6 +5,13 @@
 
 Add --config.eval.boxes=FILE.csv to score a detector's boxes, as published figures do. It has never
 been trained on AVA: its settings are a starting point, with no figure to compare with.
+
+It follows no published recipe. SLOW_8x8_R50_SHORT of github.com/facebookresearch/SlowFast, for one,
+differs in these ways:
+
+- It has a ResNet-50 on crops of 224 pixels a side.
+- It trains on a detector's boxes as well as the true ones. We train on the true ones alone.
+- It trains for 20 epochs, at a rate of 0.1 that drops in steps.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
     python -m tftrain.train --config=action/liris --config.data.root=LIRIS \\
         --config.init.weights=r2plus1d_18.pth --workdir=runs/liris
 
-It has never been trained on LIRIS: apart from the input and the grid, its settings are a starting
+It follows no published recipe, and has never been trained on LIRIS: its settings are a starting
 point, with no figure to compare with.
 """
 
