@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 
 import pytest
 from launch_workers import tf_configs
@@ -37,13 +38,16 @@ cluster._SHARED_FOLDER_SECONDS = 0
 def workers(*workdirs, recipe=TOY, second_flags=(), second_fault=None, **keys):
     """Starts a worker in each of the work directories, out of a cluster of two."""
     with contextlib.ExitStack() as stack:
+        silent_server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        proxy = f"http://127.0.0.1:{silent_server.getsockname()[1]}"
         cluster = tf_configs(2)
         children = []
         for index, workdir in enumerate(workdirs):
             flags = [f"--config={recipe}"]
             if index == 1:
                 flags += second_flags
-            environment = {"TF_CONFIG": cluster[index]}
+            # Many clusters set a proxy, which workers must not use. This one would never answer.
+            environment = {"TF_CONFIG": cluster[index], "http_proxy": proxy}
             fault = second_fault if index == 1 else None
             child = process(
                 "train", workdir, *flags, environment=environment, prepare=fault, **keys

@@ -108,6 +108,15 @@ def meet(peers: Peers, seconds: float) -> None:
             f"The workers did not all start within cluster.start_seconds ({seconds:g}). "
             f"There is no word from {abbreviate(absent)}."
         )
+    _bypass_proxy(peers)
+
+
+def _bypass_proxy(peers: Peers) -> None:
+    """TensorFlow's gRPC would follow http_proxy, which many clusters set, and never connect."""
+    # gRPC ignores no_proxy once its own variable is set.
+    exempt = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
+    hosts = [_host_and_port(address)[0] for address in peers.addresses]
+    os.environ["no_grpc_proxy"] = ",".join(filter(None, [exempt, *hosts]))  # noqa: SIM112
 
 
 def _listen(peers: Peers) -> socket.socket:
