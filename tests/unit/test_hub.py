@@ -25,7 +25,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         if (repository, revision) != ("/owner/model", self.server.revision):
             status = 404
             headers["X-Error-Code"] = "RepoNotFound"
-        elif status == 404:
+        elif name not in self.server.statuses:
             headers["X-Error-Code"] = "EntryNotFound"
         self.send_response(status)
         self.send_header("ETag", hashlib.sha1(name.encode()).hexdigest())
@@ -54,9 +54,9 @@ def serve(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
 
-    def serve_files(*names, revision="main", forbidden=()):
+    def serve_files(*names, revision="main", failures=None):
         server.revision = revision
-        server.statuses = dict.fromkeys(names, 200) | dict.fromkeys(forbidden, 403)
+        server.statuses = dict.fromkeys(names, 200) | (failures or {})
 
     with server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -98,10 +98,11 @@ def test_a_file_in_a_folder_comes_with_the_settings_above_it_the_nearest_first(s
     assert downloaded("hf://owner/model/runs/a/best.pth") == names
 
 
-def test_settings_that_cannot_be_fetched_are_not_passed_over_in_silence(serve, capsys):
-    serve("model.safetensors", forbidden=["config.json"])
+@pytest.mark.parametrize(("status", "warns"), [(403, True), (404, False)])
+def test_settings_that_may_exist_but_cannot_be_fetched_are_named(serve, capsys, status, warns):
+    serve("model.safetensors", failures={"config.json": status})
     assert downloaded("hf://owner/model") == ["model.safetensors"]
-    assert "Cannot tell whether owner/model has a config.json" in capsys.readouterr().out
+    assert ("Cannot tell whether owner/model has a config.json" in capsys.readouterr().out) == warns
 
 
 @pytest.mark.parametrize(

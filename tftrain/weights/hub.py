@@ -79,14 +79,21 @@ def _fetch_settings(repository: str, revision: str | None, weights_name: str) ->
     for name in [str(folder / file) for folder in folders for file in SETTINGS_FILES]:
         try:
             paths.append(Path(huggingface_hub.hf_hub_download(repository, name, revision=revision)))
-        except (errors.EntryNotFoundError, errors.HfHubHTTPError):
-            # The cache notes a file that the hub lacks, and knows nothing of one that failed.
-            if huggingface_hub.try_to_load_from_cache(repository, name, revision=revision) is None:
+        except (errors.EntryNotFoundError, errors.HfHubHTTPError) as error:
+            # For use offline, the cache notes a file that the hub lacks.
+            note = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
+            if note is None and not _is_not_found(error):
                 log.warning(
                     f"Cannot tell whether {repository} has a {name}. If it does, the pixels' "
                     "mean and deviation in it are not used. Check the network."
                 )
     return paths
+
+
+def _is_not_found(error: Exception) -> bool:
+    """The client takes a mirror's 404, which lacks the hub's headers, for a failed network."""
+    answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+    return isinstance(answer, errors.HfHubHTTPError) and answer.response.status_code == 404
 
 
 def _reason_of(error: Exception) -> str:
