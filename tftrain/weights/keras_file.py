@@ -75,7 +75,7 @@ def _names_by_hdf5_path(model: keras.Model) -> dict[str, str]:
     try:
         for number, (name, weight) in enumerate(weights.items(), 1):
             weight.assign(np.full(weight.shape, number, weight.dtype))
-            name_by_filling[number, tuple(weight.shape)] = name
+            name_by_filling[float(number), tuple(weight.shape)] = name
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch) / "numbered.weights.h5"
             model.save_weights(path)
