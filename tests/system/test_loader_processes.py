@@ -128,7 +128,9 @@ def test_loader_processes_end_with_a_killed_trainer(tmp_path):
         try:
             wait_until(lambda: records(tmp_path))
             children = psutil.Process(trainer.pid).children()
+            mapped = [part.path for child in children for part in child.memory_maps()]
         finally:
             trainer.kill()
-    assert len(children) >= 2
+    assert len(children) == 2
+    assert not any(path.startswith("/dev/shm") for path in mapped)
     wait_until(lambda: not any(is_alive(child) for child in children), 30)

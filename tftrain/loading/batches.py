@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,20 @@ _CACHED_STEPS = 8  # All towers of a step need its indices, and a few steps load
 _LAYER_SEED_LIMIT = 2**30
 
 
+class LayerSeeds(NamedTuple):
+    """All that the seeds of a tower's random layers depend on."""
+
+    seed: int
+    step: int
+    tower: int
+    layers: int
+
+    def draw(self) -> np.ndarray:
+        """Returns the entry `SEEDS`."""
+        rng = generator(self.seed, Stream.LAYERS, self.step, self.tower)
+        return rng.integers(_LAYER_SEED_LIMIT, size=(max(self.layers, 1), 2), dtype=np.int32)
+
+
 @dataclasses.dataclass(frozen=True)
 class TowerRequest:
     """All that a tower's contents depend on, besides the split."""
@@ -35,6 +49,7 @@ class TowerRequest:
     step: int
     wanted: dict[int, int]  # The split's index for each of the tower's slots in the batch.
     reshape: Callable[[Any], Split] | None = None  # Gives the split in this step's shape.
+    seeds: LayerSeeds | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +86,7 @@ class TowerLoader:
         self.split = split
         self.towers = batch_size // tower_size
         self.open_sizes: dict[str, int] = {}
-        self.run: Run = functools.partial(load, split)
+        self.run: Callable[[TowerRequest], LoadedBatch] = functools.partial(load, split)
         self._seed = seed
         sampler = split.sampler(seed, batch_size, tower_size)
         self._sampler = functools.lru_cache(maxsize=_CACHED_STEPS)(sampler)
@@ -95,19 +110,13 @@ class SeededTowers:
     seed: int
     random_layers: int
 
-    def __call__(self, step: int, tower: int) -> LoadedBatch:
-        """Loads one tower, with its seeds as the entry `SEEDS`."""
-        loaded = self.loader(step, tower)
-        rng = generator(self.seed, Stream.LAYERS, step, tower)
-        shape = (max(self.random_layers, 1), 2)
-        seeds = rng.integers(_LAYER_SEED_LIMIT, size=shape, dtype=np.int32)
-        return dataclasses.replace(loaded, arrays=loaded.arrays | {SEEDS: seeds})
-
-    def using(self, run: Run) -> Self:
-        """Returns the same towers, with their requests carried out by `run`."""
+    def __call__(self, step: int, tower: int, run: Run | None = None) -> LoadedBatch:
+        """Loads one tower, with its seeds as the entry `SEEDS`. `run` replaces the loader's."""
+        seeds = LayerSeeds(self.seed, step, tower, self.random_layers)
+        carry_out = run or self.loader.run
         loader = copy.copy(self.loader)
-        loader.run = run
-        return dataclasses.replace(self, loader=loader)
+        loader.run = lambda request: carry_out(dataclasses.replace(request, seeds=seeds))
+        return loader(step, tower)
 
 
 class _Stack:
@@ -191,6 +200,8 @@ def read_tower(
     pairs = zip(stack.indices, request.wanted.values(), strict=True)
     replaced = sum(index != wanted for index, wanted in pairs)
     loaded = stack.finish(unreadable)
+    if request.seeds:
+        loaded.arrays[SEEDS] = request.seeds.draw()
     return dataclasses.replace(loaded, replaced=replaced, seconds=timing.now() - started)
 
 

@@ -33,9 +33,7 @@ class PrivateBuffer:
     def _reserve(self, size: int) -> np.ndarray:
         with self._lock:
             if len(self._memory) < size:
-                memory = np.empty(size + ALIGNMENT, np.uint8)
-                start = -memory.ctypes.data % ALIGNMENT
-                self._memory = memory[start : start + size]
+                self._memory = aligned_bytes(size)
             return self._memory
 
 
@@ -77,6 +75,13 @@ class SharedBuffer:
 
 
 Buffer = PrivateBuffer | SharedBuffer
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    """Returns new memory that starts at a multiple of `ALIGNMENT`."""
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size]
 
 
 def _anonymous_file() -> int:

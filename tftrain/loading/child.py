@@ -4,12 +4,12 @@ import logging
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
 import time
 import traceback
-from multiprocessing import reduction, spawn
-from multiprocessing.connection import Connection
+from multiprocessing import spawn
 from typing import NamedTuple
 
 from tqdm import tqdm
@@ -20,6 +20,7 @@ from tftrain.errors import InputError, RunError
 from tftrain.loading import batches
 from tftrain.loading.batches import Request
 from tftrain.loading.buffers import SharedBuffer
+from tftrain.loading.channel import Channel
 from tftrain.loading.layout import Layout, LoadedBatch, Place
 from tftrain.loading.patience import Position
 from tftrain.task import Split
@@ -33,11 +34,11 @@ is_loader = False  # Whether this is a loader process.
 
 
 class Job(NamedTuple):
-    """A request. A split that is new to the process follows it, and then any buffer's file."""
+    """A request. Any buffer's file comes with it, and a split that is new follows it."""
 
     request: Request
     split_number: int
-    layout: Layout | None  # None if there is no buffer.
+    layout: Layout | None  # None if it is that of the last job with a buffer.
     part: int
 
 
@@ -75,7 +76,7 @@ class _LogLines(logging.Handler):
 
 
 def main() -> None:
-    """Answers jobs until the parent is gone. The arguments are its id and our connection."""
+    """Answers jobs until the parent is gone. The arguments are its id and our socket."""
     global is_loader
     is_loader = True
     for number in STOP_SIGNALS:
@@ -84,36 +85,42 @@ def main() -> None:
     parent_id, descriptor = map(int, sys.argv[1:])
     threading.Thread(target=_exit_with_parent, args=(parent_id,), daemon=True).start()
     tqdm.set_lock(threading.RLock())  # Its own is a named semaphore, which a kill would leak.
+    end = socket.socket(fileno=descriptor)
+    end.set_inheritable(False)  # Or a program that a split has started could hide our death.
     try:
-        _serve(Connection(descriptor))
+        _serve(Channel(end))
     except (EOFError, ConnectionError):
         return  # The parent is gone.
 
 
-def _serve(connection: Connection) -> None:
-    position = Position.within(SharedBuffer(reduction.recv_handle(connection)))
-    spawn.prepare(connection.recv())
+def _serve(channel: Channel) -> None:
+    main_settings, [position_file] = channel.receive()
+    position = Position.within(SharedBuffer(position_file))
+    spawn.prepare(pickle.loads(main_settings))
     log_lines = _LogLines()
     log.handlers = [log_lines]
     log.setLevel(logging.INFO)
     log.propagate = False
     splits: dict[int, Split] = {}
+    layout = None
     while True:
-        job: Job = connection.recv()
+        message, files = channel.receive()
+        job: Job = pickle.loads(message)
         if job.split_number not in splits:
-            splits[job.split_number] = connection.recv()
-        result = _carry_out(job, splits[job.split_number], connection, position)
-        connection.send(Answer(result, log_lines.take()))
+            message, _ = channel.receive()
+            splits[job.split_number] = pickle.loads(message)
+        layout = job.layout or layout
+        place = Place(layout, job.part, SharedBuffer(*files)) if layout and files else None
+        result = _carry_out(splits[job.split_number], job.request, position, place)
+        del message, place  # An idle process must not keep a buffer alive.
+        channel.send(pickle.dumps(Answer(result, log_lines.take())))
 
 
 def _carry_out(
-    job: Job, split: Split, connection: Connection, position: Position
+    split: Split, request: Request, position: Position, place: Place | None
 ) -> LoadedBatch | Exception:
-    place = None
-    if job.layout:
-        place = Place(job.layout, job.part, SharedBuffer(reduction.recv_handle(connection)))
     try:
-        return batches.read(split, job.request, position, place)
+        return batches.read(split, request, position, place)
     except (InputError, RunError) as error:
         return _picklable(error)
     except Exception as error:

@@ -44,6 +44,8 @@ class Column(NamedTuple):
 
     def conform(self, rows: np.ndarray) -> np.ndarray:
         """Checks the shape of some rows, and gives them the column's type."""
+        if rows.dtype == self.dtype and rows.shape == self.shape:
+            return rows
         fixed = max(self.open_axes, 1)
         if rows.ndim != len(self.shape) or rows.shape[fixed:] != self.shape[fixed:]:
             raise InputError(
@@ -127,7 +129,7 @@ class TowersLayout(Layout):
     def join(self, parts: Sequence[LoadedBatch], placed: Arrays) -> Arrays:
         """Stacks the towers."""
         return {
-            name: placed[name] if name in placed else np.stack(self._pieces(name, parts))
+            name: placed[name] if name in placed else np.array(self._pieces(name, parts))
             for name in self.columns
         }
 

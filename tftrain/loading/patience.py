@@ -174,8 +174,7 @@ def watch(load: Callable[[], T], split: Split, position: Position) -> T:
     result = threads.submit(load)
     try:
         while not futures.wait([result], _POLL_SECONDS).done:
-            raise_if_stopped()
-            _check_for_stall(split, position)
+            check_on(split, position)
     finally:
         position.is_abandoned = not result.done()
     return result.result()
@@ -187,7 +186,9 @@ def raise_if_stopped() -> None:
         raise StoppedError
 
 
-def _check_for_stall(split: Split, position: Position) -> None:
+def check_on(split: Split, position: Position) -> None:
+    """Names a loader that has stalled, and raises as `watch` does if the wait is to end."""
+    raise_if_stopped()
     seconds = time.monotonic() - position.since
     if seconds < _stall_seconds:
         return

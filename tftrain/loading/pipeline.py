@@ -1,7 +1,6 @@
 """Loads batches ahead of their consumer, in parallel and within a budget of memory."""
 
 import collections
-import dataclasses
 import functools
 import math
 import threading
@@ -27,7 +26,7 @@ class Delivery(NamedTuple):
     """A batch. Its memory is used again once nothing refers to its arrays any more."""
 
     arrays: Arrays
-    sources: list[LoadedBatch]  # What is in each of its parts, without the arrays.
+    sources: list[LoadedBatch]  # What is in each of its parts, without the large arrays.
 
 
 class _Pending(NamedTuple):
@@ -90,7 +89,7 @@ class Pipeline:
             self._batch_bytes = max(self._batch_bytes, total_bytes(arrays))  # Sizes may be open.
         finally:
             self._load_ahead()
-        return Delivery(arrays, [dataclasses.replace(part, arrays={}) for part in parts])
+        return Delivery(arrays, parts)
 
     def close(self) -> None:
         """Gives up all loads, and frees the memory of the batches that were not taken."""

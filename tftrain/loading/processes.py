@@ -3,27 +3,29 @@
 import contextlib
 import functools
 import itertools
-import multiprocessing
 import os
+import pickle
 import queue
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from multiprocessing import reduction, spawn
-from typing import Any
+from multiprocessing import spawn
+from typing import Any, NamedTuple
 
 from tftrain.console import host_log, log
 from tftrain.errors import InputError, RunError
 from tftrain.loading import child, patience
 from tftrain.loading.batches import Request
 from tftrain.loading.buffers import SharedBuffer
+from tftrain.loading.channel import Channel
 from tftrain.loading.child import Answer, Job
-from tftrain.loading.layout import LoadedBatch, Place
-from tftrain.loading.patience import Position
+from tftrain.loading.layout import Layout, LoadedBatch, Place
+from tftrain.loading.patience import NO_EXAMPLE, Position
 from tftrain.task import Split
 
 _MAX_DEATHS = 3  # Over one request.
@@ -40,6 +42,14 @@ class _DiedError(Exception):
     """A loader process has ended without an answer."""
 
 
+class _SentSplit(NamedTuple):
+    """A split, and what each process is sent of it."""
+
+    split: Split
+    number: int
+    pickled: bytes
+
+
 class _Process:
     """One process, which does one job at a time.
 
@@ -50,34 +60,33 @@ class _Process:
     """
 
     def __init__(self, main_settings: dict[str, Any]) -> None:
-        position_buffer = SharedBuffer()
-        self.position = Position.within(position_buffer)
+        self._position_buffer: SharedBuffer | None = SharedBuffer()  # Until it has been sent.
+        self.position = Position.within(self._position_buffer)
+        self._main_settings = main_settings
         self._split_numbers: set[int] = set()
-        self._connection, theirs = multiprocessing.Pipe()
-        reduction.send_handle(self._connection, position_buffer.descriptor, None)
-        # Sending these now could block, since the script's arguments may be long.
-        self._unsent_settings: dict[str, Any] | None = main_settings
-        with theirs:  # Once only the process holds that end, its death closes the pipe.
+        self._layout: Layout | None = None
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(_POLL_SECONDS)
+        weakref.finalize(self, self._socket.close)
+        with theirs:  # Once only the process holds that end, its death closes the channel.
+            theirs.setblocking(True)  # noqa: FBT003, it takes no keywords.
             self._process = _start_child(theirs.fileno())
 
-    def ask(self, job: Job, pickled_split: bytes, buffer: SharedBuffer | None) -> Answer:
-        """Sends a job, and waits for its answer."""
+    def ask(self, request: Request, place: Place | None, sent: _SentSplit) -> Answer:
+        """Has the process carry out a request. If this raises, the process is abandoned."""
+        self.position.move_to(NO_EXAMPLE)
+        check = functools.partial(patience.check_on, sent.split, self.position)
+        channel = Channel(self._socket, on_timeout=check)
         try:
-            if self._unsent_settings is not None:
-                self._connection.send(self._unsent_settings)
-                self._unsent_settings = None
-            self._connection.send(job)
-            if job.split_number not in self._split_numbers:
-                self._connection.send_bytes(pickled_split)
-                self._split_numbers.add(job.split_number)
-            if buffer:
-                reduction.send_handle(self._connection, buffer.descriptor, None)
-            return self._connection.recv()
-        except (EOFError, OSError):
-            raise _DiedError from None
+            self._send(channel, request, place, sent)
+            message, _ = channel.receive()
+        except BaseException:
+            self.position.is_abandoned = True
+            raise
+        return pickle.loads(message)
 
     def describe_death(self) -> str:
-        """Says how a process that has closed its pipe came to its end."""
+        """Says how a process that has closed its socket came to its end."""
         status = self._wait()
         return f"signal {-status}" if status < 0 else f"status {status}"
 
@@ -85,6 +94,25 @@ class _Process:
         """Ends the process, whatever it is doing."""
         self._process.kill()
         self._wait()
+
+    def _send(
+        self, channel: Channel, request: Request, place: Place | None, sent: _SentSplit
+    ) -> None:
+        """Sends a request, with whatever the process lacks for it."""
+        if self._position_buffer:
+            channel.send(pickle.dumps(self._main_settings), (self._position_buffer.descriptor,))
+            self._position_buffer = None
+        if place:
+            assert isinstance(place.buffer, SharedBuffer)
+            new_layout = None if place.layout is self._layout else place.layout
+            self._layout = place.layout
+            job = Job(request, sent.number, new_layout, place.part)
+            channel.send(pickle.dumps(job), (place.buffer.descriptor,))
+        else:
+            channel.send(pickle.dumps(Job(request, sent.number, layout=None, part=0)))
+        if sent.number not in self._split_numbers:
+            channel.send(sent.pickled)
+            self._split_numbers.add(sent.number)
 
     def _wait(self) -> int:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -191,9 +219,7 @@ class LoaderProcesses:
                 "With data.processes, each loader imports your script. Put the script's work "
                 'under `if __name__ == "__main__":`.'
             )
-        self._split = split
-        self._pickled_split = pickled_split
-        self._split_number = next(_split_numbers)
+        self._sent = _SentSplit(split, next(_split_numbers), pickled_split)
         self._first_to_log: dict[str, int] = {}  # For each call of the log, the process's id().
         self._pool = _pools.setdefault(
             (count, imports_main), _Pool(count, imports_main=imports_main)
@@ -225,16 +251,11 @@ class LoaderProcesses:
             ) from None
 
     def _load(self, request: Request, place: Place | None) -> LoadedBatch:
-        layout, part, buffer = place or (None, 0, None)
-        assert buffer is None or isinstance(buffer, SharedBuffer)
-        job = Job(request, self._split_number, layout, part)
         with self._pool.lend(self) as process:
-            ask = functools.partial(process.ask, job, self._pickled_split, buffer)
             try:
-                answer = patience.watch(ask, self._split, process.position)
-            except _DiedError:
-                process.position.is_abandoned = True
-                example = process.position.describe(self._split)
+                answer = process.ask(request, place, self._sent)
+            except (EOFError, OSError):
+                example = process.position.describe(self._sent.split)
                 death = f"with {process.describe_death()} while loading {example}"
                 raise _DiedError(death) from None
         for line in answer.log_lines:

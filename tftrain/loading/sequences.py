@@ -35,7 +35,7 @@ def training_pipeline(
     def load(number: int, part: int, run: Run) -> LoadedBatch:
         step_offset, device = divmod(number, loaders.devices)
         tower = own_towers[device * towers_per_device + part]
-        return towers.using(run)(first_step + step_offset, tower)
+        return towers(first_step + step_offset, tower, run)
 
     layout = TowersLayout(template, towers_per_device, towers.loader.open_sizes)
     return Pipeline(load, itertools.count(), layout, loaders)
@@ -108,12 +108,13 @@ class FirstTowers(Batches):
 
     @override
     def load(self, number: int) -> LoadedBatch:
-        return self.load_part(number, 0, self._towers.loader.run, parts=1)
+        step, tower = divmod(number, self._towers.loader.towers)
+        return self._towers(step, tower)
 
     @override
     def load_part(self, number: int, part: int, run: Run, *, parts: int) -> LoadedBatch:
         step, tower = divmod(number, self._towers.loader.towers)
-        return self._towers.using(run)(step, tower)
+        return self._towers(step, tower, run)
 
 
 class Passes:

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tftrain.loading.buffers import ALIGNMENT
+from tftrain.loading.buffers import ALIGNMENT, aligned_bytes
 from tftrain.loading.layout import Layout
 from tftrain.task import Arrays, Tensors
 
@@ -13,8 +13,7 @@ def host_tensors(arrays: Arrays) -> Tensors:
 
     A tensor that shares an array's memory keeps that array alive, and with it the batch's buffer.
     """
-    with tf.device("/device:CPU:0"):
-        return {name: _host_tensor(array) for name, array in arrays.items()}
+    return {name: _host_tensor(array) for name, array in arrays.items()}
 
 
 def towers_spec(layout: Layout) -> dict[str, tf.TensorSpec]:
@@ -27,7 +26,12 @@ def towers_spec(layout: Layout) -> dict[str, tf.TensorSpec]:
 
 
 def _host_tensor(array: np.ndarray) -> tf.Tensor:
-    is_aligned = array.flags.carray and array.ctypes.data % ALIGNMENT == 0
-    if is_aligned and array.size and array.dtype.kind in "biuf":
-        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
-    return tf.constant(array)
+    if array.dtype.kind not in "biuf" or not array.size:
+        with tf.device("/device:CPU:0"):
+            return tf.constant(array)
+    # Even with this copy, DLPack takes a fraction of the time of tf.constant.
+    if array.ctypes.data % ALIGNMENT or not array.flags.carray:
+        copy = np.ndarray(array.shape, array.dtype, aligned_bytes(array.nbytes))
+        copy[...] = array
+        array = copy
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

@@ -148,7 +148,7 @@ def handover(processes: int) -> Result:
     from tftrain.loading.tensors import host_tensors
 
     size = workloads.HANDOVER_SHAPE[0]
-    split = RandomPixels(workloads.HANDOVER_SHAPE)
+    split = RandomPixels(workloads.HANDOVER_SHAPE, repeats=1000)  # Or each step is an epoch.
     towers = SeededTowers(TowerLoader(split, 0, size, size), seed=0, random_layers=0)
     template = towers(0, 0).arrays
     data = config.resolve({"task": "image", "data.processes": processes}).data
