@@ -55,9 +55,8 @@ def test_a_recipe_moves_each_kind_of_weight_as_its_source_does(recipe, update):
     velocity = 0.0
     for step in STEPS:
         gradients = {name: tf.ones_like(weight) for name, weight in weights.items()}
-        optimizer.apply(
-            gradients, tf.cast(schedule.learning_rate(step), tf.float32), weights, state
-        )
+        rate = tf.cast(schedule.learning_rate(step), tf.float32)
+        optimizer.apply(gradients, rate, weights, state)
         change, velocity = update(step, velocity, gradient=1.0)
         expected += change
     for name, weight in weights.items():
