@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from tftrain import InputError
-from tftrain.engine.distribute import peers, slurm
+from tftrain.engine.distribute import slurm
 from tftrain.engine.distribute.peers import Peers, find_peers, meet
 
 # The first task of: srun --nodes=2 --ntasks=4 --distribution=cyclic
@@ -39,7 +39,6 @@ def peers_under(monkeypatch):
 
     def find(variables):
         monkeypatch.setattr(os, "environ", dict(variables))
-        monkeypatch.setattr(peers, "_from_slurm", {})
         return find_peers()
 
     return find
@@ -84,18 +83,19 @@ def test_repeated_counts_of_tasks_are_expanded(peers_under):
     assert hosts == ["node09", "node09", "node10", "node10", "node11"]
 
 
-def test_tensorflow_is_told_the_cluster_and_a_second_run_finds_the_same(peers_under):
+def test_tensorflow_is_told_the_cluster_and_a_child_process_finds_the_same(peers_under):
     found = peers_under(STEP | OTHER_TASKS[2])
     assert json.loads(os.environ["TF_CONFIG"]) == {
         "cluster": {"worker": list(found.addresses)},
         "task": {"type": "worker", "index": 3},
     }
-    assert find_peers() == found
+    assert peers_under(os.environ) == found
 
 
-def test_a_scripts_own_tf_config_wins(peers_under):
+@pytest.mark.parametrize("variables", [STEP, {"SLURM_STEP_NUM_TASKS": "2"}])
+def test_a_scripts_own_tf_config_wins(peers_under, variables):
     own = {"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 1}}
-    assert peers_under(STEP | {"TF_CONFIG": json.dumps(own)}) == Peers(("a:1", "b:1"), index=1)
+    assert peers_under(variables | {"TF_CONFIG": json.dumps(own)}) == Peers(("a:1", "b:1"), index=1)
 
 
 @pytest.mark.parametrize(

@@ -35,16 +35,13 @@ class Peers:
     step: slurm.JobStep | None = None  # Set if they are the tasks of Slurm's srun.
 
 
-_from_slurm: dict[str, Peers] = {}  # By the TF_CONFIG that was set for them.
-
-
 def find_peers() -> Peers:
     """Returns the workers that TF_CONFIG lists or, if it is not set, the tasks of a Slurm step.
 
     For Slurm's tasks it sets TF_CONFIG, which is where TensorFlow looks.
     """
     if text := os.environ.get("TF_CONFIG", "").strip():
-        return _from_slurm.get(text) or _read_tf_config(text)
+        return _with_step(_read_tf_config(text))
     step = slurm.read_step()
     if step is None:
         return Peers()
@@ -54,10 +51,17 @@ def find_peers() -> Peers:
             "For a separate run in each task, set TF_CONFIG={}."
         )
     task = {"type": "worker", "index": step.index}
-    text = json.dumps({"cluster": {"worker": step.addresses}, "task": task})
-    os.environ["TF_CONFIG"] = text
-    _from_slurm[text] = Peers(step.addresses, step.index, step)
-    return _from_slurm[text]
+    os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": step.addresses}, "task": task})
+    return Peers(step.addresses, step.index, step)
+
+
+def _with_step(peers: Peers) -> Peers:
+    """Knows a TF_CONFIG that was set from the step, by an earlier run or by a parent process."""
+    with contextlib.suppress(InputError):  # A script's own TF_CONFIG needs nothing of Slurm.
+        step = slurm.read_step()
+        if step and peers == Peers(step.addresses, step.index):
+            return dataclasses.replace(peers, step=step)
+    return peers
 
 
 def _read_tf_config(text: str) -> Peers:
