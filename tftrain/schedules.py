@@ -67,7 +67,7 @@ class Schedule:
         return {}
 
     def learning_rate(self, done: ArrayLike) -> np.ndarray:
-        """Returns the rate, which a linear warmup scales by min((batches + 1) / warmup, 1).
+        """Returns the rate. The warmup blends it in by min((batches + 1) / warmup, 1).
 
         cosine: floor + (lr - floor) * (1 + cos(pi * progress)) / 2, from the end of the warmup.
         others: max(lr * factor ** drops, floor).
@@ -82,7 +82,8 @@ class Schedule:
         else:
             rate = np.maximum(peak * schedule.factor ** self._drops(position), schedule.floor)
         batches = self.consumed(done) / self._config.train.batch_size
-        return rate * np.minimum((batches + 1) / max(self.warmup_steps, 1), 1)
+        share = np.minimum((batches + 1) / max(self.warmup_steps, 1), 1)
+        return rate * share * self._rate_factor(done) + schedule.warmup_start * (1 - share)
 
     def bn_momentum(self, done: ArrayLike) -> np.ndarray | None:
         """Returns batch norm's momentum, or None if each layer keeps its own.
@@ -119,6 +120,10 @@ class Schedule:
     def describe(self) -> str:
         """Returns more lines for the run's plan, if a subclass has any."""
         return ""
+
+    def _rate_factor(self, done: ArrayLike) -> ArrayLike:
+        """Returns what a subclass that varies the batch size multiplies the rate by."""
+        return 1.0
 
     def _position(self, done: np.ndarray) -> np.ndarray:
         """Returns where a step lies in the schedule that the config states, in base steps."""

@@ -24,7 +24,8 @@ def get_config() -> ConfigDict:
     config.train.update(epochs=239, batch_size=64, tower_size=8)
     config.optimizer.update(name="sgd", lr=0.1, nesterov=True, weight_decay=1e-4)
     config.schedule.update(name="boundaries", unit="epochs", warmup=34, boundaries=(94, 154, 196))
-    config.multigrid.update(long_cycle=True, short_cycle=True, warmup_start=0.01)
+    config.schedule.warmup_start = 0.01
+    config.multigrid.update(long_cycle=True, short_cycle=True)
     config.checkpoint.every = 2000
     config.eval.update(every=20_000, clips=10, crops=3)
     return config

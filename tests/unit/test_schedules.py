@@ -25,6 +25,11 @@ def test_the_warmup_is_linear_and_its_first_step_moves():
     assert_allclose(schedule.learning_rate([0, 4, 9, 10]), [0.1, 0.5, 1, 1])
 
 
+def test_the_warmup_can_start_above_zero():
+    schedule = make_schedule(schedule__warmup=10, schedule__warmup_start=0.5)
+    assert_allclose(schedule.learning_rate([0, 4, 9, 10]), [0.55, 0.75, 1, 1])
+
+
 @pytest.mark.parametrize(
     ("unit", "boundaries"),
     [("steps", "7,50"), ("epochs", "0.7,5"), ("examples", "112,800"), ("fraction", "0.07,0.5")],

@@ -253,6 +253,7 @@ ENGINE_KEYS = (
         choices=("steps", "epochs", "examples", "fraction"),
     ),
     Key("schedule.warmup", 0.0, "The length of the linear warm-up, in `schedule.unit`."),
+    Key("schedule.warmup_start", 0.0, "The learning rate from which the warm-up rises."),
     Key(
         "schedule.every",
         0.0,

@@ -68,12 +68,6 @@ _KEYS = (
         minimum=0.01,
     ),
     Key(
-        "multigrid.warmup_start",
-        default=0.0,
-        help="The warm-up of a multigrid run rises from this learning rate, which the long cycle "
-        "does not scale.",
-    ),
-    Key(
         "multigrid.bn_group",
         default=8,
         help="Multigrid computes batch-norm statistics over groups of this many clips. The short "

@@ -107,12 +107,8 @@ class MultigridSchedule(Schedule):
         return self._consumed[np.minimum(done, self.steps)]
 
     @override
-    def learning_rate(self, done: ArrayLike) -> np.ndarray:
-        """Scales the base rate by the long cycle, and adds the start of the warm-up as it fades."""
-        rate = super().learning_rate(done) * self._long_factors[np.minimum(done, self.steps - 1)]
-        batches = self.consumed(done) / self._batch_size
-        warmup_left = np.maximum(1 - (batches + 1) / max(self.warmup_steps, 1), 0)
-        return rate + self._multigrid.warmup_start * warmup_left
+    def _rate_factor(self, done: ArrayLike) -> ArrayLike:
+        return self._long_factors[np.minimum(done, self.steps - 1)]
 
     @override
     def shape(self, done: int) -> dict[str, int]:
