@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from tftrain.config import with_values
 from tftrain.config.task_spec import spec_of
 from tftrain.console import log
+from tftrain.data.faults import are_too_many_to_score
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.inference.precise_bn import PreciseBatchNorm
@@ -28,7 +29,6 @@ from tftrain.weights.sources import load_weights
 
 _MAX_NAMED_UNREADABLE = 100  # In one record.
 _MAX_NAMED_METRICS = 20  # In an error message.
-_FEW_UNREADABLE = 5  # This many may be left out even of a small split, but never most of it.
 _MAX_PASSES = 3
 
 
@@ -195,8 +195,7 @@ class Evaluator:
         """Names the examples that are left out, or refuses a score of too small a part."""
         total = len(self.split)
         share = self._config.data.max_unreadable
-        allowed = max(share * total, min(_FEW_UNREADABLE, total / 2))
-        if len(unreadable) > allowed or len(unreadable) == total:
+        if are_too_many_to_score(len(unreadable), total, share):
             first_reason = next(iter(unreadable.values()))
             raise InputError(
                 f"Step {step} was not scored: {len(unreadable)} of {total} eval examples cannot be "
