@@ -29,6 +29,17 @@ def test_a_key_that_the_stored_run_lacks_is_no_change_at_its_default():
     assert changes_with(config=STORED.config | {"bn": {"frozen": False}}) == []
 
 
+def test_so_is_a_built_in_key_that_a_users_subclass_has_gained():
+    stored = dataclasses.replace(STORED, config=STORED.config | {"task": "mine:Points"})
+
+    def changes_at(tilt):
+        newer = dataclasses.replace(stored, config=stored.config | {"data": {"tilt": tilt}})
+        return find_changes(None, stored, newer, step=5)
+
+    assert changes_at(0.0) == []
+    assert changes_at(0.1) == [Change("data.tilt: None -> 0.1", alters_run=True)]
+
+
 def test_another_task_is_the_only_change_that_is_named():
     assert changes_with(config=STORED.config | {"task": "points"}, classes=[]) == [
         Change("task: 'image' -> 'points'", alters_run=True)

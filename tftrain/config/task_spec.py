@@ -52,6 +52,12 @@ def keys_of(task: object) -> dict[str, Key]:
     return {key.name: key for key in (*ENGINE_KEYS, *spec_of(task).keys)}
 
 
+def built_in_defaults(name: str) -> list[Any]:
+    """Returns a key's default in each built-in task that has the key."""
+    all_keys = (keys_of(task) for task in BUILT_IN_TASKS)
+    return [keys[name].default for keys in all_keys if name in keys]
+
+
 def per_host_names() -> set[str]:
     """Returns the keys that may differ among workers.
 

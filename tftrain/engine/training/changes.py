@@ -3,7 +3,7 @@
 import dataclasses
 
 from tftrain.config import Flat, flatten, resolve
-from tftrain.config.task_spec import keys_of
+from tftrain.config.task_spec import built_in_defaults, keys_of
 from tftrain.errors import abbreviate
 from tftrain.rundir.run import RunManifest
 from tftrain.schedules import Schedule
@@ -35,12 +35,13 @@ def find_changes(task: Task, old: RunManifest, new: RunManifest, step: int) -> l
 
 
 def _changed_keys(old_values: Flat, new_values: Flat) -> list[Change]:
+    """A user's task that extends a built-in one gains that one's new keys, at their defaults."""
     keys = keys_of(new_values["task"])
     changes = []
     for name in sorted(old_values | new_values):
         before = old_values.get(name)
         after = new_values.get(name)
-        if before != after:
+        if before != after and (name in old_values or after not in built_in_defaults(name)):
             is_free = name in keys and keys[name].free_on_resume
             changes.append(Change(f"{name}: {before!r} -> {after!r}", alters_run=not is_free))
     return changes
