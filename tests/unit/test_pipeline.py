@@ -3,7 +3,9 @@
 import dataclasses
 import itertools
 import os
+import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from tftrain import InputError
 from tftrain.data import cores
 from tftrain.data.images.splits import TrainingImages
 from tftrain.data.labels.listing import Item, Listing
+from tftrain.errors import RunError
 from tftrain.loading import batches, loaders, patience
 from tftrain.loading.batches import TowerLoader
 from tftrain.sampling import Stream, generator
@@ -208,6 +211,24 @@ def test_many_of_128_cores_are_busy_within_the_budget(start, gigabytes, claim_co
     _, peak = with_peak_memory(take_one_and_stall)
     template_and_taken = 2 * 8 * 250_000
     assert peak < gigabytes * 1e9 + template_and_taken
+
+
+def test_no_buffer_is_kept_between_passes():
+    with evaluation(Pixels(size=4, width=10**6), size=2) as passes:
+
+        def bytes_after_a_pass():
+            list(passes)
+            return tracemalloc.get_traced_memory()[0]
+
+        kept, _ = with_peak_memory(bytes_after_a_pass)
+    assert kept < 10**6
+
+
+def test_a_process_that_cannot_start_is_explained(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/no/such/python")
+    refusal = pytest.raises(RunError, match=r"Could not start a loader process.*data.processes")
+    with evaluation(Pixels(), size=2, data__processes=1) as passes, refusal:
+        list(passes)
 
 
 def built_in_split():

@@ -140,5 +140,10 @@ class Pipeline:
         if not buffer or not shapes:
             return {}
         memory = buffer.view(self.layout.offsets(shapes)[-1])
-        weakref.finalize(memory, self._free_buffers.append, buffer)
+        weakref.finalize(memory, self._take_back, buffer)
         return self.layout.views(memory, shapes)
+
+    def _take_back(self, buffer: Buffer) -> None:
+        """Takes no lock, since it runs wherever the last array is dropped, even under that lock."""
+        if not self._is_closed:
+            self._free_buffers.append(buffer)

@@ -131,6 +131,10 @@ def _start_child(descriptor: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             command, stdin=subprocess.DEVNULL, pass_fds=[descriptor], env=environment
         )
+    except OSError as error:
+        raise RunError(
+            f"Could not start a loader process: {error}. Lower data.processes, or set it to 0."
+        ) from None
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
