@@ -9,9 +9,6 @@ import pytest
 from tests.release import interface
 
 RELEASED = json.loads((Path(__file__).parent / "v1/interface.json").read_text())
-# These keys were given the default "auto". They change no result, and their numbers, such as the
-# one that a stored run holds, mean what they did.
-NOW_AUTOMATIC = ("data.processes",)
 
 
 def read_signature(signature):
@@ -75,8 +72,6 @@ def test_all_that_was_released_is_still_offered(section):
     for name, released in RELEASED[section].items():
         if name not in today:
             broken.append(f"{name} is gone")
-        elif section == "key_defaults" and name.endswith(NOW_AUTOMATIC):
-            assert today[name] is None
         elif not is_compatible(released, today[name]):
             broken.append(f"{name} was {released!r}, and is {today[name]!r}")
     assert not broken, "\n".join(broken)

@@ -244,7 +244,7 @@ def built_in_split():
         ("GPU", 8, 2, {}, "2 threads", "2 threads"),
         ("GPU", 8, 32, {}, "32 processes", "32 processes"),
         ("GPU", 2, 128, {}, "24 processes", "24 processes"),
-        ("GPU", 8, 32, {"data__processes": 0}, "32 threads", "32 threads"),
+        ("GPU", 8, 32, {"data__threads": 32}, "32 threads", "32 threads"),
         ("GPU", 8, 32, {"data__threads": 5}, "5 threads", "5 threads"),
         ("GPU", 8, 32, {"data__processes": 3}, "3 processes", "3 processes"),
         ("GPU", 8, 32, {"data__processes": 3, "data__threads": 5}, "3 processes", "5 threads"),

@@ -66,11 +66,10 @@ ENGINE_KEYS = (
     ),
     Key(
         "data.processes",
-        None,
-        "The number of processes that load training examples, in place of threads. 0 means that "
-        "threads do it. `auto` takes processes for a built-in split on several GPUs and 8 or more "
-        "cores, in evaluation too, unless `data.threads` is set.",
-        kind=int,
+        0,
+        "The number of processes that load training examples, in place of threads. With 0, threads "
+        "do it, except for a built-in split on several GPUs and 8 or more cores, unless "
+        "`data.threads` is set.",
         maximum=1024,
         per_host=True,
         free_on_resume=True,

@@ -100,5 +100,5 @@ def _anonymous_file() -> int:
 def _no_memory(error: OSError) -> RunError:
     return RunError(
         f"Could not write a batch to shared memory: {error.strerror}. "
-        "Check ulimit, lower data.prefetch_gb, or set data.processes=0."
+        "Check ulimit, lower data.prefetch_gb, or set data.threads and leave data.processes at 0."
     )

@@ -104,7 +104,7 @@ class Loaders:
 
 def _would_threads_starve(data: ConfigDict, devices: Devices) -> bool:
     """Whether processes are worth their cost, and the config has not asked for threads."""
-    if data.threads or data.processes == 0:
+    if data.threads:
         return False
     return devices.kind == "GPU" and devices.count >= _MIN_GPUS and usable_cores() >= _MIN_CORES
 
