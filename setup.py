@@ -29,7 +29,7 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "av>=18",
-        "filelock>=3.16",
+        "filelock>=4.7",
         "h5py>=3.11",
         "huggingface_hub>=1",
         "keras>=3.16,<3.17",
