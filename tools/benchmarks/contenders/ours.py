@@ -25,8 +25,10 @@ from tftrain import Task, api, config, runtime, tasks
 from tftrain.console import log
 from tftrain.data.videos import decode
 from tftrain.data.videos.encode import write_video
+from tftrain.loading import batches
 from tftrain.loading.batches import SeededTowers, TowerLoader
 from tftrain.loading.loaders import Loaders
+from tftrain.loading.patience import Position
 from tftrain.loading.sequences import training_pipeline
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.rundir.run import RunDir
@@ -173,6 +175,8 @@ def load_forever(root: str = "", cache_gb: float = 0, recipe: str = "") -> Resul
         loader = TowerLoader(split, seed=0, batch_size=8, tower_size=8)
     else:
         loader = _clip_loader(root, cache_gb)
+    # On this thread, where the profiler looks, and not on one that is watched for stalls.
+    loader.run = lambda request: batches.read(loader.split, request, Position(), place=None)
     for number in itertools.count():
         loader(number, 0)
         if number == workloads.CLIP_BATCHES:
