@@ -54,6 +54,7 @@ setup(
             "import-linter>=2.18",
             "matplotlib",
             "mypy",
+            "nvidia-cuda-nvcc-cu12; sys_platform == 'linux'",  # For simulated GPUs.
             "psutil",
             "py-spy",
             "pyarrow",
