@@ -122,14 +122,17 @@ def _first_set_bits(words: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]
     wanted = tf.where(tf.range(count) < total, tf.range(count), 0)
     last_word = words.shape[-1] - 1
 
-    def skip_words(step: tf.Tensor, word_index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    rounds = last_word.bit_length()
+
+    def skip_words(number: tf.Tensor, word_index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        step = tf.bitwise.left_shift(1, rounds - 1 - number)
         last_skipped = tf.minimum(word_index + step - 1, last_word)
         can_skip = tf.gather(hits_so_far, last_skipped, batch_dims=2) <= wanted
-        return step // 2, tf.where(can_skip, tf.minimum(word_index + step, last_word), word_index)
+        return number + 1, tf.where(can_skip, tf.minimum(word_index + step, last_word), word_index)
 
-    largest_step = 2 ** last_word.bit_length() // 2
+    # It counts up, so that XLA sees how often it runs, and a GPU need not ask the host each time.
     _, word_index = tf.while_loop(
-        lambda step, _: step > 0, skip_words, (largest_step, tf.zeros_like(wanted))
+        lambda number, _: number < rounds, skip_words, (0, tf.zeros_like(wanted))
     )
 
     # The wanted bit is the highest that has this many set bits at or above it.
