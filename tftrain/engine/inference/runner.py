@@ -8,14 +8,19 @@ import numpy as np
 import tensorflow as tf
 from ml_collections import ConfigDict
 
+from tftrain.engine.distribute import failures
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.network import Network, needed_inputs, specs_of
-from tftrain.errors import RunError
 from tftrain.loading.layout import LoadedBatch
 from tftrain.loading.loaders import Loaders
 from tftrain.loading.sequences import Batches, Passes, first_readable
 from tftrain.loading.tensors import host_tensors
 from tftrain.task import Arrays, Tensors
+
+_OUT_OF_MEMORY = (
+    "The device ran out of memory in evaluation. Lower eval.batch_size, "
+    "or give the evaluator a device of its own."
+)
 
 
 class BatchRunner:
@@ -55,17 +60,13 @@ class BatchRunner:
 
     def __call__(self, weights: Mapping[str, Any]) -> Iterator[tuple[LoadedBatch, Arrays]]:
         """Yields what was loaded and the function's result, for each of this worker's batches."""
-        weights_per_device = [_copy_to(device, weights) for device in self._devices]
+        with failures.explained(_OUT_OF_MEMORY):
+            weights_per_device = [_copy_to(device, weights) for device in self._devices]
         loaded = iter(self._passes)
         while sources := list(itertools.islice(loaded, len(self._devices))):
             batches = [host_tensors(source.arrays) for source in sources]
-            try:
+            with failures.explained(_OUT_OF_MEMORY):
                 results = self._run_round(weights_per_device[: len(batches)], batches)
-            except tf.errors.ResourceExhaustedError as error:
-                raise RunError(
-                    "The device ran out of memory in evaluation. Lower eval.batch_size, "
-                    "or give the evaluator a device of its own."
-                ) from error
             for source, result in zip(sources, results, strict=True):
                 yield source, {name: _to_host(tensor) for name, tensor in result.items()}
 

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from tftrain import console
 from tftrain.console import log
+from tftrain.engine.distribute import failures
 from tftrain.engine.distribute.cluster import Cluster, join
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.distribute.gpu_share import own_devices
@@ -90,9 +91,10 @@ def train(
         recorder = _on_chief(cluster, _start_recording, run, setup, start, recipe, stack)
         _on_chief(cluster, _note_evaluation_split, recorder, task, allow_changes=allow_changes)
 
-        loop = Loop(setup, start, recorder, stop)
-        del start  # The state is on the devices, and this copy would only take memory.
-        signal = loop.run()
+        with failures.explained(_out_of_memory_message(setup.config)):
+            loop = Loop(setup, start, recorder, stop)
+            del start  # The state is on the devices, and this copy would only take memory.
+            signal = loop.run()
 
         if recorder:
             recorder.wait_for_save()
@@ -196,6 +198,15 @@ def _start_recording(
 def _note_evaluation_split(recorder: Recorder | None, task: Task, *, allow_changes: bool) -> None:
     assert recorder  # The chief has one.
     recorder.note_evaluation_split(task, allow_changes=allow_changes)
+
+
+def _out_of_memory_message(config: ConfigDict) -> str:
+    return (
+        f"The device ran out of memory with train.tower_size={config.train.tower_size}. "
+        "Lower it, and keep train.batch_size. That changes the run, since batch norm and "
+        "dropout work per tower, so a run with checkpoints also needs --allow_changes. "
+        "Or see train.recompute."
+    )
 
 
 def _describe_results(run: RunDir, scoreboard: Scoreboard, step: int) -> str:
