@@ -4,6 +4,7 @@ Each has a test in tests/graph/test_internals.py. Run those before raising a bou
 """
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -16,6 +17,9 @@ K = TypeVar("K")
 
 GRADIENT_SCOPE = "gradient_tape/"  # A tape's operations have names that start with this.
 FIRST_FREE_COLLECTIVE_KEY = 2**30  # Far above the keys that tf.distribute hands out.
+
+_GROUP_KEYS_PER_STRATEGY = 10_000
+_group_key_bases = itertools.count(_GROUP_KEYS_PER_STRATEGY, _GROUP_KEYS_PER_STRATEGY)
 
 
 def child_layers(layer: keras.Layer) -> list[keras.Layer]:
@@ -116,6 +120,18 @@ def named_inputs(function: Any) -> dict[str, tf.Tensor]:
     """
     positional, _ = function.structured_input_signature
     return dict(zip(sorted(positional[0]), function.inputs, strict=False))
+
+
+def separate_mirrored_strategy(devices: list[str], reduction: Any) -> tf.distribute.Strategy:
+    """Returns a MirroredStrategy whose collectives have keys of their own.
+
+    Every stock one starts from the same keys, so a second in a process aborts all collectives.
+    """
+
+    class SeparateStrategy(tf.distribute.MirroredStrategy):
+        _collective_key_base = next(_group_key_bases)
+
+    return SeparateStrategy(devices, cross_device_ops=reduction)
 
 
 def all_gather(

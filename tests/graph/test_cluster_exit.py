@@ -64,6 +64,7 @@ class SlowNetwork:
 @pytest.fixture
 def run_workers(monkeypatch):
     """Returns a function that runs `work(cluster)` on each worker, and gives each one's error."""
+    monkeypatch.setattr(cluster, "_connected", {})
     monkeypatch.setattr(cluster, "meet", mock.Mock())
     monkeypatch.setattr(cluster, "Watchdog", mock.Mock())
     monkeypatch.setattr(cluster, "faulthandler", mock.Mock())

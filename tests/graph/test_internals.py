@@ -180,17 +180,23 @@ def test_the_raw_all_gather_stacks_rows():
     assert internals.all_gather(np.int64([1, 2]), 1, key, timeout_seconds=60).tolist() == [[1, 2]]
 
 
-def test_a_raw_kernel_updates_only_its_own_replicas_copy():
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    with strategy.scope():
-        weight = tf.Variable(10.0)
+def test_strategies_in_one_process_keep_their_collectives_apart():
+    @tf.autograph.experimental.do_not_convert
+    def count_replicas(size):
+        return tf.distribute.get_replica_context().all_reduce("SUM", tf.ones(size))
 
-    def descend():
-        number = tf.distribute.get_replica_context().replica_id_in_sync_group
-        delta = tf.cast(number + 1, tf.float32)
-        kernel = tf.raw_ops.ResourceApplyGradientDescent
-        internals.apply_kernel(kernel, var=weight, alpha=1.0, delta=delta)
+    for replicas in (2, 3):
+        devices = [f"CPU:{number}" for number in range(replicas)]
+        strategy = internals.separate_mirrored_strategy(devices, reduction=None)
+        sums = tf.function(strategy.run, autograph=False)(count_replicas, (replicas,))
+        assert (
+            strategy.experimental_local_results(sums)[0].numpy().tolist() == [replicas] * replicas
+        )
 
-    replica = tf.autograph.experimental.do_not_convert(descend)
-    tf.function(lambda: strategy.run(replica), autograph=False)()
-    assert [copy.numpy() for copy in strategy.experimental_local_results(weight)] == [9, 8]
+
+def test_a_raw_kernel_updates_a_variable_in_place():
+    weight = tf.Variable(10.0)
+    internals.apply_kernel(
+        tf.raw_ops.ResourceApplyGradientDescent, var=weight, alpha=2.0, delta=3.0
+    )
+    assert weight.numpy() == 4

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import functools
 import itertools
 import math
 import pickle
@@ -19,6 +20,7 @@ from ml_collections import ConfigDict
 
 from tftrain import internals
 from tftrain.console import log
+from tftrain.engine.distribute import failures
 from tftrain.engine.distribute.devices import Devices
 from tftrain.engine.distribute.peers import Peers, Watchdog, meet
 from tftrain.errors import InputError, RunError, abbreviate
@@ -32,7 +34,6 @@ _SHARED_FOLDER_SECONDS = 10
 _POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 30
 _WORD_BYTES = 8  # Messages travel as int64, since collectives take no bytes.
-_MAX_QUOTED_CHARACTERS = 200
 _PEER_ERRORS = (
     tf.errors.AbortedError,
     tf.errors.CancelledError,
@@ -60,7 +61,7 @@ class Cluster:
         self.index = peers.index
         self.is_chief = peers.index == 0
         self.replicas = devices.count * self.size
-        self.strategy = self._make_strategy()
+        self.strategy = _local_strategy(devices) if self.size == 1 else _cluster_strategy(devices)
         self._instance_keys = itertools.count(_FAREWELL_KEY + 1)
 
     def gather(self, value: T) -> list[T]:
@@ -129,18 +130,30 @@ class Cluster:
         An exchange can end here while our part of it is still on its way to another worker, who
         loses it if this process exits. So the very last exchange is one that may be lost.
         """
-        with contextlib.suppress(*_PEER_ERRORS):
+        with contextlib.suppress(tf.errors.OpError):  # After NCCL's failure, all exchanges fail.
             internals.all_gather(np.zeros(1, np.int64), self.size, _FAREWELL_KEY, _FAREWELL_SECONDS)
-
-    def _make_strategy(self) -> tf.distribute.Strategy:
-        if self.size > 1:
-            return tf.distribute.MultiWorkerMirroredStrategy()
-        # Logical CPUs share their memory, so one plain sum beats a ring. GPUs get NCCL.
-        reduction = tf.distribute.ReductionToOneDevice() if self.devices.kind == "CPU" else None
-        return tf.distribute.MirroredStrategy(self.devices.names, cross_device_ops=reduction)
 
     def _all_gather(self, row: np.ndarray) -> np.ndarray:
         return internals.all_gather(row, self.size, next(self._instance_keys))
+
+
+_connected: dict[tuple[Devices, Peers], Cluster] = {}
+
+
+@functools.cache
+def _local_strategy(devices: Devices) -> tf.distribute.Strategy:
+    """Serves all of a process's runs on these devices, and so sets up NCCL only once."""
+    # Logical CPUs share their memory, so one plain sum beats a ring. GPUs get NCCL.
+    reduction = tf.distribute.ReductionToOneDevice() if devices.kind == "CPU" else None
+    return internals.separate_mirrored_strategy(devices.names, reduction)
+
+
+def _cluster_strategy(devices: Devices) -> tf.distribute.Strategy:
+    # Unless it is asked for NCCL, TensorFlow sends gradients through host memory and gRPC.
+    implementations = tf.distribute.experimental.CommunicationImplementation
+    implementation = implementations.NCCL if devices.kind == "GPU" else implementations.AUTO
+    options = tf.distribute.experimental.CommunicationOptions(implementation=implementation)
+    return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
 
 
 @contextlib.contextmanager
@@ -154,10 +167,8 @@ def join(devices: Devices, peers: Peers, settings: ConfigDict) -> Iterator[Clust
         yield Cluster(devices)
         return
     if devices.kind == "CPU" and devices.count > 1:
-        raise InputError("With TF_CONFIG, each worker is one CPU device. Use --devices=cpu.")
-    log.info("Waiting for all %d workers.", len(peers.addresses))
-    meet(peers, settings.start_seconds)
-    cluster = _connect(devices, peers, max(settings.timeout_seconds, _CONNECT_SECONDS))
+        raise InputError("In a cluster, each worker is one CPU device. Use --devices=cpu.")
+    cluster = _connected_cluster(devices, peers, settings)
     watchdog = Watchdog(peers, settings.timeout_seconds)
     try:
         yield cluster
@@ -166,16 +177,28 @@ def join(devices: Devices, peers: Peers, settings: ConfigDict) -> Iterator[Clust
         cluster._say_farewell()  # The others may still be receiving the reason.
         raise
     except _PEER_ERRORS as error:
-        first_line = error.message.strip().splitlines()[0]
         raise RunError(
             "Lost contact with another worker. Start all workers again to resume. "
-            f"TensorFlow says: {first_line[:_MAX_QUOTED_CHARACTERS]}"
+            f"{failures.quote(error.message)}"
         ) from error
     watchdog.stop()  # After an error it stays, in case TensorFlow hangs on its way out.
     cluster._say_farewell()
 
 
+def _connected_cluster(devices: Devices, peers: Peers, settings: ConfigDict) -> Cluster:
+    """TensorFlow's server stays until the process ends, so a later run takes it as it is."""
+    if (devices, peers) not in _connected:
+        log.info("Waiting for all %d workers.", len(peers.addresses))
+        meet(peers, settings.start_seconds)
+        # Connecting also starts each GPU, which on a cold machine can take minutes.
+        least_seconds = settings.start_seconds if devices.kind == "GPU" else _CONNECT_SECONDS
+        timeout_seconds = max(settings.timeout_seconds, least_seconds)
+        _connected[devices, peers] = _connect(devices, peers, timeout_seconds)
+    return _connected[devices, peers]
+
+
 def _connect(devices: Devices, peers: Peers, timeout_seconds: float) -> Cluster:
+    log.info(f"Connecting. If that takes over {timeout_seconds:g} s, this exits with a traceback.")
     # TensorFlow holds the interpreter's lock while it connects. If a worker dies just now, only a
     # timer outside Python can end the wait.
     faulthandler.dump_traceback_later(timeout_seconds, exit=True)
