@@ -138,6 +138,12 @@ ENGINE_KEYS = (
         "The type that layers compute in. Weights stay float32.",
         choices=("float32", "bfloat16", "float16"),
     ),
+    Key(
+        "train.tf32",
+        True,
+        "Whether NVIDIA GPUs from Ampere on may round the factors of float32 products to 10 bits "
+        "(TF32), which is faster.",
+    ),
     Key("train.loss_scale", 32768.0, "The initial loss scale, with float16.", minimum=1),
     Key(
         "train.loss_scale_every",

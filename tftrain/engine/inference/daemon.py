@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.config import resolve
@@ -16,6 +15,7 @@ from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.inference.evaluator import Evaluation, Evaluator
+from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, OutageError, RunError
 from tftrain.loading import patience
@@ -148,8 +148,7 @@ class RunScorer:
         self.close()
         config = resolve(manifest.values, self._overrides)
         patience.configure(config)
-        if config.train.deterministic:
-            tf.config.experimental.enable_op_determinism()
+        choose_kernels(config)
         task = self._make_task(config)
         task.classes = manifest.classes
         split = self._open_split(task)

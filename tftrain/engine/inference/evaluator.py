@@ -16,6 +16,7 @@ from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.inference.precise_bn import PreciseBatchNorm
 from tftrain.engine.inference.predictor import PredictedBatch, Predictor
+from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, OutageError, UnreadableError, abbreviate, suggestion
 from tftrain.loading import patience
@@ -265,6 +266,7 @@ def score_weights(task: Task, source: str, devices: str, predictions: Destinatio
     config = with_values(task.config, settled)
     task.config = config
     patience.configure(config)
+    choose_kernels(config)
     cluster = Cluster(claim_devices(devices))
     network = Network(task, config)
     from_source = load_weights(source, network.model, config)

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.predictor import Predictor, merge_rows, merge_unreadable
+from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network
 from tftrain.loading import patience
 from tftrain.rundir.destination import Destination
@@ -57,6 +58,7 @@ class RestoredModel:
         task = self.task
         split = task.open_inputs(source)
         patience.configure(task.config)
+        choose_kernels(task.config)
         predictor = Predictor(task, split, self.network, cluster, task.config)
         bar = tqdm(
             predictor.batches(self.weights),

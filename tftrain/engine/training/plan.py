@@ -11,6 +11,7 @@ from tftrain import internals
 from tftrain.config.rules import lr_multipliers
 from tftrain.console import log
 from tftrain.data.copies import warn_of_copies
+from tftrain.engine.kernels import uses_tf32
 from tftrain.engine.network import Network
 from tftrain.engine.step.tower import BACKWARD
 from tftrain.engine.training.setup import TrainingSetup
@@ -77,6 +78,8 @@ def _describe_devices(setup: TrainingSetup) -> str:
     train = setup.config.train
     hosts = f" on each of {cluster.size} workers" if cluster.size > 1 else ""
     modes = [train.precision]
+    if cluster.devices.kind == "GPU" and uses_tf32():
+        modes.append("TF32")
     if train.xla:
         modes.append("XLA")
     if train.deterministic:

@@ -9,6 +9,7 @@ from tftrain.config import with_values
 from tftrain.config.task_spec import per_host_names
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.evaluator import Evaluator
+from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network, specs_of
 from tftrain.engine.step.launcher import Step
 from tftrain.engine.step.optimizer import Optimizer
@@ -26,8 +27,7 @@ class TrainingSetup:
     """The parts of a run that follow from its config alone.
 
     Making one opens the data, builds the model and traces it. It has two effects outside itself:
-    the task gets the settled config, and a deterministic run switches the whole process over to
-    deterministic kernels.
+    the task gets the settled config, and the whole process gets the run's choice of kernels.
 
     Args:
         task: what to train.
@@ -48,8 +48,7 @@ class TrainingSetup:
     def __init__(
         self, task: Task, cluster: Cluster, *, first_step: int = 0, stored_xla: bool | None = None
     ) -> None:
-        if task.config.train.deterministic:
-            tf.config.experimental.enable_op_determinism()
+        choose_kernels(task.config)
         self.task = task
         self.cluster = cluster
         self.split = _open_training_split(task)
