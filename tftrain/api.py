@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from tftrain import config as configs
 from tftrain import console, runtime, tasks
-from tftrain.rundir import variants
+from tftrain.rundir import gpu_claims, variants
 from tftrain.rundir.origin import NOT_SHIPPED, recipe_for
 from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
@@ -88,10 +88,12 @@ def evaluate(
     run = RunDir(workdir, "workdir")
     typed = _as_typed(overrides)
     tasks.import_tensorflow_for(configs.resolve(run.read().values, typed).task)
+    from tftrain.engine.distribute.devices import claim_devices
     from tftrain.engine.inference.daemon import RunScorer
 
     folder = variants.folder_for(run, "", typed)
-    with contextlib.closing(RunScorer(run, folder, tasks.make_task, typed, devices)) as scorer:
+    claimed = claim_devices(devices, trainers_gpus=gpu_claims.in_use(run))
+    with contextlib.closing(RunScorer(run, folder, tasks.make_task, typed, claimed)) as scorer:
         return scorer.score_once(str(checkpoint))
 
 

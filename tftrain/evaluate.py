@@ -13,7 +13,7 @@ from absl import flags
 from tftrain import cli, config, console, tasks
 from tftrain.console import log
 from tftrain.errors import InputError
-from tftrain.rundir import locks, variants
+from tftrain.rundir import gpu_claims, locks, variants
 from tftrain.rundir.destination import Destination, inputs_of
 from tftrain.rundir.records import Records, describe_evaluation, describe_metrics
 from tftrain.rundir.run import RunDir
@@ -114,9 +114,12 @@ def _score_weights(overrides: cli.Overrides) -> None:
 
 def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunScorer":
     tasks.import_tensorflow_for(run.read().task)
+    from tftrain.engine.distribute.devices import claim_devices
     from tftrain.engine.inference.daemon import RunScorer
 
-    return RunScorer(run, folder, tasks.make_task, overrides, FLAGS.devices)
+    trainers_gpus = gpu_claims.reserved(run) if FLAGS.watch else gpu_claims.in_use(run)
+    devices = claim_devices(FLAGS.devices, trainers_gpus=trainers_gpus)
+    return RunScorer(run, folder, tasks.make_task, overrides, devices)
 
 
 def _score_one(run: RunDir, overrides: cli.Overrides) -> None:

@@ -8,6 +8,7 @@ from absl import flags
 from tftrain import cli, config, tasks
 from tftrain.config.task_spec import spec_of
 from tftrain.outputs import is_csv
+from tftrain.rundir import gpu_claims
 from tftrain.rundir.destination import Destination, inputs_of
 from tftrain.rundir.run import RunDir
 
@@ -50,7 +51,7 @@ def main(overrides: cli.Overrides) -> int:
     from tftrain.engine.distribute.devices import claim_devices
     from tftrain.engine.inference.restored import RestoredModel
 
-    cluster = Cluster(claim_devices(FLAGS.devices))
+    cluster = Cluster(claim_devices(FLAGS.devices, trainers_gpus=gpu_claims.in_use(run)))
     restored = RestoredModel(tasks.make_task(resolved), run, FLAGS.checkpoint)
     restored.predict(source, output, cluster)
     return 0

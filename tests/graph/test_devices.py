@@ -4,8 +4,9 @@ import pytest
 import tensorflow as tf
 
 from tftrain import InputError
-from tftrain.engine.distribute import devices
+from tftrain.engine.distribute import devices, failures, nvidia
 from tftrain.engine.distribute.devices import Devices, claim_devices
+from tftrain.errors import RunError
 
 
 @pytest.fixture
@@ -64,7 +65,45 @@ def test_an_impossible_request_is_refused(three_gpus, request_text, message):
 
 def test_a_gpu_that_tensorflow_cannot_use_gets_a_warning(monkeypatch, capsys):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
-    monkeypatch.setattr(devices, "_nvidia_gpu_present", lambda: True)
+    monkeypatch.setattr(nvidia, "has_gpu", lambda: True)
     monkeypatch.setattr(devices, "_claim_cpus", lambda count: Devices("CPU", count))
     assert claim_devices("auto") == Devices("CPU", 1)
     assert "NVIDIA GPU that TensorFlow cannot use" in capsys.readouterr().out
+
+
+@pytest.fixture
+def gpus_named_by_letter(three_gpus, monkeypatch):
+    listed = [nvidia.Gpu(letter.upper(), "A100", 1, (8, 0)) for letter in "abc"]
+    monkeypatch.setattr(nvidia, "gpus", lambda: listed)
+    monkeypatch.setattr(devices, "_claim_cpus", lambda count: Devices("CPU", count))
+    return three_gpus
+
+
+def test_auto_leaves_a_trainer_its_gpus(gpus_named_by_letter):
+    assert claim_devices("auto", trainers_gpus=["B", "on another host"]) == Devices("GPU", 2)
+    assert gpus_named_by_letter["visible"] == ["a", "c"]
+
+
+def test_a_trainers_gpu_is_shared_only_on_request(gpus_named_by_letter, capsys):
+    assert claim_devices("auto", trainers_gpus=["A", "B", "C"]) == Devices("CPU", 1)
+    assert "--devices=gpu:0" in capsys.readouterr().out
+    assert claim_devices("gpu:1", trainers_gpus=["A", "B", "C"]) == Devices("GPU", 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "message"),
+    [
+        (tf.errors.ResourceExhaustedError, "OOM when allocating tensor", "no memory"),
+        (tf.errors.InternalError, "Failed copying: Dst tensor is not initialized.", "no memory"),
+        (tf.errors.UnknownError, "All algorithms failed: RESOURCE_EXHAUSTED: 2 GiB", "no memory"),
+        (tf.errors.InternalError, "Graph error:\nNCCL: unhandled system error", "says: NCCL: unh"),
+    ],
+)
+def test_a_gpus_failure_is_explained_whatever_its_type(kind, text, message):
+    with pytest.raises(RunError, match=message), failures.explained("no memory"):
+        raise kind(None, None, text)
+
+
+def test_other_errors_of_tensorflow_pass_unchanged():
+    with pytest.raises(tf.errors.InternalError), failures.explained("no memory"):
+        raise tf.errors.InternalError(None, None, "something else")

@@ -16,6 +16,7 @@ from tftrain.console import log
 from tftrain.errors import InputError, RunError
 from tftrain.rundir import files
 
+_TRAINER_LOCK = ".trainer.lock"
 _WATCHER_LOCK = ".watcher.lock"
 _HEARTBEAT_FILE = ".heartbeat"
 
@@ -28,9 +29,17 @@ _QUIET_WAIT_SECONDS = 60
 def trainer_lock(workdir: Path) -> contextlib.AbstractContextManager[None]:
     """Holds a run for one trainer, or raises `InputError` if another has it."""
     return _exclusive(
-        workdir / ".trainer.lock",
+        workdir / _TRAINER_LOCK,
         f"Another trainer is running in {workdir}. Stop it, or choose another --workdir.",
     )
+
+
+def is_training(workdir: Path) -> bool:
+    """Whether a trainer holds the run. One who may not write there cannot tell, and assumes so."""
+    try:
+        return _is_held(workdir / _TRAINER_LOCK)
+    except OSError:
+        return True
 
 
 @contextlib.contextmanager

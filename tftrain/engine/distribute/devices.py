@@ -1,19 +1,18 @@
 """Turns `--devices` into the devices of this process."""
 
+import contextlib
 import dataclasses
-import os
 import re
-from pathlib import Path
+from collections.abc import Collection
 
 import tensorflow as tf
 
 from tftrain.console import log
+from tftrain.engine.distribute import nvidia
 from tftrain.errors import InputError
 
 _REQUEST = re.compile(r"auto|cpu(:(?P<cpu_count>\d+))?|gpu(:(?P<gpu_ids>\d+(,\d+)*))?")
 _MAX_LOGICAL_CPUS = 64
-_PCI_VENDOR_NVIDIA = "0x10de"
-_PCI_CLASS_DISPLAY = "0x03"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,14 +32,28 @@ class Devices:
         """Their names for `tf.device`."""
         return [f"/device:{self.kind}:{number}" for number in range(self.count)]
 
+    def uuids(self) -> list[str]:
+        """Names the GPUs among them in a way that holds across processes and hosts."""
+        if self.kind != "GPU":
+            return []
+        uuid_of = _uuids_by_gpu()
+        return [uuid_of[gpu] for gpu in tf.config.get_visible_devices("GPU")[: self.count]]
 
-def claim_devices(request: str, towers: int | None = None, workers: int = 1) -> Devices:
+
+def claim_devices(
+    request: str,
+    towers: int | None = None,
+    workers: int = 1,
+    *,
+    trainers_gpus: Collection[str] = (),
+) -> Devices:
     """Sets up the requested devices. It must run before TensorFlow's first operation.
 
     Args:
         request: "auto", "cpu", "cpu:COUNT", "gpu" or "gpu:ID,ID".
         towers: the towers to share out, or None if any number of devices will do.
         workers: how many processes make the same request.
+        trainers_gpus: the `uuids` of GPUs that "auto" leaves to a run's trainer.
 
     Raises:
         InputError: there are no such devices, or they cannot share the towers evenly.
@@ -50,14 +63,14 @@ def claim_devices(request: str, towers: int | None = None, workers: int = 1) -> 
     if not parsed:
         raise InputError(f"--devices={request} is not understood. Write auto, gpu:0,1 or cpu:4.")
     gpus = tf.config.list_physical_devices("GPU")
-    falls_back_to_cpu = normalized == "auto" and not gpus
-    if falls_back_to_cpu and _nvidia_gpu_present():
+    if normalized == "auto" and not gpus and nvidia.has_gpu():
         log.warning(
             "This machine has an NVIDIA GPU that TensorFlow cannot use, so the CPU does the work. "
-            'Install the CUDA libraries with pip install ".[gpu]", and check the driver. '
-            "TF_CPP_MIN_LOG_LEVEL=0 shows what TensorFlow is missing."
+            "Run tftrain doctor to see whether the driver or a CUDA library is at fault."
         )
-    if normalized.startswith("cpu") or falls_back_to_cpu:
+    if normalized == "auto" and gpus and trainers_gpus:
+        gpus = _spare_gpus(trainers_gpus)
+    if normalized.startswith("cpu") or (normalized == "auto" and not gpus):
         count = int(parsed["cpu_count"] or 1)
         _check_divides(count, towers, workers)
         return _claim_cpus(count)
@@ -69,17 +82,27 @@ def claim_devices(request: str, towers: int | None = None, workers: int = 1) -> 
     return _claim_gpus(chosen)
 
 
-def _nvidia_gpu_present() -> bool:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return False  # Hidden on purpose.
-    if any(Path("/dev").glob("nvidia[0-9]*")):
-        return True
-    # Without a driver there is no device file, but the bus still lists NVIDIA's display controller.
-    return any(
-        (card / "vendor").read_text().strip() == _PCI_VENDOR_NVIDIA
-        and (card / "class").read_text().startswith(_PCI_CLASS_DISPLAY)
-        for card in Path("/sys/bus/pci/devices").glob("*")
-    )
+def grow_gpu_memory() -> None:
+    """Has TensorFlow take the GPUs' memory as it needs it, unless it has been set up otherwise."""
+    with contextlib.suppress(RuntimeError, ValueError):
+        for gpu in tf.config.get_visible_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, enable=True)
+
+
+def _uuids_by_gpu() -> dict[tf.config.PhysicalDevice, str]:
+    uuids = [gpu.uuid for gpu in nvidia.gpus()]
+    return dict(zip(tf.config.list_physical_devices("GPU"), uuids, strict=False))
+
+
+def _spare_gpus(trainers_gpus: Collection[str]) -> list[tf.config.PhysicalDevice]:
+    """A shared GPU can run out of memory, and a slowed one holds up every all-reduce."""
+    spare = [gpu for gpu, uuid in _uuids_by_gpu().items() if uuid not in trainers_gpus]
+    if not spare:
+        log.warning(
+            "The run's trainer has all the GPUs here, so the CPU does this work. To share a GPU "
+            "with it, at the risk of running out of memory, name one, as in --devices=gpu:0."
+        )
+    return spare
 
 
 def _named_gpus(gpus: list[tf.config.PhysicalDevice], ids: str) -> list[tf.config.PhysicalDevice]:

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from tftrain.config import resolve
 from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
-from tftrain.engine.distribute.devices import claim_devices
+from tftrain.engine.distribute.devices import Devices
 from tftrain.engine.inference.evaluator import Evaluation, Evaluator
 from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network
@@ -50,7 +50,7 @@ class RunScorer:
         folder: its eval/, or an eval-NAME/.
         make_task: makes the task of a resolved config.
         overrides: config keys that differ from the run's own, as typed.
-        devices: as `--devices` names them.
+        devices: where to score.
     """
 
     # These are made by `_build`, at the first evaluation.
@@ -64,13 +64,13 @@ class RunScorer:
         folder: Path,
         make_task: Callable[[ConfigDict], Task],
         overrides: Mapping[str, str],
-        devices: str,
+        devices: Devices,
     ) -> None:
         self.run = run
         self.folder = folder
         self._make_task = make_task
         self._overrides = overrides
-        self._cluster = Cluster(claim_devices(devices))
+        self._cluster = Cluster(devices)
         self._built_for: RunManifest | None = None
         self._examples = ScoredExamples(run, folder)
         self._stack = contextlib.ExitStack()

@@ -24,7 +24,7 @@ from tftrain.engine.training.setup import TrainingSetup
 from tftrain.engine.training.signals import stop_requests
 from tftrain.errors import InputError
 from tftrain.loading import patience
-from tftrain.rundir import locks
+from tftrain.rundir import gpu_claims, locks
 from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.rundir.origin import NOT_SHIPPED
 from tftrain.rundir.records import Records, describe_evaluation
@@ -83,6 +83,9 @@ def train(
 
         # All input has been checked. Only from here on is anything written.
         _on_chief(cluster, lock.acquire)
+        # Before config.json, at the sight of which a waiting evaluator chooses its devices.
+        gpus = [uuid for uuids in cluster.gather(cluster.devices.uuids()) for uuid in uuids]
+        _on_chief(cluster, gpu_claims.write, run, gpus)
         if cluster.is_chief:
             log_file.open(run.log)
         # Before the recorder, so that a second Ctrl-C also ends the wait for its last save.
