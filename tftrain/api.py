@@ -115,16 +115,21 @@ def load_model(path: str | Path, *, checkpoint: str | int = "best") -> keras.Mod
         import keras
 
         from tftrain import layers
+        from tftrain.engine.distribute.devices import grow_gpu_memory
 
+        grow_gpu_memory()
         layers.register_all()
         return keras.saving.load_model(path)
     console.show_log()
     run = RunDir(path, "path")
     resolved = configs.resolve(run.read().values)
     tasks.import_tensorflow_for(resolved.task)
+    from tftrain.engine.distribute.devices import grow_gpu_memory
     from tftrain.engine.inference.restored import RestoredModel
 
-    return RestoredModel(tasks.make_task(resolved), run, str(checkpoint)).model()
+    grow_gpu_memory()
+    # On a GPU, Keras compiles `predict` with XLA, which cannot read variables on the CPU.
+    return RestoredModel(tasks.make_task(resolved), run, str(checkpoint), device="").model()
 
 
 def _as_typed(overrides: Mapping[str, Any] | None) -> dict[str, str]:

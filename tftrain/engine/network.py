@@ -27,6 +27,11 @@ class Network:
     passed in as tensors. That is why stock layers need no change: their statistics and seeds become
     outputs and inputs that the engine controls.
 
+    Args:
+        task: builds the model.
+        config: the run's config.
+        device: where the model's own variables are made, or "" for TensorFlow's default.
+
     Attributes:
         model: what the task built.
         weights: the model's weights, under the names that checkpoints use.
@@ -36,8 +41,9 @@ class Network:
         synchronized: whether any of them takes its statistics across replicas.
     """
 
-    def __init__(self, task: Task, config: ConfigDict) -> None:
-        self.model = _build(task, config)
+    def __init__(self, task: Task, config: ConfigDict, device: str = "CPU:0") -> None:
+        with tf.device(device):
+            self.model = _build(task, config)
         self.weights = named_weights(self.model)
         self.seeds = internals.seed_states(self.model)
         self.batch_norms = {
@@ -135,8 +141,7 @@ def _build(task: Task, config: ConfigDict) -> keras.Model:
     previous_policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy(_POLICIES[config.train.precision])
     try:
-        with tf.device("CPU:0"):
-            model = task.build_model()
+        model = task.build_model()
     finally:
         keras.config.set_dtype_policy(previous_policy)
     if not isinstance(model, keras.Layer) or not model.built or not model.weights:

@@ -26,6 +26,7 @@ class RestoredModel:
         task: the run's task. It is given the classes that the run stored.
         run: the work directory.
         which: "best", which falls back to the latest, or "latest", or a step.
+        device: where the model's own variables are made, or "" for TensorFlow's default.
 
     Attributes:
         task: as given.
@@ -34,7 +35,7 @@ class RestoredModel:
         weights: the checkpoint's weights for inference, by name.
     """
 
-    def __init__(self, task: Task, run: RunDir, which: str) -> None:
+    def __init__(self, task: Task, run: RunDir, which: str, device: str = "CPU:0") -> None:
         store = CheckpointStore(run)
         if which == "best" and not store.has_best():
             which = "latest"
@@ -44,7 +45,7 @@ class RestoredModel:
         task.classes = run.read().classes
         self.task = task
         self.step = stored.step
-        self.network = Network(task, task.config)
+        self.network = Network(task, task.config, device)
         self.weights = self.network.weights_of(stored)
 
     def model(self) -> keras.Model:
