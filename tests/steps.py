@@ -27,13 +27,18 @@ def make_setup(task, devices=1):
     return TrainingSetup(task, Cluster(Devices("CPU", devices)))
 
 
-def take_steps(task, devices=1):
-    """Takes all the steps of the task's config, and returns a `Taken` for each."""
-    setup = make_setup(task, devices)
+def make_step(setup):
+    """Returns the step, and the state that it updates."""
     weights = setup.network.initial_weights()
     values = initial_values(weights, setup.changing, setup.optimizer, setup.config)
     state = State(setup.cluster.strategy, values)
-    step = setup.make_step(state, [specs_of(towers) for towers in _load(setup, done=0)])
+    return setup.make_step(state, [specs_of(towers) for towers in _load(setup, done=0)]), state
+
+
+def take_steps(task, devices=1):
+    """Takes all the steps of the task's config, and returns a `Taken` for each."""
+    setup = make_setup(task, devices)
+    step, state = make_step(setup)
     history = []
     for done in range(setup.schedule.steps):
         lr = setup.schedule.learning_rate(done)

@@ -102,6 +102,27 @@ def replaced_call(layer: keras.Layer, call: Callable[..., Any]) -> Iterator[None
             attributes["call"] = previous
 
 
+class _UnclearedSet(set[int]):
+    def clear(self) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def losses_kept_apart(layers: Iterable[keras.Layer]) -> Iterator[None]:
+    """Lets several stateless scopes take turns in one model, as replicas do at each all-reduce.
+
+    A layer knows its added losses by their ids, and would forget one scope's when another starts.
+    """
+    originals = [(vars(layer), layer._loss_ids) for layer in layers]
+    for attributes, _ in originals:
+        attributes["_loss_ids"] = _UnclearedSet()
+    try:
+        yield
+    finally:
+        for attributes, original in originals:
+            attributes["_loss_ids"] = original
+
+
 def under_xla() -> bool:
     """Whether the function that is being traced will be compiled."""
     return tf.__internal__.get_enclosing_xla_context() is not None
@@ -157,10 +178,7 @@ def all_gather(
 
 
 def apply_kernel(kernel: Callable[..., Any], **arguments: Any) -> None:
-    """Runs one of the `tf.raw_ops.ResourceApply*` kernels, which update variables in place.
-
-    Inside a replica, a mirrored variable's handle is that of the replica's own copy.
-    """
+    """Runs one of the `tf.raw_ops.ResourceApply*` kernels, which update variables in place."""
     for name, value in arguments.items():
         if isinstance(value, tf.Variable):
             arguments[name] = value.handle

@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests import toy
@@ -11,7 +10,6 @@ from tests.configs import make_config
 from tests.helpers import assert_same_state
 from tests.steps import make_setup, take_steps, worked_task
 from tftrain import InputError
-from tftrain.errors import RunError
 
 
 def on_two_replicas(rows, *layers, **keys):
@@ -80,6 +78,14 @@ def test_synchronized_batch_norm_equals_one_large_tower():
     whole = take_steps(worked_task(rows, layers, train__tower_size=8, **keys))[-1].state
     for name in whole:
         assert_allclose(synchronized[name], whole[name], atol=1e-5, err_msg=name)
+
+
+def test_a_loss_that_is_added_before_a_synchronized_batch_norm_counts_on_every_replica():
+    def layers():
+        return [toy.Penalty(), *norm_then_weight()()]
+
+    (step,) = on_two_replicas([1, 2, 3, 4], layers, bn__sync=True)
+    assert step.outcome.scalars["loss/regularization"] == pytest.approx(0.01 * (1 + 4 + 9 + 16) / 4)
 
 
 def test_synchronized_batch_norm_needs_a_device_for_each_tower():
@@ -170,17 +176,3 @@ def test_a_layers_counter_rises_once_a_step_beyond_what_float32_holds():
 
     steps = on_two_replicas([5, 5], lambda: [Counter(), toy.weight()], train__steps=3)
     assert steps[-1].state["model/counter/calls"] == 2**30 + 3
-
-
-def test_running_out_of_memory_names_the_tower_size():
-    def allocate():
-        # TensorFlow reports this as it does a full device, but without retrying for ten seconds.
-        raise MemoryError
-
-    class Greedy(toy.Toy):
-        def losses(self, model, batch):
-            losses, _ = super().losses(model, batch)
-            return losses, {"huge": tf.numpy_function(allocate, [], tf.float32)}
-
-    with pytest.raises(RunError, match=r"train.tower_size=4.*changes the run"):
-        take_steps(Greedy(make_config()))

@@ -3,6 +3,7 @@
 import keras
 import ml_dtypes
 import pytest
+import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests import toy
@@ -10,6 +11,7 @@ from tests.configs import make_config
 from tests.helpers import assert_same_state, column, state, train, train_task, train_worked
 from tftrain import internals
 from tftrain.engine.distribute.devices import Devices
+from tftrain.errors import RunError
 
 AVERAGED_RUN = {"train__steps": 30, "train__ema": 0.9}
 MANTISSA_BITS = {"float32": 23, "bfloat16": 7, "float16": 10}
@@ -125,3 +127,43 @@ def test_several_steps_per_call_and_copying_ahead_change_nothing(tmp_path, monke
     for name in ("step", "loss", "lr", "skipped", "unreadable"):
         assert column(fast, name) == column(plain, name)
     assert column(fast, "skipped")[-1] > 0
+
+
+def test_the_compiled_update_and_staggered_steps_of_gpus_give_the_plain_run(tmp_path, monkeypatch):
+    keys = {
+        "train__steps": 12,
+        "train__xla": True,
+        "train__precision": "float16",
+        "train__loss_scale_every": 3,
+        "train__ema": 0.9,
+        "train__max_skipped": 99,
+        "optimizer__weight_decay": 0.01,
+        "data__poisoned": 3,
+    }
+    plain = train(tmp_path / "plain", **keys)
+    monkeypatch.setattr(Devices, "has_own_memory", value=True)
+    staggered = train(tmp_path / "staggered", devices=2, **keys)
+    for name in ("step", "lr", "skipped", "loss_scale"):
+        assert column(staggered, name) == column(plain, name)
+    assert 0 < column(plain, "skipped")[-1] < 12
+    expected = state(plain)
+    for name, value in state(staggered).items():
+        assert_allclose(value, expected[name], atol=1e-3, err_msg=name)
+
+    # Each save ends a stretch of staggered steps, so here no two overlap.
+    paused = train(tmp_path / "paused", checkpoint__every=1, **keys)
+    assert_same_state(state(paused), state(staggered))
+
+
+def test_running_out_of_memory_names_the_tower_size(tmp_path):
+    def allocate():
+        # TensorFlow reports this as it does a full device, but without retrying for ten seconds.
+        raise MemoryError
+
+    class Greedy(toy.Toy):
+        def losses(self, model, batch):
+            losses, _ = super().losses(model, batch)
+            return losses, {"huge": tf.numpy_function(allocate, [], tf.float32)}
+
+    with pytest.raises(RunError, match=r"train.tower_size=4.*changes the run"):
+        train_task(Greedy(make_config()), tmp_path)

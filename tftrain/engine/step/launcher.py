@@ -1,22 +1,21 @@
 """Starts training steps on all replicas, and reads their outcomes."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from ml_collections import ConfigDict
 
+from tftrain.engine.distribute.devices import Devices
+from tftrain.engine.step.graphs import HOST, Reports, StepGraphs
 from tftrain.engine.step.optimizer import Optimizer
-from tftrain.engine.step.replica import Replica, Report
+from tftrain.engine.step.replica import Replica
 from tftrain.engine.step.state import State
 from tftrain.engine.step.tower import Tower
-from tftrain.errors import RunError
+from tftrain.engine.step.update import Update
 from tftrain.task import Tensors
-
-_INPUTS_SPEC = tf.TensorSpec([3], tf.float32)  # One vector, so that it takes one copy.
 
 
 class StepInputs(NamedTuple):
@@ -38,10 +37,13 @@ class Outcome:
 
 
 class Step:
-    """The training step of all of this process's replicas, as one graph that updates `state`.
+    """The training step of all of this process's replicas, which updates `state`.
 
-    `towers_spec` describes, for each local replica, arrays [its towers, tower size, ...]. Sizes
-    that it leaves open may vary from step to step, with no new trace.
+    TensorFlow holds a call until its all-reduce has ended on the GPUs, which would then stand idle
+    until Python has made the next call. So compiled steps on GPUs are staggered: a call finishes
+    the step before, queues the towers of its own, and returns while they run.
+
+    `towers_spec` describes, for each local replica, arrays [its towers, tower size, ...].
     """
 
     def __init__(
@@ -50,17 +52,23 @@ class Step:
         optimizer: Optimizer,
         state: State,
         config: ConfigDict,
+        devices: Devices,
         towers_spec: list[dict[str, tf.TensorSpec]],
     ) -> None:
-        self._strategy = state.strategy
-        self._tower = tower
-        self._train = config.train
-        one_tower = tf.nest.map_structure(_without_first_axis, towers_spec[0])
-        self._replica = Replica(tower, tower.traced(one_tower), optimizer, state, config)
-        signature = [towers_spec, _INPUTS_SPEC]
-        stacked_signature = tf.nest.map_structure(_with_open_first_axis, signature)
-        self._run_one = tf.function(self._one_step, signature, autograph=False)
-        self._run_several = tf.function(self._several_steps, stacked_signature, autograph=False)
+        self._device_names = devices.names
+        self._steps_per_call = config.train.steps_per_call
+        self._is_compiled_for_gpus = devices.has_own_memory and config.train.xla
+        traced = tower.traced(tf.nest.map_structure(_without_first_axis, towers_spec[0]))
+        update = Update(
+            traced.layout, optimizer, config, state.copies[0], compiled=self._is_compiled_for_gpus
+        )
+        replica = Replica(
+            tower, traced, update, config, compiled_for_gpus=self._is_compiled_for_gpus
+        )
+        self._report_names = replica.report_names
+        self._graphs = StepGraphs(replica, tower, state, towers_spec)
+        # While a staggered step is unfinished, the list that is to get its reports.
+        self._awaited: Reports | None = None
 
     def launch(
         self, towers: list[list[Tensors]], inputs: Sequence[StepInputs]
@@ -68,95 +76,55 @@ class Step:
         """Starts a step for each item of `towers` and `inputs`: up to `train.steps_per_call`.
 
         Returns:
-            A function that waits for the devices, and gives each step's outcome.
-
-        Raises:
-            RunError: a device ran out of memory. The returned function can raise it too.
+            A function that waits for the devices, and gives each step's outcome. The state is
+            that after the last step only once this has been called.
         """
         rows = np.array(inputs, np.float32)
-        with self._explaining_memory():
-            if self._train.steps_per_call > 1:
-                report = self._run_several(_stack_steps(towers), tf.constant(rows))
+        with tf.device(HOST):  # On a GPU, even making a tensor waits for the work that it has.
+            if self._steps_per_call > 1:
+                reports = self._graphs.several(self._join_steps(towers), tf.constant(rows))
+            elif self._is_compiled_for_gpus:
+                reports = self._stagger(towers[0], tf.constant(rows[0]))
             else:
-                report = self._run_one(towers[0], tf.constant(rows[0]))
+                reports = self._graphs.whole(towers[0], tf.constant(rows[0]))
 
         def outcomes() -> list[Outcome]:
-            with self._explaining_memory():
-                values = report.values.numpy().reshape(len(rows), -1)
-                towers_finite = report.towers_finite.numpy().reshape(len(rows), -1)
-            return list(map(self._outcome, values, towers_finite))
+            if reports is self._awaited:  # No other step has followed.
+                self._awaited = None
+                with tf.device(HOST):
+                    self._graphs.finish()
+                    reports.extend(self._graphs.finished_reports())
+            per_replica = [report.numpy().reshape(len(rows), -1) for report in reports]
+            return [self._outcome(step) for step in np.stack(per_replica, axis=1)]
 
         return outcomes
 
-    def _outcome(self, values: np.ndarray, towers_finite: np.ndarray) -> Outcome:
-        scalars = dict(zip(self._replica.report_names, values.tolist(), strict=True))
-        applied = scalars.pop("applied") > 0
+    def _stagger(self, towers: list[Tensors], inputs: tf.Tensor) -> Reports:
+        """Starts a step, and returns the list that will hold its reports once it is finished."""
+        if self._awaited is None:
+            self._graphs.start(towers, inputs)
+        else:
+            self._graphs.finish_and_start(towers, inputs)
+            self._awaited.extend(self._graphs.finished_reports())
+        self._awaited = []
+        return self._awaited
+
+    def _outcome(self, reports: np.ndarray) -> Outcome:
+        """Reads a step's reports, [local replicas, values]. They differ only in their towers."""
+        named, failures = np.split(reports, [len(self._report_names)], axis=1)
+        scalars = dict(zip(self._report_names, named[0].tolist(), strict=True))
+        applied = not scalars.pop("skipped")
         has_news = scalars.pop("news") > 0
-        failed_towers = np.flatnonzero(~towers_finite).tolist()
-        return Outcome(scalars, applied, has_news, failed_towers)
+        return Outcome(scalars, applied, has_news, np.flatnonzero(failures).tolist())
 
-    @contextlib.contextmanager
-    def _explaining_memory(self) -> Iterator[None]:
-        try:
-            yield
-        except tf.errors.ResourceExhaustedError as error:
-            raise RunError(
-                f"The device ran out of memory with train.tower_size={self._train.tower_size}. "
-                "Lower it, and keep train.batch_size. That changes the run, since batch norm and "
-                "dropout work per tower, so a run with checkpoints also needs --allow_changes. "
-                "Or see train.recompute."
-            ) from error
-
-    def _one_step(self, towers: list[Tensors], inputs: tf.Tensor) -> Report:
-        lr, momentum, news = tf.unstack(inputs)
-
-        @tf.autograph.experimental.do_not_convert
-        def replica_step(replica_towers: Tensors) -> Report:
-            return self._replica(replica_towers, lr, momentum, news)
-
-        # Replicas are numbered across all workers, and `towers` holds only this worker's.
-        per_replica = self._strategy.experimental_distribute_values_from_function(
-            lambda context: towers[context.replica_id_in_sync_group % len(towers)]
-        )
-        with self._tower.using_momentum(momentum):  # Synchronized towers are traced in here.
-            reports = self._strategy.run(replica_step, args=(per_replica,))
-        local_results = self._strategy.experimental_local_results
-        return Report(
-            values=local_results(reports.values)[0],  # They are the same on all replicas.
-            towers_finite=tf.concat(list(local_results(reports.towers_finite)), 0),
-        )
-
-    def _several_steps(self, towers: list[Tensors], inputs: tf.Tensor) -> Report:
-        """Loops on the device. The arguments and the report have a first axis for the step."""
-        count = tf.shape(inputs)[0]
-
-        def take_step(number: tf.Tensor, history: Report) -> tuple[Any, ...]:
-            step_towers = tf.nest.map_structure(lambda stacked: stacked[number], towers)
-            report = self._one_step(step_towers, inputs[number])
-            values = history.values.write(number, report.values)
-            towers_finite = history.towers_finite.write(number, report.towers_finite)
-            return number + 1, Report(values, towers_finite)
-
-        empty = Report(tf.TensorArray(tf.float32, count), tf.TensorArray(tf.bool, count))
-        _, history = tf.while_loop(
-            lambda number, _: number < count, take_step, (0, empty), parallel_iterations=1
-        )
-        return Report(history.values.stack(), history.towers_finite.stack())
-
-
-def _stack_steps(towers: list[list[Tensors]]) -> list[Tensors]:
-    """Stacks each replica's towers of several steps, on the device that holds them."""
-    stacked = []
-    for steps in zip(*towers, strict=True):
-        any_tensor = next(iter(steps[0].values()))
-        with tf.device(any_tensor.device):
-            stacked.append(tf.nest.map_structure(lambda *tensors: tf.stack(tensors), *steps))
-    return stacked
+    def _join_steps(self, towers: list[list[Tensors]]) -> list[Tensors]:
+        """Joins each replica's towers of several steps, on its device. No GPU can stack bytes."""
+        joined = []
+        for device, steps in zip(self._device_names, zip(*towers, strict=True), strict=True):
+            with tf.device(device):
+                joined.append(tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *steps))
+        return joined
 
 
 def _without_first_axis(spec: tf.TensorSpec) -> tf.TensorSpec:
     return tf.TensorSpec(spec.shape[1:], spec.dtype)
-
-
-def _with_open_first_axis(spec: tf.TensorSpec) -> tf.TensorSpec:
-    return tf.TensorSpec([None, *spec.shape], spec.dtype)

@@ -1,178 +1,145 @@
-"""One replica's step: towers, one all-reduce, and an update that is applied whole or not at all."""
+"""One replica's step, in two halves: its towers, and then one all-reduce and the update."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.engine.step.optimizer import Optimizer
-from tftrain.engine.step.packing import clip, norm_of, pack, size_of, unpack
-from tftrain.engine.step.state import GOOD_STEPS, LOSS_SCALE, State
+from tftrain.engine.step.optimizer import Variables
+from tftrain.engine.step.state import LOSS_SCALE
 from tftrain.engine.step.tower import Tower, TowerResult, TracedTower
-from tftrain.rundir.checkpoint import AVERAGE, MODEL
+from tftrain.engine.step.update import Update
+from tftrain.rundir.checkpoint import MODEL, section
 from tftrain.task import Tensors
 
-_MAX_LOSS_SCALE = 2.0**24
+# Each turn of a loop, and its end, wait for the GPU. Beside more towers than this, that is little.
+_MAX_UNROLLED_TOWERS = 64
+
+_Sums = tuple[TowerResult, tf.Tensor]  # Over some towers, with each one's failure.
 
 
-class Report(NamedTuple):
-    """What a step tells the host. Each tensor costs a copy from the device, so there are two."""
+class HalfStep(NamedTuple):
+    """What a replica's towers leave for the second half of the step."""
 
-    values: tf.Tensor  # float32, in the order of `Replica.report_names`.
-    towers_finite: tf.Tensor  # bool [towers]
+    sums: TowerResult
+    failures: tf.Tensor  # float32 [towers], which is 1 where a tower was not finite.
+    lr: tf.Tensor
+    news: tf.Tensor  # 1 if this worker has something to tell the others, or else 0.
 
 
 class Replica:
-    """The work of one device in a training step, which `strategy.run` traces for each device."""
+    """The work of one device in a training step, which `strategy.run` traces for each device.
+
+    Attributes:
+        report_names: the meaning of a report's first values. Each tower's failure follows them.
+    """
 
     def __init__(
         self,
         tower: Tower,
         traced: TracedTower,
-        optimizer: Optimizer,
-        state: State,
+        update: Update,
         config: ConfigDict,
+        *,
+        compiled_for_gpus: bool,
     ) -> None:
         self._tower = tower
         self._traced = traced
         self._layout = traced.layout
-        self._optimizer = optimizer
-        self._state = state
+        self._update = update
         self._train = config.train
+        self._max_unrolled = _MAX_UNROLLED_TOWERS if compiled_for_gpus else 0
         # Sums of a few float32 values are all but exact in float64, so their order is no matter.
         self._sum_type = tf.float64 if config.train.deterministic else tf.float32
-        self._weight_decay = config.optimizer.weight_decay
-        self._status_names = ["applied", "news", "grad_norm"]
-        if LOSS_SCALE in state.variables:
-            self._status_names.append("loss_scale")
-        self.report_names = [*self._layout.scalar_names, *self._status_names]
+        self.report_names = [*self._layout.scalar_names, *update.status_names, "news"]
 
-    def __call__(
-        self, towers: Tensors, lr: tf.Tensor, momentum: tf.Tensor, news: tf.Tensor
-    ) -> Report:
-        """Takes one step.
+    def run_towers(
+        self, variables: Variables, towers: Tensors, inputs: tf.Tensor, after: Sequence[tf.Tensor]
+    ) -> HalfStep:
+        """The first half of a step, which changes no variable.
 
         Args:
-            towers: this replica's examples, as arrays [towers, tower size, ...].
-            lr: the learning rate.
-            momentum: batch norm's momentum.
-            news: 1 if this worker has something to tell the others, or else 0.
+            variables: this replica's copy of the state.
+            towers: its examples, as arrays [towers, tower size, ...].
+            inputs: the learning rate, batch norm's momentum and this worker's news.
+            after: what must have been computed before the first tower starts.
         """
-        variables = self._state.section(MODEL)
-        weights = {name: variable.read_value() for name, variable in variables.items()}
-        loss_scale = tf.convert_to_tensor(self._state.variables.get(LOSS_SCALE, 1.0))
+        lr, momentum, news = tf.unstack(inputs)
+        weights = {name: each.read_value() for name, each in section(variables, MODEL).items()}
+        loss_scale = tf.convert_to_tensor(variables.get(LOSS_SCALE, 1.0))
 
-        def compute(batch: Tensors) -> TowerResult:
+        def run_tower(number: Any, after: Sequence[tf.Tensor] = ()) -> _Sums:
+            batch = {name: tensor[number] for name, tensor in towers.items()}
             if self._tower.synchronized:  # Its all-reduces must be traced in each replica.
                 result, _ = self._tower.compute(weights, batch, loss_scale)
-                return result
-            return self._traced(weights, batch, loss_scale, momentum)
-
-        sums, towers_finite = self._sum_towers(compute, towers)
-        mean, news = self._mean_of_replicas(sums, news)
-
-        gradients = self._add_l2(mean.gradients, weights)
-        norm = norm_of(gradients)
-        # The norm is finite only if every entry is, so it stands in for the gradient.
-        finite = mean._replace(gradients=norm[None]).is_finite()
-        tf.cond(finite, lambda: self._update(gradients, norm, mean.statistics, lr), lambda: None)
-        if LOSS_SCALE in self._state.variables:
-            self._adjust_loss_scale(loss_scale, finite)
-
-        applied = tf.cast(finite, tf.float32)
-        status = {"applied": applied, "news": news, "grad_norm": norm, "loss_scale": loss_scale}
-        status_values = tf.stack([status[name] for name in self._status_names])
-        return Report(tf.concat([mean.scalars, status_values], 0), towers_finite)
-
-    def _sum_towers(
-        self, compute: Callable[[Tensors], TowerResult], towers: Tensors
-    ) -> tuple[TowerResult, tf.Tensor]:
-        """Returns the sums over this replica's towers, and which towers were finite."""
-        count = next(iter(towers.values())).shape[0]
-
-        def run(number: Any) -> tuple[TowerResult, tf.Tensor]:
-            result = compute({name: tensor[number] for name, tensor in towers.items()})
+            else:
+                with tf.control_dependencies(after):  # One argument waits, as the others get ready.
+                    late_momentum = tf.identity(momentum)
+                result = self._traced(weights, batch, loss_scale, late_momentum)
             widened = TowerResult(*(tf.cast(vector, self._sum_type) for vector in result))
-            return widened, result.is_finite()
+            return widened, tf.cast(~result.is_finite(), tf.float32)[None]
 
-        def add_one(number: tf.Tensor, sums: TowerResult, finite: tf.Tensor) -> tuple[Any, ...]:
-            result, is_finite = run(number)
-            sums = tf.nest.map_structure(tf.add, sums, result)
-            return number + 1, sums, tf.where(tf.range(count) == number, is_finite, finite)
-
+        count = next(iter(towers.values())).shape[0]
         # Graph rewrites differ inside and outside a loop, and with them the rounding. So a
-        # deterministic run loops even over a single tower.
-        if self._tower.synchronized or (count == 1 and not self._train.deterministic):
-            result, is_finite = run(0)
-            return result, is_finite[None]
-        zeros = TowerResult(
-            scalars=tf.zeros(len(self._layout.scalar_names), self._sum_type),
-            gradients=tf.zeros(size_of(self._layout.gradient_shapes), self._sum_type),
-            statistics=tf.zeros(size_of(self._layout.statistic_shapes), self._sum_type),
-        )
-        _, sums, finite = tf.while_loop(
+        # deterministic run loops even over a single tower, unless XLA hides that from rewrites.
+        is_single = self._tower.synchronized or (count == 1 and not self._train.deterministic)
+        if is_single or count <= self._max_unrolled:
+            sums, failures = _sum_unrolled(run_tower, count, after)
+        else:
+            sums, failures = self._sum_in_loop(run_tower, count)
+        return HalfStep(sums, failures, lr, news)
+
+    def finish(self, variables: Variables, half: HalfStep) -> tf.Tensor:
+        """The second half. Returns the report: one float32 vector, so that it takes one copy."""
+        mean, news = self._mean_of_replicas(half.sums, half.news)
+        status = self._update(variables, mean, half.lr)
+        return tf.concat([mean.scalars, status, news, half.failures], 0)
+
+    def empty_half(self, towers: int) -> HalfStep:
+        """Returns zeros in the shapes of a half step with this many towers."""
+        return HalfStep(self._zero_sums(), tf.zeros(towers), lr=tf.zeros(()), news=tf.zeros(()))
+
+    def _zero_sums(self) -> TowerResult:
+        return TowerResult(*(tf.zeros(size, self._sum_type) for size in self._layout.sizes))
+
+    def _sum_in_loop(self, run_tower: Callable[..., _Sums], count: int) -> _Sums:
+        def add_one(number: tf.Tensor, sums: TowerResult, failures: tf.Tensor) -> tuple[Any, ...]:
+            result, failure = run_tower(number)
+            sums = tf.nest.map_structure(tf.add, sums, result)
+            # Shifted in, since `number` is on the host, and a copy of it would wait for the GPU.
+            return number + 1, sums, tf.concat([failures[1:], failure], 0)
+
+        _, sums, failures = tf.while_loop(
             lambda number, *_: number < count,
             add_one,
-            (0, zeros, tf.ones(count, tf.bool)),
+            (0, self._zero_sums(), tf.zeros(count)),
             parallel_iterations=1,  # One tower's activations at a time.
         )
-        return sums, finite
+        return sums, failures
 
     def _mean_of_replicas(
         self, sums: TowerResult, news: tf.Tensor
     ) -> tuple[TowerResult, tf.Tensor]:
-        """The step's one all-reduce. Returns the mean over all towers, and anybody's news."""
+        """The step's one all-reduce. Returns the mean over all towers, and anybody's news [1]."""
         vectors = list(sums)
+        news = news[None]
         if tf.distribute.get_strategy().num_replicas_in_sync > 1:
-            pieces = [*vectors, tf.cast(news[None], self._sum_type)]
+            pieces = [*vectors, tf.cast(news, self._sum_type)]
             total = tf.distribute.get_replica_context().all_reduce("SUM", tf.concat(pieces, 0))
             *vectors, news = tf.split(total, [piece.shape[0] for piece in pieces])
         towers = self._train.batch_size // self._train.tower_size
         if towers > 1:
             vectors = [vector / towers for vector in vectors]
         mean = TowerResult(*(tf.cast(vector, tf.float32) for vector in vectors))
-        return mean, tf.cast(tf.reshape(news, ()), tf.float32)
+        return mean, tf.cast(news, tf.float32)
 
-    def _add_l2(self, gradients: tf.Tensor, weights: Tensors) -> tf.Tensor:
-        """L2 decay is part of the gradient, so it comes before clipping."""
-        decayed = self._optimizer.l2_decayed
-        if not decayed:
-            return gradients
-        decayed_or_zero = {
-            name: weights[name] if name in decayed else tf.zeros(shape)
-            for name, shape in self._layout.gradient_shapes.items()
-        }
-        return gradients + self._weight_decay * pack(decayed_or_zero)
 
-    def _update(
-        self, gradients: tf.Tensor, norm: tf.Tensor, statistics: tf.Tensor, lr: tf.Tensor
-    ) -> None:
-        """Moves the weights, then the statistics, then the averages of both."""
-        if self._train.clip_norm and not self._train.clip_per_tower:
-            gradients = clip(gradients, norm, self._train.clip_norm)
-        weights = self._state.section(MODEL)
-        named_gradients = unpack(gradients, self._layout.gradient_shapes)
-        self._optimizer.apply(named_gradients, lr, weights, self._state.variables)
-        for name, value in unpack(statistics, self._layout.statistic_shapes).items():
-            weight = weights[name]
-            if not weight.dtype.is_floating:  # A counter, of which the towers give the rise.
-                value = tf.cast(weight, tf.int64) + tf.cast(tf.round(value), tf.int64)
-            weight.assign(tf.cast(value, weight.dtype), read_value=False)
-        share = tf.constant(1 - self._train.ema, tf.float32)
-        for name, average in self._state.section(AVERAGE).items():
-            average.assign_add(share * (weights[name] - average), read_value=False)
-
-    def _adjust_loss_scale(self, loss_scale: tf.Tensor, finite: tf.Tensor) -> None:
-        """Halves the scale after an overflow, and doubles it after enough good steps in a row.
-
-        All replicas decide from the same reduced gradient, so they keep one scale.
-        """
-        good_steps = self._state.variables[GOOD_STEPS]
-        streak = good_steps + 1
-        is_due_to_grow = streak >= self._train.loss_scale_every
-        growth = tf.where(is_due_to_grow, 2.0, 1.0)
-        factor = tf.where(finite, growth, 0.5)
-        adjusted = tf.clip_by_value(loss_scale * factor, 1, _MAX_LOSS_SCALE)
-        self._state.variables[LOSS_SCALE].assign(adjusted)
-        good_steps.assign(tf.where(finite & ~is_due_to_grow, streak, tf.zeros_like(streak)))
+def _sum_unrolled(run_tower: Callable[..., _Sums], count: int, after: Sequence[tf.Tensor]) -> _Sums:
+    sums, failure = run_tower(0, after)
+    failures = [failure]
+    for number in range(1, count):
+        result, failure = run_tower(number, after=[*sums, failure])  # One in memory at a time.
+        sums = tf.nest.map_structure(tf.add, sums, result)
+        failures.append(failure)
+    return sums, tf.concat(failures, 0)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.engine.step.optimizer import Optimizer
-from tftrain.rundir.checkpoint import AVERAGE, MODEL, section
+from tftrain.rundir.checkpoint import AVERAGE, MODEL
 
 LOSS_SCALE = "loss_scale/value"
 GOOD_STEPS = "loss_scale/good_steps"  # How many steps in a row were finite at this scale.
@@ -35,27 +35,23 @@ class State:
     Every replica has a copy and applies the same update to it, so the copies stay equal. Among
     several workers, all start from the chief's values. A checkpoint is this set and no other, so
     no variable can be left out of one.
+
+    Attributes:
+        copies: each local replica's variables, by name.
     """
 
     def __init__(self, strategy: tf.distribute.Strategy, values: Mapping[str, Any]) -> None:
         self.strategy = strategy
+        names = sorted(values)
         with strategy.scope():
-            self.variables = {
-                name: tf.Variable(values[name], trainable=False) for name in sorted(values)
-            }
-
-    def section(self, prefix: str) -> dict[str, tf.Variable]:
-        """Returns the variables whose names start with `prefix`, under the rest of their names."""
-        return section(self.variables, prefix)
+            mirrored = [tf.Variable(values[name], trainable=False) for name in names]
+        per_replica = zip(*map(strategy.experimental_local_results, mirrored), strict=True)
+        self.copies = [dict(zip(names, variables, strict=True)) for variables in per_replica]
 
     def snapshot(self) -> dict[str, tf.Tensor]:
         """Returns the values as host tensors that later steps do not alter.
 
         On the CPU this copies nothing: the next update moves a variable to a new buffer instead.
         """
-        copies_of = self.strategy.experimental_local_results
         with tf.device("CPU:0"):
-            return {
-                name: tf.identity(copies_of(variable)[0])
-                for name, variable in self.variables.items()
-            }
+            return {name: tf.identity(variable) for name, variable in self.copies[0].items()}

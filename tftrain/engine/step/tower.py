@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from ml_collections import ConfigDict
 
+from tftrain import internals
 from tftrain.config.rules import select
 from tftrain.console import log
 from tftrain.engine.network import Network
@@ -15,6 +17,7 @@ from tftrain.engine.step.recompute import layers_named, recomputing
 from tftrain.errors import InputError, abbreviate
 from tftrain.loading.batches import BN_GROUPS, SEEDS
 from tftrain.task import Task, Tensors
+from tftrain.weights.names import named_layers
 
 BACKWARD = "backward_pass"  # Names the custom gradients' operations, as the tape does its own.
 _UNSEEDED_OPS = ("Random", "TruncatedNormal", "Multinomial")
@@ -42,6 +45,11 @@ class TowerLayout:
     gradient_shapes: Shapes
     statistic_shapes: Shapes
     unreached: list[str]  # The trained weights that no selected loss depends on.
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The length of each of a result's vectors."""
+        return len(self.scalar_names), size_of(self.gradient_shapes), size_of(self.statistic_shapes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,9 +124,17 @@ class Tower:
         if unreached:
             log.warning(f"No selected loss depends on {abbreviate(unreached)}.")
 
-    def using_momentum(self, momentum: tf.Tensor) -> contextlib.AbstractContextManager[None]:
-        """Makes batch norm use this momentum, unless the config leaves each layer its own."""
-        return self._network.batch_norm(momentum=momentum if self._sets_momentum else None)
+    @contextlib.contextmanager
+    def tracing(self, momentum: tf.Tensor) -> Iterator[None]:
+        """Surrounds `compute`, for all replicas at once.
+
+        Batch norm uses this momentum, unless the config leaves each layer its own.
+        """
+        with (
+            self._network.batch_norm(momentum=momentum if self._sets_momentum else None),
+            internals.losses_kept_apart(named_layers(self._network.model).values()),
+        ):
+            yield
 
     def compute(
         self, weights: Tensors, batch: Tensors, loss_scale: tf.Tensor
@@ -159,7 +175,7 @@ class Tower:
         def tower(
             weights: Tensors, batch: Tensors, loss_scale: tf.Tensor, momentum: tf.Tensor
         ) -> TowerResult:
-            with self.using_momentum(momentum):
+            with self.tracing(momentum):
                 result, layout = self.compute(weights, batch, loss_scale)
             layouts.append(layout)
             return result

@@ -85,7 +85,8 @@ class TrainingSetup:
 
     def make_step(self, state: State, towers_spec: list[dict[str, tf.TensorSpec]]) -> Step:
         """Returns the training step that updates `state`."""
-        return Step(self.tower, self.optimizer, state, self.config, towers_spec)
+        devices = self.cluster.devices
+        return Step(self.tower, self.optimizer, state, self.config, devices, towers_spec)
 
     def identity(self) -> dict[str, object]:
         """Returns what must be equal on all workers. Their data may lie under different paths."""
