@@ -3,11 +3,9 @@
 import collections
 import dataclasses
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-
-import tensorflow as tf
 
 from tftrain.engine.distribute.cluster import Cluster
+from tftrain.engine.distribute.transfer import Copier
 from tftrain.errors import RunError
 from tftrain.loading.batches import SeededTowers
 from tftrain.loading.layout import LoadedBatch
@@ -42,6 +40,7 @@ class Feed:
         template: Arrays,
         first_step: int,
         loaders: Loaders,
+        steps_per_call: int = 1,
     ) -> None:
         self._devices = cluster.devices.names
         towers_per_worker = towers.loader.towers // cluster.size
@@ -54,9 +53,10 @@ class Feed:
 
         self._pipeline = training_pipeline(towers, template, loaders, first_step, own_towers)
         self.spec = [towers_spec(self._pipeline.layout)] * len(self._devices)
-        # A thread copies the next batch to the devices while they work on this one.
-        self._copier = ThreadPoolExecutor(1) if cluster.devices.has_own_memory else None
-        self._next_copy = self._start_copy()
+        self._copier = None
+        if cluster.devices.has_own_memory:
+            ahead = steps_per_call + 1  # A copy can wait a whole step for its turn.
+            self._copier = Copier(self._next_on_host, self._devices, self.spec, ahead)
 
     def reserve(self, count: int) -> int:
         """Waits until the next `count` steps have their batches, and returns how many of them do.
@@ -83,26 +83,15 @@ class Feed:
         """Stops loading, and waits for the threads that are still at work."""
         self._pipeline.close()
         if self._copier:
-            self._copier.shutdown()
+            self._copier.close()
 
     def _next_batch(self) -> Batch:
         started = time.perf_counter()
-        towers = self._next_copy.result() if self._next_copy else self._next_on_host()
+        towers = self._copier() if self._copier else self._next_on_host()
         seconds_waited = time.perf_counter() - started
-        self._next_copy = self._start_copy()
         return Batch(towers, self._sources.popleft(), seconds_waited)
-
-    def _start_copy(self) -> Future[list[Tensors]] | None:
-        return self._copier.submit(self._next_on_devices) if self._copier else None
 
     def _next_on_host(self) -> list[Tensors]:
         deliveries = [next(self._pipeline) for _ in self._devices]
         self._sources.append([source for delivery in deliveries for source in delivery.sources])
         return [host_tensors(delivery.arrays) for delivery in deliveries]
-
-    def _next_on_devices(self) -> list[Tensors]:
-        copies = []
-        for device, towers in zip(self._devices, self._next_on_host(), strict=True):
-            with tf.device(device):
-                copies.append({name: tf.identity(tensor) for name, tensor in towers.items()})
-        return copies

@@ -74,7 +74,7 @@ class Loop:
         signal = self._evaluate_start_if_missed()
         if signal or self.step == self._schedule.steps:
             return signal
-        feed = Feed(self._cluster, setup.towers, setup.template, self.step, setup.loaders)
+        feed = setup.make_feed(self.step)
         progress = Progress(self.step, self._schedule.steps, setup.task.unit, self._config.data)
         train_step = setup.make_step(self._state, feed.spec)
         with contextlib.closing(feed), contextlib.closing(progress):

@@ -15,6 +15,7 @@ from tftrain.engine.step.launcher import Step
 from tftrain.engine.step.optimizer import Optimizer
 from tftrain.engine.step.state import State
 from tftrain.engine.step.tower import Tower
+from tftrain.engine.training.feed import Feed
 from tftrain.errors import InputError
 from tftrain.loading.batches import SeededTowers, TowerLoader
 from tftrain.loading.loaders import Loaders
@@ -82,6 +83,13 @@ class TrainingSetup:
     def changing(self) -> list[str]:
         """The weights that training moves: by their gradient, or as statistics."""
         return [*self.network.trained, *self.traced_tower.layout.statistic_shapes]
+
+    def make_feed(self, first_step: int) -> Feed:
+        """Starts to load this worker's towers, from that step on. The caller closes the feed."""
+        steps_per_call = self.config.train.steps_per_call
+        return Feed(
+            self.cluster, self.towers, self.template, first_step, self.loaders, steps_per_call
+        )
 
     def make_step(self, state: State, towers_spec: list[dict[str, tf.TensorSpec]]) -> Step:
         """Returns the training step that updates `state`."""
