@@ -48,7 +48,8 @@ def test_records_and_histograms_have_their_own_intervals():
     cadence = make_cadence(log__every=4, log__histogram_every=3)
     assert steps_where(cadence.is_record_due) == [4, 8, 10]
     assert steps_where(cadence.are_histograms_due) == [3, 6, 9]
-    assert pauses(cadence) == [3, 4, 6, 8, 9, 10]
+    assert [cadence.next_record(step) for step in (0, 3, 4, 8)] == [4, 4, 8, 10]
+    assert pauses(cadence) == [3, 6, 9, 10]
 
 
 def test_the_run_pauses_on_both_sides_of_the_profiled_steps():

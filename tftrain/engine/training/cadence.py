@@ -47,15 +47,22 @@ class Cadence:
         """Whether the profiler traces the step."""
         return step in self._profiled_steps
 
+    def next_record(self, step: int) -> int:
+        """Returns the next step after which a record is due."""
+        return min(_next_multiple(step, self._log_every), self._last_step)
+
     def next_pause(self, step: int) -> int:
-        """Returns the next step after which something is due, or the profiler starts or stops."""
+        """Returns the next step whose state is needed, or at which the profiler starts or stops."""
         pauses = [self._last_step]
         if self._profiled_steps:
             pauses += [self._profiled_steps[0] - 1, self._profiled_steps[-1]]
-        for interval in (self._log_every, self._histogram_every, *self._save_intervals):
-            if interval:
-                pauses.append((step // interval + 1) * interval)
+        intervals = (self._histogram_every, *self._save_intervals)
+        pauses += [_next_multiple(step, interval) for interval in intervals if interval]
         return min(pause for pause in pauses if pause > step)
+
+
+def _next_multiple(step: int, interval: int) -> int:
+    return (step // interval + 1) * interval
 
 
 def _is_multiple(step: int, interval: int) -> bool:

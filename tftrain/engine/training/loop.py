@@ -88,7 +88,7 @@ class Loop:
                 progress.resume()
                 if self._reserve(feed, 1):
                     statuses = self._train_until_pause(train_step, feed, progress)
-                    self._record_what_is_due(statuses, progress)
+                    self._save_what_is_due(statuses)
                 else:
                     statuses = [self._status(feed)]  # Only a lone worker can be caught short.
                 signal = self._stop_if_asked(statuses) or self._evaluate_if_due()
@@ -97,7 +97,7 @@ class Loop:
     def _train_until_pause(
         self, train_step: Step, feed: Feed, progress: Progress
     ) -> list[WorkerStatus]:
-        """Trains up to the next step at which something is due, or until a worker wants to save.
+        """Trains up to the next step whose state is needed, or until a worker wants to save.
 
         A call's outcomes are read only once the next call has started, so the devices never wait
         for the host. All workers lag alike, and so pause at the same step.
@@ -106,6 +106,9 @@ class Loop:
             What the workers reported in the last two calls.
         """
         pause = self._cadence.next_pause(self.step)
+        if not self._cluster.devices.has_own_memory:
+            # A CPU takes its step inside the call, so going on would only make the record late.
+            pause = min(pause, self._cadence.next_record(self.step))
         statuses: list[WorkerStatus] = []
         running = self._launch(train_step, feed, pause)
         while self.step < pause and not _any_wants_checkpoint(statuses):
@@ -116,15 +119,13 @@ class Loop:
             running = following
         return statuses + self._finish(running, feed, progress)
 
-    def _record_what_is_due(self, statuses: list[WorkerStatus], progress: Progress) -> None:
-        """Logs and saves.
+    def _save_what_is_due(self, statuses: list[WorkerStatus]) -> None:
+        """Writes what needs the state. The step's record has been written.
 
         The order matters after a kill: a checkpoint vouches for the records before it, and an
         evaluation for its checkpoint.
         """
         cadence = self._cadence
-        if cadence.is_record_due(self.step):
-            self._log(progress)
         if self._recorder and cadence.are_histograms_due(self.step):
             self._recorder.add_histograms(self._checkpoint())
         if cadence.is_checkpoint_due(self.step) or _any_wants_checkpoint(statuses):
@@ -157,7 +158,8 @@ class Loop:
 
     def _launch(self, train_step: Step, feed: Feed, pause: int) -> _Call:
         """Starts up to `train.steps_per_call` steps, and does not wait for them."""
-        count = self._reserve(feed, min(self._config.train.steps_per_call, pause - self.step))
+        last = min(pause, self._cadence.next_record(self.step))
+        count = self._reserve(feed, min(self._config.train.steps_per_call, last - self.step))
         steps = range(self.step + 1, self.step + count + 1)
         batches = [feed.take() for _ in steps]
         wants_checkpoint = self._wants_checkpoint(feed)
@@ -171,7 +173,7 @@ class Loop:
         return _Call(steps, batches, wait_for_outcomes)
 
     def _finish(self, call: _Call, feed: Feed, progress: Progress) -> list[WorkerStatus]:
-        """Waits for a call's steps and reviews them. Returns what the workers reported."""
+        """Waits for a call's steps, reviews and logs them. Returns what the workers reported."""
         outcomes = call.wait_for_outcomes()
         reported = []
         for step, batch, outcome in zip(call.steps, call.batches, outcomes, strict=True):
@@ -182,6 +184,8 @@ class Loop:
                 self._guards.review(step, int(self._schedule.consumed(step)), outcome, statuses)
                 reported += statuses
         progress.advance(outcomes[-1].scalars, call.batches, self._cluster.size)
+        if self._cadence.is_record_due(call.steps[-1]):
+            self._log(call.steps[-1], progress)
         return reported
 
     def _status(self, feed: Feed) -> WorkerStatus:
@@ -227,17 +231,17 @@ class Loop:
         layers = list(self._setup.network.batch_norms.values())
         return layers[0].momentum if layers else None
 
-    def _log(self, progress: Progress) -> None:
+    def _log(self, step: int, progress: Progress) -> None:
         record = {
-            "step": self.step,
-            "epoch": self._schedule.epoch(self.step),
+            "step": step,
+            "epoch": self._schedule.epoch(step),
             **self._counters.take_means(),
             **progress.take_speeds(),
-            "lr": self._learning_rate(self.step),
-            "bn_momentum": self._bn_momentum(self.step),
+            "lr": self._learning_rate(step),
+            "bn_momentum": self._bn_momentum(step),
             "skipped": self._counters.skipped + self._counters.overflows,
             "unreadable": self._counters.unreadable,
-            **self._schedule.shape(self.step - 1),
+            **self._schedule.shape(step - 1),
         }
         progress.show(record)
         if self._recorder:
