@@ -1,5 +1,6 @@
 """Usage: tftrain COMMAND [FLAGS]. Each command has a --help.
 
+doctor     tests this machine's devices, and says what to fix
 check      reads a data set and builds the run, to find faults before training does
 train      trains, or resumes
 evaluate   scores a checkpoint, or each one as it appears
@@ -22,7 +23,7 @@ from tftrain.config.key import as_typed
 from tftrain.config.task_spec import keys_of
 from tftrain.errors import InputError, suggestion
 
-_MODULE_COMMANDS = ("check", "train", "evaluate", "predict", "export", "score")
+_MODULE_COMMANDS = ("doctor", "check", "train", "evaluate", "predict", "export", "score")
 _OTHER_COMMANDS = ("demo", "recipes", "keys")
 
 

@@ -1,0 +1,1 @@
+"""Tests of a machine, for the command `doctor`."""
