@@ -34,7 +34,7 @@ TASK_NAMES = list(_WRITERS)
 
 def tiny_task(name, **keys):
     """Returns the task of the recipe NAME/small, on a handful of examples."""
-    data = {"data__synthetic": False, "data__root": _tiny_data(name)}
+    data = {"data__synthetic": False, "data__root": tiny_data(name)}
     return make_task(make_config(f"{name}/small", **data | keys))
 
 
@@ -51,7 +51,8 @@ def trace_tower(task):
 
 
 @functools.cache
-def _tiny_data(name):
+def tiny_data(name):
+    """Returns a folder with a handful of generated examples for a task."""
     cache = Path(os.environ["TFTRAIN_CACHE"])  # pytest's own, which it also removes.
     root = Path(tempfile.mkdtemp(prefix=f"tiny-{name}-", dir=cache.parent))
     _WRITERS[name](root)
