@@ -89,7 +89,7 @@ class Step:
                 reports = self._graphs.whole(towers[0], tf.constant(rows[0]))
 
         def outcomes() -> list[Outcome]:
-            if reports is self._awaited:  # No other step has followed.
+            if not reports:  # It is staggered, and no other step has followed.
                 self._awaited = None
                 with tf.device(HOST):
                     self._graphs.finish()
