@@ -115,11 +115,13 @@ class StepGraphs:
             pairs = zip(histories, reports, strict=True)
             return number + 1, [history.write(number, report) for history, report in pairs]
 
-        empty = [tf.TensorArray(tf.float32, count) for _ in towers]
-        _, histories = tf.while_loop(
-            lambda number, _: number < count, take_step, (0, empty), parallel_iterations=1
-        )
-        return _to_host([history.stack() for history in histories])
+        with tf.device(self._strategy.extended.worker_devices[0]):
+            empty = [tf.TensorArray(tf.float32, count) for _ in towers]
+            _, histories = tf.while_loop(
+                lambda number, _: number < count, take_step, (0, empty), parallel_iterations=1
+            )
+            reports = [history.stack() for history in histories]
+        return _to_host(reports)
 
     def _run_towers(
         self, towers: list[Tensors], inputs: tf.Tensor, after: Sequence[tf.Tensor] = ()
