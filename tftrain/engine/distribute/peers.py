@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import json
 import os
 import socket
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from tftrain.console import log
@@ -16,10 +18,10 @@ from tftrain.errors import InputError, RunError, abbreviate
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
-_GREETING_BYTES = 8
+_NUMBER_BYTES = 8
+_DIGEST_BYTES = hashlib.sha256().digest_size
 _GREETING_SECONDS = 5
 _RETRY_SECONDS = 0.2
-_ALL_HERE = b"!"
 
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _PINGS_PER_TIMEOUT = 5
@@ -40,19 +42,45 @@ def find_peers() -> Peers:
 
     For Slurm's tasks it sets TF_CONFIG, which is where TensorFlow looks.
     """
-    if text := os.environ.get("TF_CONFIG", "").strip():
+    if text := _tf_config():
         return _with_step(_read_tf_config(text))
     step = slurm.read_step()
     if step is None:
         return Peers()
     if step.index == 0:
-        log.info(
-            f"Slurm's {len(step.addresses)} tasks train one run: {abbreviate(step.addresses, 4)}. "
-            "For a separate run in each task, set TF_CONFIG={}."
-        )
+        log.info(f"Slurm's tasks form a cluster: {abbreviate(step.addresses, 4)}.")
     task = {"type": "worker", "index": step.index}
     os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": step.addresses}, "task": task})
     return Peers(step.addresses, step.index, step)
+
+
+def find_peers_for(workdir: Path, seconds: float) -> Peers:
+    """Like `find_peers`, but Slurm's tasks each stay alone if each has its own work directory.
+
+    Raises:
+        InputError: only some of the tasks share a work directory.
+        RunError: the tasks did not all ask within `seconds`.
+    """
+    step = None if _tf_config() else slurm.read_step()
+    if step is None:
+        return find_peers()
+    tasks = len(step.addresses)
+    if step.index == 0:
+        log.info(f"Waiting to compare the work directories of Slurm's {tasks} tasks.")
+    peers = Peers(step.addresses, step.index, step)
+    workdirs = _count_names(peers, bytes(workdir), seconds)
+    if workdirs == tasks:
+        os.environ["TF_CONFIG"] = "{}"  # So a later run of this process waits for nobody.
+    elif workdirs > 1:
+        raise InputError(
+            f"Slurm's {tasks} tasks have {workdirs} different work directories, and this one has "
+            f"{workdir}. Give all the same --workdir for one run, or each its own for a run each."
+        )
+    return find_peers()
+
+
+def _tf_config() -> str:
+    return os.environ.get("TF_CONFIG", "").strip()
 
 
 def _with_step(peers: Peers) -> Peers:
@@ -100,19 +128,18 @@ def meet(peers: Peers, seconds: float) -> None:
     TensorFlow would wait too, but for an hour, and deaf to signals. So the workers first greet the
     chief on its port, which is then handed to TensorFlow.
     """
-    deadline = time.monotonic() + seconds
+    _count_names(peers, b"", seconds)
+    _bypass_proxy(peers)
+
+
+def _count_names(peers: Peers, name: bytes, seconds: float) -> int:
+    """Waits until each worker has given the chief a name, and returns how many of these differ."""
+    digest = hashlib.sha256(name).digest()  # So that all greetings have one length.
     # All listen, so that a port that is taken gets our message and not TensorFlow's.
     with _listen(peers) as server:
         if peers.index == 0:
-            absent = _await_workers(peers, server, deadline)
-        else:
-            absent = _greet_chief(peers, deadline)
-    if absent:
-        raise RunError(
-            f"The workers did not all start within cluster.start_seconds ({seconds:g}). "
-            f"There is no word from {abbreviate(absent)}."
-        )
-    _bypass_proxy(peers)
+            return _await_workers(peers, server, digest, seconds)
+        return _greet_chief(peers, digest, seconds)
 
 
 def _bypass_proxy(peers: Peers) -> None:
@@ -140,10 +167,12 @@ def _listen(peers: Peers) -> socket.socket:
         ) from None
 
 
-def _await_workers(peers: Peers, server: socket.socket, deadline: float) -> list[str]:
-    """Answers the workers once all have greeted. Returns the addresses of those who have not."""
-    absent = {_greeting(index): peers.addresses[index] for index in range(1, len(peers.addresses))}
+def _await_workers(peers: Peers, server: socket.socket, digest: bytes, seconds: float) -> int:
+    """Once all workers have greeted, tells them and returns the number of different digests."""
+    deadline = time.monotonic() + seconds
+    absent = {_encode(index): peers.addresses[index] for index in range(1, len(peers.addresses))}
     present = []
+    digests = {digest}
     with contextlib.ExitStack() as stack:
         while absent and (seconds_left := deadline - time.monotonic()) > 0:
             server.settimeout(seconds_left)
@@ -151,35 +180,48 @@ def _await_workers(peers: Peers, server: socket.socket, deadline: float) -> list
                 connection, _ = server.accept()
                 stack.enter_context(connection)
                 connection.settimeout(_GREETING_SECONDS)
-                greeting = connection.recv(_GREETING_BYTES, socket.MSG_WAITALL)
-                if greeting in absent:
-                    del absent[greeting]
+                greeting = connection.recv(_NUMBER_BYTES + _DIGEST_BYTES, socket.MSG_WAITALL)
+                if absent.pop(greeting[:_NUMBER_BYTES], None):
                     present.append(connection)
+                    digests.add(greeting[_NUMBER_BYTES:])
         server.close()  # Before anyone goes on and looks for TensorFlow's server here.
-        if not absent:
-            for connection in present:
-                with contextlib.suppress(OSError):
-                    connection.sendall(_ALL_HERE)
-    return list(absent.values())
+        if absent:
+            raise _absence(peers, list(absent.values()), seconds)
+        for connection in present:
+            with contextlib.suppress(OSError):
+                connection.sendall(_encode(len(digests)))
+    return len(digests)
 
 
-def _greet_chief(peers: Peers, deadline: float) -> list[str]:
-    """Greets the chief until it answers. Returns its name if it never does."""
+def _greet_chief(peers: Peers, digest: bytes, seconds: float) -> int:
+    """Greets the chief until it answers, and returns its number."""
+    deadline = time.monotonic() + seconds
     chief = _host_and_port(peers.addresses[0])
     while (seconds_left := deadline - time.monotonic()) > 0:
         with (
             contextlib.suppress(OSError),
             socket.create_connection(chief, seconds_left) as connection,
         ):
-            connection.sendall(_greeting(peers.index))
-            if connection.recv(len(_ALL_HERE)) == _ALL_HERE:
-                return []
+            connection.sendall(_encode(peers.index) + digest)
+            answer = connection.recv(_NUMBER_BYTES, socket.MSG_WAITALL)
+            if answer.isdigit():
+                return int(answer)
         time.sleep(_RETRY_SECONDS)
-    return [f"the chief, {peers.addresses[0]}"]
+    raise _absence(peers, [f"the chief, {peers.addresses[0]}"], seconds)
 
 
-def _greeting(index: int) -> bytes:
-    return str(index).zfill(_GREETING_BYTES).encode()
+def _absence(peers: Peers, absent: list[str], seconds: float) -> RunError:
+    message = (
+        f"The workers did not all start within cluster.start_seconds ({seconds:g}). "
+        f"There is no word from {abbreviate(absent)}."
+    )
+    if peers.step:
+        message += " If Slurm's tasks are not meant to train one run, set TF_CONFIG={}."
+    return RunError(message)
+
+
+def _encode(number: int) -> bytes:
+    return str(number).zfill(_NUMBER_BYTES).encode()
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

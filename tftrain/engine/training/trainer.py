@@ -15,7 +15,7 @@ from tftrain.engine.distribute import failures
 from tftrain.engine.distribute.cluster import Cluster, join
 from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.distribute.gpu_share import own_devices
-from tftrain.engine.distribute.peers import find_peers
+from tftrain.engine.distribute.peers import find_peers_for
 from tftrain.engine.training.loop import Loop
 from tftrain.engine.training.plan import log_plan
 from tftrain.engine.training.recorder import Recorder
@@ -61,7 +61,7 @@ def train(
     """
     with contextlib.ExitStack() as stack:
         log_file = stack.enter_context(console.log_file())
-        cluster = stack.enter_context(_join_cluster(task.config, devices))
+        cluster = stack.enter_context(_join_cluster(task.config, run, devices))
         patience.configure(task.config, cluster.size)
 
         # A live or foreign directory is refused early, before the slow work of building the model.
@@ -154,8 +154,10 @@ def _refuse_foreign_results(run: RunDir) -> None:
             )
 
 
-def _join_cluster(config: ConfigDict, devices: str) -> contextlib.AbstractContextManager[Cluster]:
-    peers = find_peers()
+def _join_cluster(
+    config: ConfigDict, run: RunDir, devices: str
+) -> contextlib.AbstractContextManager[Cluster]:
+    peers = find_peers_for(run.path, config.cluster.start_seconds)
     if peers.index != 0:
         log.setLevel(logging.ERROR)  # The chief speaks for all.
     towers = config.train.batch_size // config.train.tower_size
