@@ -3,17 +3,21 @@
 import functools
 from unittest import mock
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from simulation import gpus, jobs
+from tests import toy
 from tests.configs import TOY, as_overrides
 from tests.gpus.calls import call
 from tests.helpers import column, command, saved_steps
+from tests.steps import worked_task
 from tests.towers import TASK_NAMES, tiny_data
 from tftrain import api
 from tftrain.engine.distribute import nvidia
+from tftrain.engine.training import trainer
 from tftrain.engine.training.progress import Progress
 from tftrain.rundir import gpu_claims
 from tftrain.rundir.run import RunDir
@@ -118,11 +122,23 @@ def test_a_run_resumes_and_is_evaluated_applied_and_exported(host, new_host, tmp
     assert (tmp_path / "saved/saved_model.pb").exists()
 
 
-def claimed_and_first_uuid(workdir):
-    api.train(TOY, workdir, {"train.steps": 1}, devices="gpu:0")
-    return gpu_claims._read(RunDir(workdir)), nvidia.gpus()[0].uuid
+class Counter(keras.Layer):
+    def build(self, _shape):
+        self.calls = self.add_weight((), "zeros", dtype="int32", trainable=False)
+
+    def call(self, x):
+        self.calls.assign_add(1)
+        return x
 
 
-def test_a_trainer_claims_only_the_gpus_that_it_uses(host, tmp_path):
-    claimed, first = call(host, claimed_and_first_uuid, tmp_path)
-    assert claimed == [first]
+def train_a_counter(workdir):
+    """Returns the status, the GPUs that the run has claimed, and all that there are."""
+    task = worked_task([1, 2], lambda: [Counter(), toy.weight()])
+    status = trainer.train(task, RunDir(workdir), "gpu:0")
+    return status, gpu_claims._read(RunDir(workdir)), nvidia.gpus()
+
+
+def test_an_int32_weight_trains_and_the_run_claims_only_the_gpu_that_it_uses(host, tmp_path):
+    status, claimed, (first, _) = call(host, train_a_counter, tmp_path)
+    assert status == 0
+    assert claimed == [first.uuid]

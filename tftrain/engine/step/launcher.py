@@ -59,9 +59,11 @@ class Step:
         self._steps_per_call = config.train.steps_per_call
         self._is_compiled_for_gpus = devices.has_own_memory and config.train.xla
         traced = tower.traced(tf.nest.map_structure(_without_first_axis, towers_spec[0]))
-        update = Update(
-            traced.layout, optimizer, config, state.copies[0], compiled=self._is_compiled_for_gpus
-        )
+        variables = state.copies[0]
+        # TensorFlow keeps an int32 variable on the CPU, where XLA's code for a GPU cannot reach it.
+        has_int32 = any(variable.dtype == tf.int32 for variable in variables.values())
+        compiled = self._is_compiled_for_gpus and not has_int32
+        update = Update(traced.layout, optimizer, config, variables, compiled=compiled)
         replica = Replica(
             tower, traced, update, config, compiled_for_gpus=self._is_compiled_for_gpus
         )
