@@ -8,6 +8,7 @@ from tests.configs import TOY
 from tftrain import cli, doctor
 from tftrain.diagnosis import examination
 from tftrain.diagnosis.bench import Bench, TrialError
+from tftrain.engine.distribute.peers import Peers
 
 
 def test_a_sound_machine_passes_and_slow_loaders_get_advice(monkeypatch, capsys):
@@ -25,3 +26,12 @@ def test_a_sound_machine_passes_and_slow_loaders_get_advice(monkeypatch, capsys)
 def test_a_trial_that_takes_too_long_is_ended():
     with contextlib.closing(Bench()) as bench, pytest.raises(TrialError, match="within 0 seconds"):
         bench.run("claim", "cpu", seconds=0)
+
+
+def test_a_tensorflow_that_does_not_import_is_a_fault(tmp_path, monkeypatch, capsys):
+    (tmp_path / "keras.py").write_text("raise ImportError('a broken install')")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert examination.examine("cpu", Peers(), run=None) == 1
+    printed = capsys.readouterr().out
+    assert "FAULT  TensorFlow does not start. Its process crashed." in printed
+    assert "| ImportError: a broken install" in printed

@@ -44,12 +44,12 @@ class Bench:
         """
         if not self._process:
             self._start()
-        self._connection.send((trial, arguments))
-        if not self._connection.poll(seconds):
-            raise self._failure(f"It did not end within {seconds:g} seconds.")
         try:
+            self._connection.send((trial, arguments))
+            if not self._connection.poll(seconds):
+                raise self._failure(f"It did not end within {seconds:g} seconds.")
             result = self._connection.recv()
-        except EOFError:
+        except (EOFError, ConnectionError):
             raise self._failure("Its process crashed.") from None
         if isinstance(result, InputError):
             raise result
