@@ -18,7 +18,7 @@ def test_a_sound_machine_passes_and_slow_loaders_get_advice(monkeypatch, capsys)
     assert doctor.main(cli.parse(flags, doctor.FLAGS)) == 0
     printed = capsys.readouterr().out
     assert "2 devices sum 100 MB correctly" in printed
-    assert "On 2 logical CPUs, losses differ by 0 and the weights' movement by 0." in printed
+    assert "ok     On 2 logical CPUs, losses differ by" in printed
     assert "raise data.threads" in printed
     assert printed.endswith("All is well.\n")
 

@@ -41,6 +41,7 @@ _COMPARED_KEYS = {
     "model.width": "8",
     "model.dropout": "0",
     "train.tf32": "false",
+    "train.deterministic": "false",  # It would stay on, and slow the step that is timed next.
     "train.tower_size": "4",
     "train.steps": str(_COMPARED_STEPS),
     "optimizer.name": "sgd",
