@@ -1,5 +1,7 @@
 """The choice of devices, against stand-ins for GPUs."""
 
+from unittest import mock
+
 import pytest
 import tensorflow as tf
 
@@ -82,6 +84,12 @@ def gpus_named_by_letter(three_gpus, monkeypatch):
 def test_auto_leaves_a_trainer_its_gpus(gpus_named_by_letter):
     assert claim_devices("auto", trainers_gpus=["B", "on another host"]) == Devices("GPU", 2)
     assert gpus_named_by_letter["visible"] == ["a", "c"]
+
+
+def test_gpus_of_another_make_have_no_names_and_are_taken(three_gpus, monkeypatch):
+    monkeypatch.setattr(nvidia, "gpus", mock.Mock(side_effect=nvidia.DriverError))
+    assert claim_devices("auto", trainers_gpus=["A"]).count == 3
+    assert Devices("GPU", 3).uuids() == []
 
 
 def test_a_trainers_gpu_is_shared_only_on_request(gpus_named_by_letter, capsys):

@@ -37,7 +37,8 @@ class Devices:
         if self.kind != "GPU":
             return []
         uuid_of = _uuids_by_gpu()
-        return [uuid_of[gpu] for gpu in tf.config.get_visible_devices("GPU")[: self.count]]
+        own = tf.config.get_visible_devices("GPU")[: self.count]
+        return [uuid_of[gpu] for gpu in own if gpu in uuid_of]
 
 
 def claim_devices(
@@ -90,13 +91,19 @@ def grow_gpu_memory() -> None:
 
 
 def _uuids_by_gpu() -> dict[tf.config.PhysicalDevice, str]:
-    uuids = [gpu.uuid for gpu in nvidia.gpus()]
+    """It is empty for GPUs of another make."""
+    try:
+        uuids = [gpu.uuid for gpu in nvidia.gpus()]
+    except nvidia.DriverError:
+        return {}
     return dict(zip(tf.config.list_physical_devices("GPU"), uuids, strict=False))
 
 
 def _spare_gpus(trainers_gpus: Collection[str]) -> list[tf.config.PhysicalDevice]:
     """A shared GPU can run out of memory, and a slowed one holds up every all-reduce."""
-    spare = [gpu for gpu, uuid in _uuids_by_gpu().items() if uuid not in trainers_gpus]
+    uuid_of = _uuids_by_gpu()
+    gpus = tf.config.list_physical_devices("GPU")
+    spare = [gpu for gpu in gpus if uuid_of.get(gpu) not in trainers_gpus]
     if not spare:
         log.warning(
             "The run's trainer has all the GPUs here, so the CPU does this work. To share a GPU "
