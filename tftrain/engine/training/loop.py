@@ -76,8 +76,8 @@ class Loop:
             return signal
         feed = setup.make_feed(self.step)
         progress = Progress(self.step, self._schedule.steps, setup.task.unit, self._config.data)
-        train_step = setup.make_step(self._state, feed.spec)
         with contextlib.closing(feed), contextlib.closing(progress):
+            train_step = setup.make_step(self._state, feed.spec)
             # No step has run yet that could carry the news of a worker without data.
             self._reserve(feed, 0)
             statuses = self._cluster.gather(self._status(feed))
