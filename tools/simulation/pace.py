@@ -18,7 +18,7 @@ from tftrain.task import Example
 
 _WARM_STEPS = 20
 _TIMED_STEPS = 60  # Three of the default intervals between records.
-_BYTES_PER_SECOND = 12e9  # About what 16 lanes of PCIe 3 carry.
+_BYTES_PER_SECOND = 6e9  # A cautious rate for copies from memory that is not pinned.
 
 
 class _Repeated(Split):

@@ -7,7 +7,6 @@
 #include "driver_types.h"
 #include "simulation.h"
 
-#define DEFAULT_MEGABYTES (80 * 1024)
 #define NVML_NOT_SUPPORTED 3
 #define VIRTUAL_MEMORY_MANAGEMENT 102 /* An attribute that only the driver has. */
 
@@ -21,9 +20,7 @@ static int from_environment(const char *name, int otherwise) {
 
 int gpu_count(void) { return from_environment("SIMULATED_GPUS", 1); }
 
-size_t gpu_bytes(void) {
-  return (size_t)from_environment("SIMULATED_GPU_MEGABYTES", DEFAULT_MEGABYTES) << 20;
-}
+size_t gpu_bytes(void) { return (size_t)80 << 30; }
 
 int current_gpu(void) { return current_context ? current_context - contexts : 0; }
 
