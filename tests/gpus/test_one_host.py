@@ -22,7 +22,9 @@ from tftrain.engine.training.progress import Progress
 from tftrain.rundir import gpu_claims
 from tftrain.rundir.run import RunDir
 
-SMALLER = {"lidar": {"data__points": 1024}, "points": {"data__points": 64}}
+SMALLER = {"points": {"data__points": 64}}
+# Compiling lidar takes as long as three of the others, so it is left to tools/simulate_gpus.py.
+COMPILED_HERE = [name for name in TASK_NAMES if name != "lidar"]
 
 
 def small_keys(name, **keys):
@@ -32,12 +34,14 @@ def small_keys(name, **keys):
     return as_overrides(towers | length | data | keys)
 
 
-@pytest.mark.parametrize("name", TASK_NAMES)
+@pytest.mark.parametrize("name", COMPILED_HERE)
 def test_each_task_keeps_its_work_on_the_gpus_with_one_all_reduce_a_step(host, tmp_path, name):
-    seen = call(host, jobs.train, f"{name}/small", tmp_path, small_keys(name), 2)
+    steps = 2 if name == "image" else 1  # A second step has a graph of its own.
+    keys = small_keys(name, train__steps=steps)
+    seen = call(host, jobs.train, f"{name}/small", tmp_path, keys, 2)
     assert seen["faults"] == []
     assert seen["per_step"]["all_reduces"] == 1
-    assert column(tmp_path, "step", "eval") == [2]
+    assert column(tmp_path, "step", "eval") == [steps]
 
 
 def test_several_steps_in_a_call_leave_the_pixels_on_their_gpus(host, tmp_path):

@@ -19,18 +19,17 @@ MODELS = {
     "pointnet": ("points", {"model__name": "pointnet"}),
     "pointnet2": ("points", {"model__name": "pointnet2"}),
 }
-HLO_TYPES = {"float32": "f32", "bfloat16": "bf16"}
 
 
-@pytest.mark.parametrize("precision", HLO_TYPES)
 @pytest.mark.parametrize("model", MODELS)
-def test_the_gpu_form_lowers_to_xla_with_no_host_callback(monkeypatch, model, precision):
+def test_the_gpu_form_lowers_to_xla_with_no_host_callback(monkeypatch, model):
+    """In bfloat16, which rules out more than float32. That is compiled on simulated GPUs."""
     monkeypatch.setattr(placement, "on_cpu", lambda: False)
     tf.config.experimental.enable_op_determinism()  # As the small recipes do. It rules out more.
     name, keys = MODELS[model]
-    task = tiny_task(name, model__width=2, train__precision=precision, train__xla=True, **keys)
+    task = tiny_task(name, model__width=2, train__precision="bfloat16", train__xla=True, **keys)
     traced, arguments = trace_tower(task)
     compiled = tf.function(traced.function, jit_compile=True, autograph=False)
     hlo = compiled.experimental_get_compiler_ir(*arguments)(stage="hlo")
-    assert re.search(rf"= {HLO_TYPES[precision]}\S+ (convolution|dot)\(", hlo)
+    assert re.search(r"= bf16\S+ (convolution|dot)\(", hlo)
     assert not re.search(r"custom-call|infeed|outfeed| send\(| recv\(", hlo)
