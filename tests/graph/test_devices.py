@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tftrain import InputError
-from tftrain.engine.distribute import devices, failures, nvidia
+from tftrain.engine.distribute import cluster, devices, failures, nvidia
 from tftrain.engine.distribute.devices import Devices, claim_devices
 from tftrain.errors import RunError
 
@@ -71,6 +71,12 @@ def test_a_gpu_that_tensorflow_cannot_use_gets_a_warning(monkeypatch, capsys):
     monkeypatch.setattr(devices, "_claim_cpus", lambda count: Devices("CPU", count))
     assert claim_devices("auto") == Devices("CPU", 1)
     assert "NVIDIA GPU that TensorFlow cannot use" in capsys.readouterr().out
+
+
+def test_a_lone_process_ignores_an_empty_tf_config(monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", "")
+    cluster._local_strategy.cache_clear()
+    assert cluster.Cluster(Devices("CPU", 2)).strategy.num_replicas_in_sync == 2
 
 
 @pytest.fixture

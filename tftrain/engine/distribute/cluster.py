@@ -5,6 +5,7 @@ import faulthandler
 import functools
 import itertools
 import math
+import os
 import pickle
 import signal
 import threading
@@ -145,7 +146,13 @@ def _local_strategy(devices: Devices) -> tf.distribute.Strategy:
     """Serves all of a process's runs on these devices, and so sets up NCCL only once."""
     # Logical CPUs share their memory, so one plain sum beats a ring. GPUs get NCCL.
     reduction = tf.distribute.ReductionToOneDevice() if devices.kind == "CPU" else None
-    return internals.separate_mirrored_strategy(devices.names, reduction)
+    # TensorFlow has no use for TF_CONFIG here, but parses it, and fails on an empty one.
+    tf_config = os.environ.pop("TF_CONFIG", None)
+    try:
+        return internals.separate_mirrored_strategy(devices.names, reduction)
+    finally:
+        if tf_config is not None:
+            os.environ["TF_CONFIG"] = tf_config
 
 
 def _cluster_strategy(devices: Devices) -> tf.distribute.Strategy:
