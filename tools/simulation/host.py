@@ -3,11 +3,14 @@
 import importlib
 import multiprocessing
 import os
+import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
+
+from tqdm import tqdm
 
 from simulation import build
 from tftrain import runtime
@@ -51,6 +54,7 @@ def _prepare(output: Path) -> None:
     with output.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    tqdm.set_lock(threading.RLock())  # Its own is a named semaphore, which a kill would leak.
     runtime.import_tensorflow()
 
 
