@@ -14,7 +14,7 @@ from tests.configs import TOY, as_overrides
 from tests.gpus.calls import call
 from tests.helpers import column, command, saved_steps
 from tests.steps import worked_task
-from tests.towers import TASK_NAMES, tiny_data
+from tests.towers import tiny_data
 from tftrain import api
 from tftrain.engine.distribute import nvidia
 from tftrain.engine.training import trainer
@@ -23,8 +23,8 @@ from tftrain.rundir import gpu_claims
 from tftrain.rundir.run import RunDir
 
 SMALLER = {"points": {"data__points": 64}}
-# Compiling lidar takes as long as three of the others, so it is left to tools/simulate_gpus.py.
-COMPILED_HERE = [name for name in TASK_NAMES if name != "lidar"]
+# Compiling is slow, so tools/simulate_gpus.py has the others. These have each kind of backbone.
+COMPILED_HERE = ("action", "image", "points")
 
 
 def small_keys(name, **keys):
@@ -35,7 +35,7 @@ def small_keys(name, **keys):
 
 
 @pytest.mark.parametrize("name", COMPILED_HERE)
-def test_each_task_keeps_its_work_on_the_gpus_with_one_all_reduce_a_step(host, tmp_path, name):
+def test_a_task_keeps_its_work_on_the_gpus_with_one_all_reduce_a_step(host, tmp_path, name):
     steps = 2 if name == "image" else 1  # A second step has a graph of its own.
     keys = small_keys(name, train__steps=steps)
     seen = call(host, jobs.train, f"{name}/small", tmp_path, keys, 2)
