@@ -8,12 +8,11 @@ import platform
 import re
 import shutil
 
-import tftrain
 from tftrain.data.cores import usable_cores
 from tftrain.diagnosis.report import Report
 from tftrain.engine.distribute import nvidia
+from tftrain.rundir.run import installed_versions
 
-_PACKAGES = ("tensorflow", "keras", "numpy", "av")
 _SETTINGS = re.compile(r"CUDA_|NCCL_|XLA_FLAGS|LD_LIBRARY_PATH|TF_(CUDNN|ENABLE|FORCE|GPU|XLA)_")
 # What TensorFlow needs for a GPU, with the file that stands in for each package outside pip.
 _CUDA_PARTS = {
@@ -47,9 +46,7 @@ def report_machine(report: Report) -> None:
     """States the system, the versions and the environment variables that bear on a run."""
     gigabytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
     report.fact(f"{platform.platform()}, {usable_cores()} usable cores, {gigabytes:.0f} GB")
-    versions = [f"tftrain {tftrain.__version__}", f"Python {platform.python_version()}"]
-    versions += [f"{name} {_version_of(name) or 'unknown'}" for name in _PACKAGES]
-    report.fact(", ".join(versions))
+    report.fact(", ".join(f"{name} {version}" for name, version in installed_versions().items()))
     for name, value in sorted(os.environ.items()):
         if _SETTINGS.match(name):
             report.fact(f"{name}={value}")

@@ -125,12 +125,13 @@ class RunDir:
 
     def write(self, manifest: RunManifest) -> None:
         """Replaces config.json, which also notes the versions of the software."""
-        fields = dataclasses.asdict(manifest) | {"versions": _installed_versions()}
+        fields = dataclasses.asdict(manifest) | {"versions": installed_versions()}
         with files.writing(self.config_file):
             files.write_versioned(self.config_file, fields)
 
 
-def _installed_versions() -> dict[str, str]:
+def installed_versions() -> dict[str, str]:
+    """Returns the versions of tftrain, of Python and of the packages that bear on a run."""
     versions = {"tftrain": tftrain.__version__, "python": platform.python_version()}
     for name in _RECORDED_PACKAGES:
         try:
