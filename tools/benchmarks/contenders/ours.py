@@ -42,14 +42,13 @@ class _Stepper:
         from tftrain.engine.distribute.devices import claim_devices
         from tftrain.engine.step.launcher import StepInputs
         from tftrain.engine.step.state import State
-        from tftrain.engine.training.feed import Feed
         from tftrain.engine.training.resume import fresh_start
         from tftrain.engine.training.setup import TrainingSetup
 
         cluster = Cluster(claim_devices(devices))
         self.setup = TrainingSetup(task, cluster)
         self.state = State(cluster.strategy, fresh_start(self.setup).values)
-        self._feed = Feed(cluster, self.setup.towers, self.setup.template, 0, self.setup.loaders)
+        self._feed = self.setup.make_feed(first_step=0)
         self._step = self.setup.make_step(self.state, self._feed.spec)
         self._inputs = StepInputs(workloads.LEARNING_RATE, bn_momentum=0.9, has_news=False)
 
