@@ -30,6 +30,7 @@ setup(
         "absl-py>=2.1",
         "av>=18",
         "filelock>=4.7",
+        "google-crc32c>=1.6",
         "h5py>=3.11",
         "huggingface_hub>=1",
         "keras>=3.16,<3.17",
@@ -39,7 +40,9 @@ setup(
         "opencv-python-headless>=4.10",
         "pandas>=2.2",
         "pillow>=11.3",
+        "protobuf>=5.28",
         "safetensors>=0.8",  # For bfloat16.
+        "simplejpeg>=1.8",
         "tensorboard>=2.22",
         "tensorflow>=2.22,<2.23",
         "tqdm>=4.66",
@@ -48,11 +51,19 @@ setup(
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
+        "array-record": ["array-record>=0.8"],
+        "gcs": ["gcsfs>=2025.9"],
         "parquet": ["pyarrow>=17"],
+        "s3": ["s3fs>=2025.9"],
         "dev": [
+            "array-record",
+            "flask",  # This and the next are for moto's server.
+            "flask-cors",
             "hypothesis",
             "import-linter>=2.18",
             "matplotlib",
+            "mlflow-skinny>=3",  # For the manual's example of a callback.
+            "moto[s3]",
             "mypy",
             "nvidia-cuda-nvcc-cu12; sys_platform == 'linux'",  # For simulated GPUs.
             "psutil",
@@ -61,6 +72,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "s3fs",
             "scikit-learn",
             "scipy",
             "shapely",
