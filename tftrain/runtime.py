@@ -19,10 +19,21 @@ _M_MMAP_THRESHOLD = -3
 _M_MMAP_MAX = -4
 
 _tuned_parameters: set[int] = set()
+_has_yet_to_find_devices = False
 
 
 def import_tensorflow(*, tuned_layers: bool = True) -> None:
-    """Imports TensorFlow and Keras without their start-up noise.
+    """Does `import_libraries`, and then has TensorFlow look for GPUs, which is as noisy."""
+    global _has_yet_to_find_devices
+    import_libraries(tuned_layers=tuned_layers)
+    if _has_yet_to_find_devices:
+        _has_yet_to_find_devices = False
+        with _silence():
+            sys.modules["tensorflow"].config.list_physical_devices()
+
+
+def import_libraries(*, tuned_layers: bool) -> None:
+    """Imports TensorFlow and Keras without their start-up noise. It starts no GPU's driver.
 
     Environment variables that the user has set win over ours.
 
@@ -30,22 +41,34 @@ def import_tensorflow(*, tuned_layers: bool = True) -> None:
         tuned_layers: whether the model is made of tftrain's layers. oneDNN is left to TensorFlow's
             default otherwise, since its Conv3D is up to 100 times slower on some shapes.
     """
+    global _has_yet_to_find_devices
     if "tensorflow" in sys.modules:
         return
-    os.environ["KERAS_BACKEND"] = "tensorflow"
+    set_environment()
     if tuned_layers and platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":  # oneDNN has a memory pool of its own.
         _keep_freed_memory()
-    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
-    silence = held_stderr() if quiet else contextlib.nullcontext()
-    with _no_garbage_collection(), silence:
+    with _no_garbage_collection(), _silence():
         import keras  # noqa: F401
         import tensorflow as tf
-
-        tf.config.list_physical_devices()
-    if quiet:
+    if _is_quiet():
         tf.get_logger().setLevel(logging.ERROR)
+    _has_yet_to_find_devices = True
+
+
+def set_environment() -> None:
+    """Makes the settings that suit every model, for code that may import TensorFlow itself."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def _is_quiet() -> bool:
+    return os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0"
+
+
+def _silence() -> contextlib.AbstractContextManager[None]:
+    return held_stderr() if _is_quiet() else contextlib.nullcontext()
 
 
 @functools.cache
