@@ -39,7 +39,7 @@ def made_once(name: str, write: Callable[[Path], None]) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{folder}.lock"):
             if not folder.exists():
-                partial = folder.with_name(f"{name}.partial")
+                partial = folder.with_name(f"{folder.name}.partial")
                 shutil.rmtree(partial, ignore_errors=True)
                 write(partial)
                 partial.rename(folder)
