@@ -1,12 +1,12 @@
 """Finds the files that are both trained on and evaluated on, which make a score too high."""
 
 import hashlib
-import os
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from tftrain.console import log
 from tftrain.data.parallel import in_parallel
+from tftrain.data.store_paths import StorePath, exists
 from tftrain.errors import abbreviate
 from tftrain.task import Split
 
@@ -17,9 +17,10 @@ _NAMED = 5
 def warn_of_copies(train: Split, evaluation: Split, threads: int, *, by_content: bool) -> None:
     """Warns of evaluated files that are also trained on: by their paths, and by their bytes."""
     evaluated = _files(evaluation)
+    if not evaluated:
+        return
     trained = _files(train)
-    # Unlike Path.is_file, this raises no error for a path that is too long or is forbidden.
-    shared = [path for path in evaluated if path in trained and os.path.exists(path)]  # noqa: PTH110
+    shared = [path for path in evaluated if path in trained and exists(path)]
     if shared:
         log.warning(
             f"{len(shared):,} of the {len(evaluated):,} evaluated files are also trained on, so "
@@ -41,7 +42,7 @@ def warn_of_copies(train: Split, evaluation: Split, threads: int, *, by_content:
 def _files(split: Split) -> dict[Path, None]:
     """Returns the split's files as a set that keeps their order."""
     paths = (split.file_of(index) for index in range(len(split)))
-    return dict.fromkeys(Path(path) for path in paths if path)
+    return dict.fromkeys(path if isinstance(path, Path) else Path(path) for path in paths if path)
 
 
 def _find_copies(evaluated: list[Path], trained: list[Path], threads: int) -> dict[Path, Path]:
@@ -50,7 +51,8 @@ def _find_copies(evaluated: list[Path], trained: list[Path], threads: int) -> di
     Each test is dearer than the last, and is put only to the files that passed that one.
     """
     originals: dict[Path, Path] = {}
-    for fingerprint in (_size, _head_digest, _whole_digest):
+    is_in_store = all(isinstance(path, StorePath) for path in (*evaluated[:1], *trained[:1]))
+    for fingerprint in (_size, _version) if is_in_store else (_size, _head_digest, _whole_digest):
         eval_prints = _fingerprints(fingerprint, evaluated, threads)
         train_prints = _fingerprints(fingerprint, trained, threads)
         trained_with = {value: path for path, value in train_prints.items()}
@@ -82,6 +84,12 @@ def _fingerprints(
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.is_file() else 0
+
+
+def _version(path: Path) -> str:
+    """S3's version of an object is a hash of its bytes, unless a managed key encrypts it."""
+    assert isinstance(path, StorePath)
+    return path.stat().version
 
 
 def _head_digest(path: Path) -> bytes:

@@ -21,7 +21,7 @@ _SHAPE = re.compile(rb"""["']shape["']\s*:\s*\(([\d\s,L]*)\)""")  # Python 2 wro
 
 def read_npy(path: Path) -> np.ndarray:
     """Returns the file's array. Raises a ValueError if it is damaged or is not of numbers."""
-    with path.open("rb") as file:
+    with open(path, "rb") as file:  # noqa: PTH123, which for a file in a store opens a local copy.
         dtype, shape, order = _read_header(file)
         return np.fromfile(file, dtype, math.prod(shape)).reshape(shape, order=order)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 
 from tftrain.console import log
 from tftrain.data.labels.listing import Item, Listing, normal_name
+from tftrain.data.store_paths import StorePath
 from tftrain.errors import InputError, abbreviate
 
 _CLUTTER_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
@@ -101,7 +102,19 @@ def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
     Raises:
         InputError: A folder cannot be listed, or is a link that leads nowhere.
     """
+    return _walk_in_store(folder, "") if isinstance(folder, StorePath) else _walk_on_disk(folder)
 
+
+def _walk_in_store(folder: StorePath, prefix: str) -> Iterator[tuple[str, list[str]]]:
+    folder_names, file_names = folder.folders_and_files()
+    yield prefix, list(filter(is_visible, file_names))
+    folder_names = sorted(filter(is_visible, folder_names))
+    folder.list_ahead(folder_names)
+    for name in folder_names:
+        yield from _walk_in_store(folder / name, f"{prefix}{name}/")
+
+
+def _walk_on_disk(folder: Path) -> Iterator[tuple[str, list[str]]]:
     def refuse(error: OSError) -> NoReturn:
         _refuse_unlisted(error.filename or folder, error)
 

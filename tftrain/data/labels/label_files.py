@@ -1,7 +1,6 @@
 """From the rows of a label file to files that exist, with one label each."""
 
 import collections
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from tftrain.data.labels.listing import Item, Listing
 from tftrain.data.labels.locating import locate
 from tftrain.data.labels.tables import Table
 from tftrain.data.labels.text import bad_line
+from tftrain.data.store_paths import exists
 from tftrain.errors import InputError, abbreviate
 
 _FRAME_COUNT = "frame count"
@@ -244,7 +244,7 @@ def _check_frame_counts(table: Table, paths: list[Path], rows: list[NumberedRow]
     sample = list(zip(paths, counts, strict=True))[:: max(len(rows) // _SAMPLED_FOLDERS, 1)]
     agreeing = 0
     for path, count in sample:
-        files = len(folders.entries(path)) if os.path.isdir(path) else 0  # noqa: PTH112
+        files = len(folders.entries(path)) if exists(path) and path.is_dir() else 0
         # Optical flow adds two images a frame, and one frame fewer.
         possible = {(files + slack) // series for series in (1, 3) for slack in (-1, 0, 1, 2)}
         agreeing += files > 0 and count in map(str, possible)

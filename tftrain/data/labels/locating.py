@@ -1,7 +1,6 @@
 """Finds the files that a list names, wherever its paths start and however they are spelled."""
 
 import collections
-import os
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
 from tftrain.data.labels.listing import normal_name
 from tftrain.data.labels.path_tails import TailIndex, ambiguous_name, shared_file, with_slashes
+from tftrain.data.store_paths import exists
 from tftrain.errors import InputError, abbreviate
 
 # The search for the folder that a list's paths start from tries about this many of each.
@@ -88,7 +88,7 @@ def _base_folder(
         for parent in dict.fromkeys([source.parent, *namesakes])
         for name in _MEDIA_FOLDERS
         for spelling in (name, name.title())
-        if parent != root and _exists(parent / spelling)
+        if parent != root and exists(parent / spelling)
     ]
     own = namesakes + inner
     others = subfolders[:_SAMPLED_SUBFOLDERS]
@@ -125,16 +125,12 @@ def _is_namesake(folder_name: str, title: str) -> bool:
 def _leads_to_file(base: Path, path: str, suffixes: Collection[str]) -> bool:
     """Whether the path exists as it is, or with a suffix that the list leaves off."""
     whole = base / path
-    if _exists(whole):
+    if exists(whole):
         return True
     if folders.suffix_of(path) in suffixes:
         return False
-    return any(_exists(f"{whole}.{s}") or _exists(f"{whole}.{s.upper()}") for s in suffixes)
-
-
-def _exists(path: Path | str) -> bool:
-    # Unlike Path.exists, this takes any text: a name that is too long simply does not exist.
-    return os.path.exists(path)  # noqa: PTH110
+    spellings = (spelling for suffix in suffixes for spelling in (suffix, suffix.upper()))
+    return any(exists(base / f"{path}.{spelling}") for spelling in spellings)
 
 
 def _loose(path: str) -> str:
@@ -146,7 +142,7 @@ def _matches_below(base: Path, paths: list[str], suffixes: Collection[str]) -> l
 
     Lists from Windows or macOS differ from the disk in case, and many leave off the suffix.
     """
-    matches = [[path] if _exists(base / path) else [] for path in paths]
+    matches = [[path] if exists(base / path) else [] for path in paths]
     if all(matches):
         return matches
     with_suffix = collections.defaultdict(list)

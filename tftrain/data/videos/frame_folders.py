@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -103,7 +104,7 @@ def _encoded_frame(connection: sqlite3.Connection, name: _Name) -> bytes:
 def _connect(database: Path) -> Iterator[sqlite3.Connection]:
     path = database.absolute()
     # Immutable, so that it opens on a read-only disk and takes no locks.
-    uri = f"{path.as_uri()}?immutable=1"
+    uri = f"{Path(os.fspath(path)).as_uri()}?immutable=1"  # Of a file in a store, a local copy.
     try:
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as connection:
             yield connection

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from tftrain.console import log
 from tftrain.data.labels import folders
+from tftrain.data.store_paths import as_path
 from tftrain.data.videos.frames import duration
 from tftrain.data.videos.listing import unlabelled_clips
 from tftrain.errors import InputError, UnreadableError
@@ -33,7 +34,7 @@ def clips_to_classify(path: Path, config: ConfigDict) -> list[AnnotatedClip]:
         root = path.parent.parent if is_annotation_folder(path.parent) else path.parent
         return _listed_clips(path, VideoFinder(root), config, skip_missing_videos=False)
     if config.eval.boxes:
-        boxes_file = Path(config.data.root) / config.eval.boxes
+        boxes_file = as_path(config.data.root) / config.eval.boxes
         return _listed_clips(boxes_file, VideoFinder(path), config, skip_missing_videos=True)
     log.warning(
         "With no boxes, the whole frame counts as one person, once a second. "
