@@ -16,8 +16,8 @@ from typing import Self, TypeVar
 from ml_collections import ConfigDict
 
 from tftrain.console import host_log
+from tftrain.data import threads
 from tftrain.errors import OutageError, RunError
-from tftrain.loading import threads
 from tftrain.loading.buffers import SharedBuffer
 from tftrain.task import Split
 
