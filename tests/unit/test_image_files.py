@@ -1,13 +1,14 @@
 """Image files of every kind, and damaged ones."""
 
 import functools
+import io
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
 from tftrain import UnreadableError
-from tftrain.data.images import decode
+from tftrain.data.images import decode, jpeg
 from tftrain.data.images.decode import read_image
 
 PICTURE = np.zeros((16, 32, 3), np.uint8)
@@ -54,6 +55,20 @@ def test_a_damaged_image_is_named(noise_jpeg, bytes_left, reason):
     noise_jpeg.write_bytes(noise_jpeg.read_bytes()[:bytes_left])
     with pytest.raises(UnreadableError, match=rf"noise\.jpg: {reason}"):
         read_image(noise_jpeg)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+@pytest.mark.parametrize("size", [(1, 1), (3, 2), (37, 53)])
+def test_a_jpeg_has_the_pixels_that_pillow_gives(mode, progressive, subsampling, size):
+    noise = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    file = io.BytesIO()
+    options = {"progressive": progressive, "subsampling": subsampling}
+    Image.fromarray(noise).convert(mode).save(file, "JPEG", **options)
+    expected = np.asarray(Image.open(file).convert("RGB"))
+    np.testing.assert_array_equal(read_image(file.getvalue(), "a"), expected)
+    assert (jpeg.decode_if_ordinary(file.getvalue(), 10**6) is None) == (mode == "CMYK")
 
 
 def test_a_missing_image_is_named(tmp_path):

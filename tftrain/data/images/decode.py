@@ -3,12 +3,14 @@
 import io
 import struct
 from collections.abc import Callable
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
+from tftrain.data.images import jpeg
 from tftrain.data.images.value_range import Misfit
+from tftrain.data.packed import MediaFile
 from tftrain.data.timing import reads_files
 from tftrain.errors import UnreadableError
 
@@ -56,7 +58,7 @@ _CLIPPING_TOLERANCE = 0.1  # Of the range. Filters overshoot a little at edges.
 
 @reads_files
 def read_image(
-    source: Path | bytes, name: str = "", on_misfit: OnMisfit = lambda misfit: None
+    source: MediaFile | bytes, name: str = "", on_misfit: OnMisfit = lambda misfit: None
 ) -> np.ndarray:
     """Decodes a file, or its bytes, to uint8 [height, width, 3]. Messages call bytes `name`.
 
@@ -69,11 +71,13 @@ def read_image(
     name = name or str(source)
     too_large = f"{name}: it has more than {MAX_PIXELS:,} pixels, which is the limit"
     try:
-        file = io.BytesIO(source) if isinstance(source, bytes) else source
-        with Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:  # Known from the header alone.
-                raise UnreadableError(too_large)
-            return _to_rgb(image, name, on_misfit)
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            if (pixels := _decode_quickly(file)) is not None:
+                return pixels
+            with Image.open(file, formats=_FORMATS) as image:
+                if image.width * image.height > MAX_PIXELS:  # Known from the header alone.
+                    raise UnreadableError(too_large)
+                return _to_rgb(image, name, on_misfit)
     except Image.DecompressionBombError:
         raise UnreadableError(too_large) from None
     except FileNotFoundError:
@@ -82,6 +86,13 @@ def read_image(
         raise UnreadableError(f"{name}: empty, or not an image") from None
     except _DECODING_ERRORS as error:
         raise UnreadableError(f"{name}: cut off or damaged ({error})") from None
+
+
+def _decode_quickly(file: BinaryIO) -> np.ndarray | None:
+    head = file.read(len(jpeg.SIGNATURE))
+    if head != jpeg.SIGNATURE:
+        return None
+    return jpeg.decode_if_ordinary(head + file.read(), MAX_PIXELS)
 
 
 def _to_rgb(image: ImageFile.ImageFile, name: str, on_misfit: OnMisfit) -> np.ndarray:
