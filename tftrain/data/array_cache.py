@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import filelock
 import numpy as np
@@ -12,7 +13,11 @@ from ml_collections import ConfigDict
 
 from tftrain.data.cache import cache_root, digest
 from tftrain.data.npy import map_npy
+from tftrain.data.packed import MediaFile, PackedFile
+from tftrain.data.store_paths import as_path
 from tftrain.errors import UnreadableError
+
+F = TypeVar("F", bound=MediaFile)
 
 _NPY_HEADER_BYTES = 128
 _NAME_CHARACTERS = 40  # Of a data set's name, in the name of its folder in the cache.
@@ -21,16 +26,16 @@ _NAME_CHARACTERS = 40  # Of a data set's name, in the name of its folder in the 
 def data_set_folder(data: ConfigDict, split_folder: Path) -> Path:
     """Returns the folder whose splits share a budget. Generated splits have one each."""
     if data.root:
-        return Path(data.root)
+        return as_path(data.root)
     named = data.train or data.eval
     return Path(named).parent if named else split_folder
 
 
-def _file_modified(path: Path) -> int:
+def _file_modified(path: MediaFile) -> int:
     return path.stat().st_mtime_ns
 
 
-class ArrayCache:
+class ArrayCache(Generic[F]):
     """One array for each file of a data set. Processes share the cache, and a kill leaves it whole.
 
     Each data set has a folder and a budget of its own. An entry is one memory-mapped file,
@@ -52,10 +57,10 @@ class ArrayCache:
         self,
         data_folder: Path,
         gigabytes: float,
-        make: Callable[[Path], np.ndarray | None],
+        make: Callable[[F], np.ndarray | None],
         settings: object,
         *,
-        modified: Callable[[Path], int] = _file_modified,
+        modified: Callable[[MediaFile], int] = _file_modified,
         other_settings: Iterable[object] = (),
     ) -> None:
         self._budget = int(gigabytes * 1e9)
@@ -67,31 +72,34 @@ class ArrayCache:
         name = data_set.name[:_NAME_CHARACTERS]
         self._folder = cache_root() / f"arrays-{name}-{digest(str(data_set))}"
         self._opened = time.time_ns()
-        self._uncached: set[Path] = set()
+        self._uncached: set[str] = set()
         self._is_full = False
         self._has_counted = False
         self._has_evicted = False
 
-    def get(self, path: Path) -> np.ndarray | None:
+    def get(self, path: F) -> np.ndarray | None:
         """Returns the file's array, or None if the caller must read the file itself."""
-        if not self._budget or path in self._uncached:
+        if not self._budget or str(path) in self._uncached:
             return None
         try:
-            array = self._load_or_make(path.absolute())
+            array = self._load_or_make(path)
         except (OSError, UnreadableError, ValueError):
             array = None  # Reading without the cache then succeeds or fails as it always would.
         if array is None:
-            self._uncached.add(path)
+            self._uncached.add(str(path))
         return array
 
-    def _load_or_make(self, source: Path) -> np.ndarray | None:
-        name = f"{self._settings}-{digest(str(source))}-{self._version(source)}.npy"
+    def _load_or_make(self, path: F) -> np.ndarray | None:
+        # A record of a shard is stale if the shard is.
+        source = (path.shard if isinstance(path, PackedFile) else path).absolute()
+        whole_name = f"{source}#{path.row}" if isinstance(path, PackedFile) else str(source)
+        name = f"{self._settings}-{digest(whole_name)}-{self._version(source)}.npy"
         entry = self._folder / name
         with contextlib.suppress(FileNotFoundError, ValueError):
             return map_npy(entry).view(np.ndarray)
         if self._is_full:
             return None
-        array = self._make(source)
+        array = self._make(path)
         if array is not None:
             try:
                 self._add(array, source, entry)
@@ -107,7 +115,7 @@ class ArrayCache:
         with filelock.FileLock(self._folder / "lock"):
             if entry.exists() and _source_of(entry):  # Another loader was faster.
                 return
-            entry_bytes = _NPY_HEADER_BYTES + array.nbytes + len(bytes(source))
+            entry_bytes = _NPY_HEADER_BYTES + array.nbytes + len(os.fsencode(str(source)))
             used = self._make_room(entry_bytes) + entry_bytes
             self._is_full = used > self._budget
             if self._is_full:
@@ -117,7 +125,7 @@ class ArrayCache:
             try:
                 with partial.open("wb") as file:
                     np.save(file, array)
-                    file.write(bytes(source))
+                    file.write(os.fsencode(str(source)))
                 partial.replace(entry)
             finally:
                 partial.unlink(missing_ok=True)
@@ -160,4 +168,4 @@ def _source_of(entry: Path) -> Path | None:
         return None
     with entry.open("rb") as file:
         file.seek(array.offset + array.nbytes)
-        return Path(os.fsdecode(file.read()))
+        return as_path(os.fsdecode(file.read()))

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 
 import av
 import numpy as np
@@ -11,6 +10,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from tftrain import runtime
+from tftrain.data.packed import MediaFile
 from tftrain.data.videos import geometry
 from tftrain.data.videos.containers import open_video, stream_at
 from tftrain.data.videos.index import Index, index_of
@@ -23,12 +23,12 @@ _TIME_TOLERANCE = 1e-3  # In seconds. Some containers round times to millisecond
 _EMPTY_LAST_PACKETS = 2
 
 
-def count_frames(path: Path) -> int:
+def count_frames(path: MediaFile) -> int:
     """Returns the number of frames, by the file's packets and not by its header."""
     return index_of(path).frame_count
 
 
-def duration(path: Path, *, exact: bool) -> float:
+def duration(path: MediaFile, *, exact: bool) -> float:
     """Returns the length in seconds. Without `exact` the header's will do, which saves a pass."""
     if not exact:
         with open_video(path) as container:
@@ -42,7 +42,7 @@ def duration(path: Path, *, exact: bool) -> float:
     return last_frame_start + 1 / index.frame_rate
 
 
-def frame_at(path: Path, second: float) -> int:
+def frame_at(path: MediaFile, second: float) -> int:
     """Returns the number of the frame that is on the screen, this long after the first one."""
     index = index_of(path)
     second = second + _TIME_TOLERANCE
@@ -54,7 +54,7 @@ def frame_at(path: Path, second: float) -> int:
 
 
 def read_frames(
-    path: Path,
+    path: MediaFile,
     numbers: Sequence[int],
     transform: Transform = lambda frame: frame,
     *,
@@ -113,7 +113,9 @@ def _gather(wanted: list[int], frames: Iterable[tuple[int, np.ndarray]]) -> dict
     return dict(zip(wanted, block, strict=True)) | of_other_shapes
 
 
-def _decode(path: Path, index: Index, wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+def _decode(
+    path: MediaFile, index: Index, wanted: list[int]
+) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yields the wanted frames with their numbers. If seeking fails midway, all come again."""
     found = 0
     if index.can_seek:
@@ -191,7 +193,7 @@ def _decode_towards(
 
 
 def _by_counting(
-    path: Path, container: InputContainer, index: Index, wanted: list[int]
+    path: MediaFile, container: InputContainer, index: Index, wanted: list[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yields the wanted frames, decoded from the file's start, with their numbers."""
     waiting = wanted[::-1]

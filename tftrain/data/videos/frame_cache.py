@@ -7,6 +7,7 @@ import numpy as np
 
 from tftrain.data.array_cache import ArrayCache
 from tftrain.data.images.value_range import ValueReport
+from tftrain.data.packed import MediaFile
 from tftrain.data.transforms import resize_to
 from tftrain.data.videos import frames
 
@@ -45,21 +46,21 @@ class FrameCache:
             other_settings=map(_settings, other_sizes),
         )
 
-    def count(self, path: Path) -> int:
+    def count(self, path: MediaFile) -> int:
         """Returns the number of frames."""
         video = self._cache.get(path)
         if video is None:
             return frames.count_frames(path)
         return len(video)
 
-    def read(self, path: Path, numbers: Sequence[int]) -> list[np.ndarray]:
+    def read(self, path: MediaFile, numbers: Sequence[int]) -> list[np.ndarray]:
         """Returns resized RGB frames by their number, from 0."""
         video = self._cache.get(path)
         if video is None:
             return self.decode(path, numbers)
         return [video[number] for number in numbers]
 
-    def decode(self, path: Path, numbers: Sequence[int]) -> list[np.ndarray]:
+    def decode(self, path: MediaFile, numbers: Sequence[int]) -> list[np.ndarray]:
         """Returns what `read` does, but always from the clip itself."""
         return frames.read_frames(
             path,
@@ -70,7 +71,7 @@ class FrameCache:
             on_misfit=self.values.add_misfit,
         )
 
-    def _decode_all(self, path: Path) -> np.ndarray | None:
+    def _decode_all(self, path: MediaFile) -> np.ndarray | None:
         count = frames.count_frames(path)
         (first_frame,) = self.decode(path, [0])
         if count * first_frame.nbytes > _MAX_VIDEO_BYTES:

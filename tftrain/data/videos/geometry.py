@@ -1,11 +1,10 @@
 """From a frame as it is stored to the picture that a player shows."""
 
-from pathlib import Path
-
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer, Type
 
+from tftrain.data.packed import MediaFile
 from tftrain.errors import UnreadableError
 
 # Scaling to an even size leaves ratios such as 224:225, which no eye or model tells from square.
@@ -18,7 +17,7 @@ def is_square(pixel_aspect: float) -> bool:
     return abs(pixel_aspect - 1) <= _SQUARE_TOLERANCE
 
 
-def stretch_for(path: Path, pixel_aspect: float) -> float:
+def stretch_for(path: MediaFile, pixel_aspect: float) -> float:
     """Returns the factor on a stored frame's width that makes its pixels square."""
     if not 1 / _MAX_PIXEL_ASPECT <= pixel_aspect <= _MAX_PIXEL_ASPECT:
         raise UnreadableError(

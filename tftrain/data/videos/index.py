@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import av
@@ -12,6 +11,7 @@ import numpy as np
 from av.container import InputContainer
 
 from tftrain.data.images.decode import MAX_PIXELS
+from tftrain.data.packed import MediaFile
 from tftrain.data.videos.containers import open_video, stream_at, video_streams
 from tftrain.data.videos.memo import Memo
 from tftrain.errors import UnreadableError
@@ -60,7 +60,7 @@ class _Packets(NamedTuple):
     keyframe_delays: set[int]  # From a keyframe's decoding to its display.
 
 
-def index_of(path: Path) -> Index:
+def index_of(path: MediaFile) -> Index:
     """Returns a file's index, from memory unless the file is new or has changed."""
     try:
         status = path.stat()
@@ -69,13 +69,13 @@ def index_of(path: Path) -> Index:
     return _indices.get(path, version=(status.st_size, status.st_mtime_ns))
 
 
-def _build_index(path: Path) -> Index:
+def _build_index(path: MediaFile) -> Index:
     with open_video(path) as container:
         packets_by_stream = _list_packets(container)
         # A cover that is not marked as one is a stream with a single packet.
         moving = [number for number, packets in packets_by_stream.items() if len(packets.shown) > 1]
         stream = stream_at(container, (moving or list(packets_by_stream))[0])
-        _check_stream(path, stream)
+        _check_stream(path, stream, container.size or 0)
         packets = packets_by_stream[stream.index]
         index = Index(
             stream=stream.index,
@@ -121,7 +121,7 @@ def _list_packets(container: InputContainer) -> dict[int, _Packets]:
     return packets_by_stream
 
 
-def _check_stream(path: Path, stream: av.VideoStream) -> None:
+def _check_stream(path: MediaFile, stream: av.VideoStream, file_bytes: int) -> None:
     if stream.codec_context is None:
         raise UnreadableError(f"{path}: there is no decoder for its video stream")
     if stream.width * stream.height > MAX_PIXELS:
@@ -131,7 +131,7 @@ def _check_stream(path: Path, stream: av.VideoStream) -> None:
     entries = stream.index_entries  # The container's own index.
     if len(entries):
         last = entries[len(entries) - 1]
-        if last.pos + last.size > path.stat().st_size:
+        if last.pos + last.size > file_bytes:
             raise UnreadableError(f"{path}: the file is cut off")
 
 
@@ -146,7 +146,7 @@ def _has_field_packets(stream: av.VideoStream, shown: list[int | None]) -> bool:
     return closest * stream.time_base * codec.framerate < _MAX_FIELD_SPACING
 
 
-def _decodable(path: Path, index: Index, packets: _Packets) -> list[int | None]:
+def _decodable(path: MediaFile, index: Index, packets: _Packets) -> list[int | None]:
     """Returns the timestamps of the frames. Where packets may not be frames, the decoder says."""
     if index.has_field_packets:
         with open_video(path) as container:

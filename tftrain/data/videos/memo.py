@@ -3,16 +3,18 @@
 import collections
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Generic, TypeVar
 
+from tftrain.data.packed import MediaFile
+
+P = TypeVar("P", bound=MediaFile)
 T = TypeVar("T")
 
 MAX_BYTES = 2**29
 _BYTES_PER_CLIP = 600  # What Python's own objects take, besides the path and the packed data.
 
 
-class Memo(Generic[T]):
+class Memo(Generic[P, T]):
     """One value for each clip. Past `MAX_BYTES`, the clip that was used longest ago is forgotten.
 
     The bound is on bytes and not on clips: examples come in random order, so a memo that holds
@@ -23,14 +25,14 @@ class Memo(Generic[T]):
         packed_bytes: Returns the size of the part of a value that grows with the clip.
     """
 
-    def __init__(self, make: Callable[[Path], T], packed_bytes: Callable[[T], int]) -> None:
+    def __init__(self, make: Callable[[P], T], packed_bytes: Callable[[T], int]) -> None:
         self._make = make
         self._packed_bytes = packed_bytes
         self._known: collections.OrderedDict[str, tuple[object, T]] = collections.OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def get(self, path: Path, version: object) -> T:
+    def get(self, path: P, version: object) -> T:
         """Returns the clip's value, which is made anew if `version` has changed."""
         key = str(path)
         with self._lock:
