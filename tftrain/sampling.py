@@ -8,6 +8,8 @@ import numpy as np
 
 Sampler = Callable[[int], np.ndarray]  # From a step, counted from 0, to its batch's indices.
 
+BLOCKS_AT_ONCE = 64  # With `data.shuffle_block`. The number is part of what defines a run.
+
 
 class Stream(enum.IntEnum):
     """Keeps the uses of one seed independent. The numbers are part of what defines a run."""
@@ -20,6 +22,7 @@ class Stream(enum.IntEnum):
     HOLD_OUT = 6
     IDENTITIES = 7
     GALLERY = 8
+    EVALUATION_LAYERS = 9
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:
@@ -31,16 +34,18 @@ class ShuffledSampler:
     """Cuts batches from an endless order: one seeded permutation of the split after another.
 
     A batch may run across the end of an epoch, so no example is dropped and no batch is short.
+    With a `block`, neighbours stay near each other, so that little of the split is in use at once.
     """
 
-    def __init__(self, size: int, batch_size: int, seed: int) -> None:
+    def __init__(self, size: int, batch_size: int, seed: int, block: int = 0) -> None:
         self._size = size
         self._batch_size = batch_size
 
         # Two, since the loaders work on both sides of an epoch's end at once.
         @functools.lru_cache(maxsize=2)
         def permutation(epoch: int) -> np.ndarray:
-            return generator(seed, Stream.ORDER, epoch).permutation(size)
+            rng = generator(seed, Stream.ORDER, epoch)
+            return _permutation_by_blocks(size, block, rng) if block else rng.permutation(size)
 
         self._permutation = permutation
 
@@ -57,3 +62,16 @@ class ShuffledSampler:
             pieces.append(piece)
             start += len(piece)
         return np.concatenate(pieces)
+
+
+def _permutation_by_blocks(size: int, block: int, rng: np.random.Generator) -> np.ndarray:
+    """Shuffles the blocks, and then the examples of a few blocks at a time."""
+    starts = rng.permutation(np.arange(0, size, block))
+    # Windows of equal size, so that the last is not of only a few blocks, and so of few classes.
+    windows = np.array_split(starts, -(-len(starts) // BLOCKS_AT_ONCE))
+    offsets = np.arange(min(block, size))
+    pieces = []
+    for window in windows:
+        indices = np.add.outer(window, offsets).ravel()
+        pieces.append(rng.permutation(indices[indices < size]))
+    return np.concatenate(pieces)

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from tftrain.sampling import ShuffledSampler, Stream, generator
 
 
-@given(size=st.integers(1, 50), batch_size=st.integers(1, 70), seed=st.integers(0, 2**31 - 1))
-def test_every_epoch_holds_each_example_once(size, batch_size, seed):
-    sampler = ShuffledSampler(size, batch_size, seed)
+@given(st.integers(1, 200), st.integers(1, 70), st.integers(0, 2**31 - 1), st.integers(0, 5))
+def test_every_epoch_holds_each_example_once(size, batch_size, seed, block):
+    sampler = ShuffledSampler(size, batch_size, seed, block)
     # `size` batches make `batch_size` epochs.
     order = np.concatenate([sampler(step) for step in range(size)])
     epochs = order.reshape(batch_size, size)
     assert (np.sort(epochs) == np.arange(size)).all()
-    sought = ShuffledSampler(size, batch_size, seed)(size - 1)
+    sought = ShuffledSampler(size, batch_size, seed, block)(size - 1)
     np.testing.assert_array_equal(sought, order[-batch_size:])
 
 
@@ -24,6 +24,15 @@ def test_epochs_and_seeds_shuffle_differently():
         sampler = ShuffledSampler(size=50, batch_size=50, seed=seed)
         orders |= {tuple(sampler(0)), tuple(sampler(1))}
     assert len(orders) == 4
+
+
+def test_shuffling_by_blocks_keeps_few_in_use_and_mixes_those():
+    sampler = ShuffledSampler(size=6400, batch_size=640, seed=0, block=10)
+    blocks = [sampler(step) // 10 for step in range(11)]
+    assert [len(set(window)) for window in blocks] == [64] * 11
+    assert np.mean(np.diff(blocks[0]) == 0) < 0.05
+    assert np.ptp(blocks[0]) > 500
+    assert set(blocks[10]) != set(blocks[0])  # The next epoch has other windows.
 
 
 # The values below come from the first release. If one changes, so does every stored run.
@@ -40,6 +49,7 @@ def test_each_stream_draws_what_the_first_release_drew():
         "HOLD_OUT": 125211,
         "IDENTITIES": 699561,
         "GALLERY": 183059,
+        "EVALUATION_LAYERS": 178697,  # The first release did not have this one.
     }
 
 
