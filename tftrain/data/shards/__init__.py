@@ -1,0 +1,1 @@
+"""Data sets whose examples are records in a few large files."""
