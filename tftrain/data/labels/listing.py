@@ -11,6 +11,8 @@ from typing import Self
 import numpy as np
 
 from tftrain.data.faults import raise_or_collect
+from tftrain.data.packed import MediaFile
+from tftrain.data.store_paths import StorePath
 from tftrain.errors import InputError, abbreviate, suggestion
 
 _UNKNOWN_CLASS = -1
@@ -31,7 +33,7 @@ class Listing:
 
     source: Path  # The folder or file that it came from, for messages.
     folder: Path  # Where the items' paths start.
-    items: list[Item]
+    items: Sequence[Item]
     named_classes: Sequence[str] = ()  # If the data set fixes its classes and their order.
     layout: str = ""  # The name that `data.layout` has for the way in which it was read.
     notes: tuple[str, ...] = ()  # What else was taken or left out, for the plan.
@@ -40,7 +42,7 @@ class Listing:
         """Returns the classes that the data set names, or else the items' labels in order."""
         return list(self.named_classes) or in_order(item.label for item in self.items)
 
-    def only(self, indices: Iterable[int]) -> "Listing":
+    def only(self, indices: Iterable[int] | np.ndarray) -> "Listing":
         """Returns a listing of these items, in this order."""
         return dataclasses.replace(self, items=[self.items[index] for index in indices])
 
@@ -48,8 +50,22 @@ class Listing:
         """Returns the listing with more notes."""
         return dataclasses.replace(self, notes=(*self.notes, *notes))
 
+    def file(self, index: int) -> MediaFile:
+        """Returns an item's file."""
+        return self.folder / self.items[index].path
+
+    def is_at_hand(self, index: int) -> bool:
+        """Whether an item in a store can be read with no request."""
+        return False
+
+    def asks_for_each(self) -> bool:
+        """Whether reading an item's bytes takes a request to a store every time."""
+        return isinstance(self.folder, StorePath)
+
     def files(self) -> list[str]:
         """Returns each item's whole path, as text, which is quick to compare."""
+        if isinstance(self.folder, StorePath):
+            return [str(self.folder / item.path) for item in self.items]
         folder = self.folder.as_posix()
         return [posixpath.normpath(posixpath.join(folder, item.path)) for item in self.items]
 
@@ -63,6 +79,14 @@ class Listing:
         """Returns each item's index in `classes`."""
         numbers = class_numbers({item.label for item in self.items}, classes, self.source)
         return np.array([numbers[item.label] for item in self.items], np.int64)
+
+    def label_ranks(self) -> np.ndarray:
+        """Returns a number for each item's label, which sorts as the label does."""
+        return ranks_of([item.label for item in self.items])
+
+    def digest(self) -> str | None:
+        """Returns text that stands for all items' paths, if there is a quick way to it."""
+        return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +107,12 @@ def in_order(names: Iterable[str]) -> list[str]:
     if all(re.fullmatch(r"-?\d+", name) for name in distinct):
         return sorted(distinct, key=int)
     return distinct
+
+
+def ranks_of(names: Sequence[str]) -> np.ndarray:
+    """Returns each name's place among the distinct ones, sorted as text."""
+    ranks = {name: rank for rank, name in enumerate(sorted(set(names)))}
+    return np.array([ranks[name] for name in names], np.int32)
 
 
 def class_numbers(

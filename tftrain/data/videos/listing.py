@@ -7,6 +7,7 @@ from PIL import GifImagePlugin
 
 from tftrain.data.labels import folders
 from tftrain.data.labels.listing import Item, Listing, normal_name
+from tftrain.data.shards.layout import Media
 from tftrain.data.videos.frame_folders import holds_frames
 from tftrain.data.videos.series import require_one_series
 
@@ -19,6 +20,7 @@ _RARE_SUFFIXES = frozenset((
     "m2v", "mjpeg", "mjpg", "mod", "mts", "mxf", "qt", "rm", "rmvb", "tod", "vob", "y4m",
 ))  # fmt: skip
 VIDEO_SUFFIXES = _COMMON_SUFFIXES | _RARE_SUFFIXES
+VIDEOS = Media("video", VIDEO_SUFFIXES)
 
 
 def clip_name(path: str) -> str:
