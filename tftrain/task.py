@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from typing_extensions import override
 
 from tftrain.errors import InputError
 from tftrain.outputs import write_arrays
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     import keras
     from ml_collections import ConfigDict
 
+    from tftrain.config.declared_key import Key
     from tftrain.loading.batches import TowerLoader
 
 Example = Mapping[str, Any]
@@ -31,6 +34,10 @@ class Split(abc.ABC):
 
     A subclass defines `__len__` and `load`. The other methods have defaults that work.
     """
+
+    # These two are not part of the public interface.
+    _is_remote = False  # Whether the examples come from a store.
+    _mostly_waits = False  # Whether loading needs more threads than cores to keep those busy.
 
     @abc.abstractmethod
     def __len__(self) -> int:
@@ -96,21 +103,73 @@ class Split(abc.ABC):
         """
         return ()
 
+    def _digest(self) -> str | None:
+        """Returns text that stands for all identities, where asking for each would be too slow.
+
+        This is not part of the public interface.
+        """
+        return None
+
+    def _fetching(self, indices: Sequence[int]) -> contextlib.AbstractContextManager[None]:
+        """Returns a block for a thread that is about to load these examples from a store.
+
+        This is not part of the public interface.
+        """
+        return contextlib.nullcontext()
+
+
+def is_remote(split: Split) -> bool:
+    """Whether a split's examples come from a store. A user's split need not be a subclass."""
+    return isinstance(split, Split) and split._is_remote
+
+
+class Scorer(abc.ABC):
+    """Scores one evaluation batch by batch, so that its predictions need not fit in memory.
+
+    A subclass defines `add` and `result`, and `Task.start_scoring` makes it. TensorFlow and Keras
+    run on the CPU inside it, so it may hold Keras metrics.
+    """
+
+    @abc.abstractmethod
+    def add(self, predictions: Arrays) -> None:
+        """Takes the next batch into account.
+
+        Batches come in the order of the split, and hold each readable example once. They are the
+        same on any number of devices and hosts.
+
+        Args:
+            predictions: What `Task.predict` returned, without padding and never empty. The entry
+                "index" holds each row's index in the split.
+        """
+
+    @abc.abstractmethod
+    def result(self) -> dict[str, float]:
+        """Returns the named metrics of all batches, as `Task.score` does."""
+
+    def draw(self) -> Arrays:
+        """Draws for TensorBoard, after `result`, as named pictures of uint8 [height, width, 3]."""
+        return {}
+
 
 class Task(abc.ABC):
     """A problem to train on: its data, model, losses and score.
 
-    A subclass defines `open_split`, `build_model`, `losses`, `predict` and `score`. It never sees
-    a device, a checkpoint or a writer.
+    A subclass defines `open_split`, `build_model`, `losses`, `predict`, and either `score` or
+    `start_scoring`. It never sees a device, a checkpoint or a writer.
 
     Attributes:
         config: The run's config.
         unit: What the log calls the examples, such as "clips".
+        config_keys: The keys that the task adds to the config, each with its type and range.
     """
 
     unit = "examples"
+    config_keys: Sequence[Key] = ()
 
     def __init__(self, config: ConfigDict) -> None:
+        kind = type(self)
+        if kind.score is Task.score and kind.start_scoring is Task.start_scoring:
+            raise _no_score_error(self)
         self.config = config
 
     @functools.cached_property
@@ -147,14 +206,16 @@ class Task(abc.ABC):
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
         """Runs the model for evaluation. It is traced once, without AutoGraph.
 
+        A layer that draws random numbers here gets other ones in each batch. They follow from the
+        seed and the batch's number.
+
         Returns:
             Named tensors with one row per example of the batch. They are all that `score` gets,
             so pass the labels on.
         """
 
-    @abc.abstractmethod
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
-        """Scores a whole evaluation.
+        """Scores a whole evaluation. If its rows do not fit in memory, define `start_scoring`.
 
         Args:
             predictions: What `predict` returned, with one row per readable example, in order.
@@ -165,6 +226,18 @@ class Task(abc.ABC):
             Named metrics. The first is also recorded as "score", and picks the best checkpoint in
             the direction of `eval.mode`. One named "examples" replaces the record's count.
         """
+        raise _no_score_error(self)
+
+    def start_scoring(self, split: Split) -> Scorer:
+        """Returns a new scorer for one evaluation.
+
+        The default holds all rows, and passes them to `score` and `draw`. Any other scorer takes
+        the place of both. Before training, one may get a single batch, to name its metrics.
+
+        Args:
+            split: The evaluation split.
+        """
+        return WholeSplitScorer(self, split)
 
     def first_weights(self) -> Arrays:
         """Returns initial values by variable name, which are laid over `init.weights`."""
@@ -213,11 +286,35 @@ class Task(abc.ABC):
         """
         return self.predict(model, inputs)
 
-    # The engine calls the methods below. They are not part of the public interface.
+    # The engine uses what follows. It is not part of the public interface.
+
+    _builds_model = True  # If not, `build_model` returns the user's own, and Keras is not seeded.
+    _sums_layer_losses = False  # If so, `losses` includes the regularizers and `add_loss` terms.
+
+    def _store_definition(self, folder: Path) -> None:
+        """Writes what it takes to build the model again, if the config is not enough."""
+        return
+
+    def _use_definition(self, folder: Path) -> None:
+        """Has `build_model` go by what a run's trainer has stored."""
+        return
+
+    def _open_objects(self, inputs: object) -> Split:
+        """Returns the split of what `api.predict` was given in place of a path."""
+        if not isinstance(inputs, Split):
+            raise InputError(
+                f"inputs is of the type {type(inputs).__name__}. Pass the path of a file or "
+                "folder, or a tftrain.Split whose examples are like those of the evaluation."
+            )
+        return inputs
 
     def _keys_from_data(self) -> dict[str, Any]:
         """Returns the values of keys that were left to the data, for the run to store."""
         return {}
+
+    def _lines_for_plan(self) -> Sequence[str]:
+        """Says what the task has taken the config to mean, once its model is built."""
+        return ()
 
     def _schedule_for(self, config: ConfigDict, examples: int) -> Schedule:
         """Returns the schedule of a run with this config, which may be a stored one."""
@@ -230,3 +327,88 @@ class Task(abc.ABC):
     def _precise_bn_by_default(self) -> bool:
         """Whether an automatic `bn.precise_batches` estimates the statistics anew."""
         return False
+
+    def _evaluates_unpadded(self) -> bool:
+        """Whether `predict` gets no padding, and so may compute values of a whole batch.
+
+        If so, it is traced once for each size of batch. Its outputs named "batch/..." may have any
+        shape, and go to the task's own `Scorer` alone.
+        """
+        return False
+
+
+def open_split(task: Task, name: str) -> Split:
+    """Has a task open a split, and refuses whatever else it returns."""
+    split = task.open_split(name)
+    if not hasattr(split, "identity"):
+        raise InputError(
+            f"{type(task).__name__}.open_split returned a {type(split).__name__}. It must return a "
+            "tftrain.Split, whose load(index, rng) gives one example. To train a compiled model "
+            "on arrays or a tf.data.Dataset, use api.fit."
+        )
+    return split
+
+
+class Rows:
+    """Joins batches. Each is copied into place as it comes, so that no row is held twice.
+
+    Args:
+        capacity: The most rows that will come. Memory is only used as they do.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._columns: Arrays = {}
+        self._count = 0
+
+    def add(self, batch: Arrays) -> None:
+        """Appends a batch, whose arrays all have the same number of rows."""
+        if not self._columns:
+            for name, rows in batch.items():
+                self._columns[name] = np.empty((self._capacity, *rows.shape[1:]), rows.dtype)
+        end = self._count + len(next(iter(batch.values())))
+        for name, column in self._columns.items():
+            if batch[name].shape[1:] != column.shape[1:]:  # NumPy might broadcast it.
+                raise InputError(
+                    f"Task.predict gave {name!r} rows of the shape {column.shape[1:]} and of "
+                    f"{batch[name].shape[1:]}. Pad them to one shape."
+                )
+            column[self._count : end] = batch[name]
+        self._count = end
+
+    def arrays(self) -> Arrays:
+        """Returns the rows so far, without a copy."""
+        return {name: column[: self._count] for name, column in self._columns.items()}
+
+
+class WholeSplitScorer(Scorer):
+    """Holds all predictions for a task's `score` and `draw`."""
+
+    def __init__(self, task: Task, split: Split) -> None:
+        self._task = task
+        self._split = split
+        self._rows = Rows(len(split))
+
+    @override
+    def add(self, predictions: Arrays) -> None:
+        self._rows.add(predictions)
+
+    @override
+    def result(self) -> dict[str, float]:
+        return self._task.score(self.predictions, self._split)
+
+    @override
+    def draw(self) -> Arrays:
+        return self._task.draw(self.predictions, self._split)
+
+    @functools.cached_property
+    def predictions(self) -> Arrays:
+        """All rows, once the last has come. What `score` adds to this dict, `draw` finds there."""
+        return self._rows.arrays()
+
+
+def _no_score_error(task: Task) -> InputError:
+    return InputError(
+        f"{type(task).__name__} must define score(predictions, split), or, to score batch by "
+        "batch, start_scoring(split)."
+    )
