@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tftrain.console import log
+from tftrain.data.bulk import StreamedSplit
+from tftrain.data.cores import usable_cores
 from tftrain.data.faults import are_too_many_to_score
-from tftrain.data.parallel import in_parallel
+from tftrain.data.parallel import in_parallel, threads_for
 from tftrain.errors import InputError, UnreadableError, abbreviate
 from tftrain.task import Split
 
@@ -33,6 +35,9 @@ def read_all(name: str, split: Split, threads: int) -> int:
             reason = f"{split.name(index)}: {error}"
         return _Inspection(is_unreadable=True, warnings=[f"unreadable: {reason}"])
 
+    if isinstance(split, StreamedSplit):
+        threads = 1
+    threads = threads or threads_for(split, usable_cores())
     unreadable: list[str] = []
     odd: list[str] = []
     for inspection in in_parallel(inspect, len(split), threads, f"Reading {name}"):

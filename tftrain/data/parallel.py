@@ -8,10 +8,18 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from tftrain.data.cores import usable_cores
+from tftrain.task import Split, is_remote
 
 T = TypeVar("T")
 _CHUNK_SIZE = 16  # Items in one call to a thread, which keeps the pool's overhead small.
 _CHUNKS_PER_THREAD = 16  # How many are queued at a time, which bounds the memory.
+_MIN_WAITING_THREADS = 16
+
+
+def threads_for(split: Split, cores: int) -> int:
+    """Returns how many threads load a split by default: one a core, or more if they mostly wait."""
+    mostly_waits = is_remote(split) and split._mostly_waits
+    return max(2 * cores, _MIN_WAITING_THREADS) if mostly_waits else cores
 
 
 def in_parallel(work: Callable[[int], T], count: int, threads: int, title: str) -> Iterator[T]:

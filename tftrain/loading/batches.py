@@ -4,19 +4,21 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import operator
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tftrain.data import timing
-from tftrain.errors import InputError, OutageError, UnreadableError
+from tftrain.data.bulk import BulkSplit
+from tftrain.errors import InputError, OutageError, RunError, UnreadableError
 from tftrain.loading import outages, patience
 from tftrain.loading.layout import LoadedBatch, Place, Shapes, padded
 from tftrain.loading.patience import Position
-from tftrain.sampling import Stream, generator
-from tftrain.task import Arrays, Example, Split
+from tftrain.sampling import ShuffledSampler, Stream, generator
+from tftrain.task import Arrays, Example, Split, is_remote
 
 SEEDS = "_seeds"  # The batch's entry that holds a seed for each random layer, shape [layers, 2].
 BN_GROUPS = "_bn_groups"  # If present, its length is the number of batch-norm groups.
@@ -82,13 +84,22 @@ class TowerLoader:
         run: carries out a request. By default it does so in this process.
     """
 
-    def __init__(self, split: Split, seed: int, batch_size: int, tower_size: int) -> None:
+    def __init__(
+        self, split: Split, seed: int, batch_size: int, tower_size: int, shuffle_block: int = 0
+    ) -> None:
         self.split = split
         self.towers = batch_size // tower_size
         self.open_sizes: dict[str, int] = {}
         self.run: Callable[[TowerRequest], LoadedBatch] = functools.partial(load, split)
         self._seed = seed
         sampler = split.sampler(seed, batch_size, tower_size)
+        if shuffle_block:
+            if not isinstance(sampler, ShuffledSampler):
+                raise InputError(
+                    "data.shuffle_block has no effect on a split that has an order of its own, "
+                    "such as by identities. Clear it."
+                )
+            sampler = ShuffledSampler(len(split), batch_size, seed, shuffle_block)
         self._sampler = functools.lru_cache(maxsize=_CACHED_STEPS)(sampler)
 
     def __call__(self, step: int, tower: int) -> LoadedBatch:
@@ -147,7 +158,8 @@ class _Stack:
         for name, column in self._columns.items():
             column.append(example[name])
         if self._place:
-            self._place.write(len(self.indices) - 1, example, self._placed)
+            large = {name: example[name][None] for name in self._placed}
+            self._place.write(len(self.indices) - 1, large, self._placed)
 
     def finish(self, unreadable: dict[int, str]) -> LoadedBatch:
         arrays: Arrays = {name: np.stack(column) for name, column in self._columns.items()}
@@ -167,8 +179,15 @@ def load(split: Split, request: Request, place: Place | None = None) -> LoadedBa
         OutageError: the data has been away for `data.outage_seconds`.
     """
     position = Position()
+    if is_instant(split):
+        return read(split, request, position, place)
     read_once = functools.partial(read, split, request, position, place)
     return patience.through_outages(lambda: patience.watch(read_once, split, position))
+
+
+def is_instant(split: Split) -> bool:
+    """Whether a split is best read by whoever needs it, with no thread to load or to watch it."""
+    return isinstance(split, BulkSplit) and split.is_instant
 
 
 def load_padded(split: Split, seed: int, size: int, number: int) -> LoadedBatch:
@@ -193,13 +212,17 @@ def read_tower(
     started = timing.now()
     if request.reshape:
         split = request.reshape(split)
-    stack = _Stack(split, len(request.wanted), place)
-    unreadable: dict[int, str] = {}
-    for slot in request.wanted:
-        stack.add(_fill_slot(split, request, slot, unreadable, position))
-    pairs = zip(stack.indices, request.wanted.values(), strict=True)
-    replaced = sum(index != wanted for index, wanted in pairs)
-    loaded = stack.finish(unreadable)
+    wanted = list(request.wanted.values())
+    if isinstance(split, BulkSplit):
+        loaded = _read_in_bulk(split, wanted, len(wanted), place)
+    else:
+        stack = _Stack(split, len(wanted), place)
+        unreadable: dict[int, str] = {}
+        with _fetching(split, wanted):
+            for slot in request.wanted:
+                stack.add(_fill_slot(split, request, slot, unreadable, position))
+        loaded = stack.finish(unreadable)
+    replaced = sum(map(operator.ne, loaded.indices, wanted))
     if request.seeds:
         loaded.arrays[SEEDS] = request.seeds.draw()
     return dataclasses.replace(loaded, replaced=replaced, seconds=timing.now() - started)
@@ -209,17 +232,38 @@ def _read_in_order(
     split: Split, request: EvaluationRequest, position: Position, place: Place | None
 ) -> LoadedBatch:
     """Leaves an unreadable example out, and never swaps it for another."""
+    first = request.number * request.size
+    indices = range(first, min(first + request.size, len(split)))
+    if isinstance(split, BulkSplit) and indices:
+        return _read_in_bulk(split, list(indices), request.size, place)
     stack = _Stack(split, request.size, place)
     unreadable = {}
-    first = request.number * request.size
-    for index in range(first, min(first + request.size, len(split))):
-        make_rng = functools.partial(generator, request.seed, Stream.EVALUATE, index)
-        position.move_to(index)
-        try:
-            stack.add(_load_row(split, index, make_rng))
-        except UnreadableError as error:
-            unreadable[index] = str(error)
+    with _fetching(split, indices):
+        for index in indices:
+            make_rng = functools.partial(generator, request.seed, Stream.EVALUATE, index)
+            position.move_to(index)
+            try:
+                stack.add(_load_row(split, index, make_rng))
+            except UnreadableError as error:
+                unreadable[index] = str(error)
     return stack.finish(unreadable)
+
+
+def _fetching(split: Split, indices: Sequence[int]) -> contextlib.AbstractContextManager[None]:
+    return split._fetching(indices) if is_remote(split) else contextlib.nullcontext()
+
+
+def _read_in_bulk(
+    split: BulkSplit, indices: list[int], size: int, place: Place | None
+) -> LoadedBatch:
+    """Reads examples into a part of `size` rows, with no Python for each of them."""
+    rows = split.load_all(indices)
+    if not place:
+        return LoadedBatch(rows, indices, unreadable={})
+    placed = {name: (size, *rows[name].shape[1:]) for name in place.layout.large}
+    place.write(0, rows, placed)
+    small = {name: array for name, array in rows.items() if name not in placed}
+    return LoadedBatch(small, indices, unreadable={}, placed=placed)
 
 
 def _fill_slot(
@@ -266,11 +310,18 @@ def _load_row(split: Split, index: int, make_rng: Callable[[], np.random.Generat
 def _try_row(split: Split, index: int, rng: np.random.Generator) -> _Row:
     try:
         example = split.load(index, rng)
+    except RunError:  # It already says that no example is to blame.
+        raise
     except Exception as error:  # A reader that finds no file may fail in any way.
         if evidence := outages.find_outage(split, index, error):
             raise OutageError(evidence) from None
         if isinstance(error, OSError):
             raise UnreadableError(f"{split.name(index)}: {error}") from error
         raise
+    if not hasattr(example, "items"):
+        raise InputError(
+            f"{type(split).__name__}.load returned a {type(example).__name__}. It must return "
+            'named values, such as {"x": x, "y": y}.'
+        )
     outages.note_readable(split, index)
     return _Row(index, example)

@@ -171,13 +171,13 @@ class Place(NamedTuple):
     part: int
     buffer: Buffer
 
-    def write(self, row: int, example: Arrays, shapes: Shapes) -> None:
-        """Writes the large arrays of one example. `shapes` are those of the whole part."""
+    def write(self, first_row: int, rows: Arrays, shapes: Shapes) -> None:
+        """Writes the large arrays of some examples. `shapes` are those of the whole part."""
         *offsets, size = self.layout.offsets(shapes)
         for name, offset in zip(self.layout.large, offsets, strict=True):
-            value = self.layout.columns[name].conform(example[name][None])
-            rows_before = self.part * shapes[name][0] + row
-            self.buffer.write(value, offset + rows_before * value.nbytes, size)
+            value = self.layout.columns[name].conform(rows[name])
+            rows_before = self.part * shapes[name][0] + first_row
+            self.buffer.write(value, offset + rows_before * value[0].nbytes, size)
 
 
 def total_bytes(arrays: Arrays) -> int:

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 from ml_collections import ConfigDict
 from typing_extensions import override
 
+from tftrain.data.bulk import BulkSplit, StreamedSplit
 from tftrain.data.cores import usable_cores
+from tftrain.data.parallel import threads_for
 from tftrain.errors import InputError
 from tftrain.loading import batches
 from tftrain.loading.batches import Request
@@ -50,6 +52,7 @@ class Loaders:
         count: how many requests run at once.
         devices: the number of devices that they feed.
         prefetch_bytes: how much they may load ahead.
+        are_needed: false if the split is so quick that the consumer should read it.
 
     Raises:
         InputError: `data.processes` asks for processes, and the split cannot be sent to them.
@@ -58,13 +61,19 @@ class Loaders:
     def __init__(
         self, split: Split, data: ConfigDict, devices: Devices, *, for_training: bool = False
     ) -> None:
-        self.count: int = data.threads or usable_cores()
+        self.count: int = data.threads or threads_for(split, usable_cores())
         self.devices = devices.count
         self.prefetch_bytes = int(data.prefetch_gb * 1e9)
+        self.are_needed = not batches.is_instant(split)
         self._split = split
         self._processes: LoaderProcesses | None = None
         self._why_threads = ""
-        if for_training and data.processes:
+        if isinstance(split, StreamedSplit):
+            self.count = 1
+            self._why_threads = "a stream is read in order"
+        elif isinstance(split, BulkSplit):
+            pass  # It only copies rows, and a process would need a copy of them all.
+        elif for_training and data.processes:
             self._use_processes(_pickle_any(split), data)
         elif _would_threads_starve(data, devices):
             try:
@@ -84,6 +93,8 @@ class Loaders:
 
     def describe(self) -> str:
         """Says what loads, such as "64 processes"."""
+        if not self.are_needed:
+            return "straight from memory"
         if self._processes:
             return f"{self.count} {'process' if self.count == 1 else 'processes'}"
         threads = f"{self.count} {'thread' if self.count == 1 else 'threads'}"

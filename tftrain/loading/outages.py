@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tftrain import stores
+from tftrain.data.store_paths import StorePath, exists
 from tftrain.errors import UnreadableError
 from tftrain.task import Split
 
@@ -81,7 +83,7 @@ def find_outage(split: Split, index: int, error: Exception) -> str | None:
 def path_stamp(split: Split, index: int) -> list[object]:
     """Returns a value that changes if the example's file, or a folder above it, comes or goes."""
     file = _real_file(split, index)
-    if not file:
+    if not file or isinstance(file, StorePath):  # A store has no folders that could be moved.
         return []
     stamp: list[object] = []
     for path in (file, *file.parents):
@@ -109,20 +111,25 @@ def _is_storage_error(error: BaseException) -> bool:
 
 
 def _exists(name: object) -> bool:
-    return isinstance(name, str | Path) and os.path.exists(name)  # noqa: PTH110, it never raises.
+    if isinstance(name, str):
+        name = Path(name)
+    return isinstance(name, Path) and exists(name)
 
 
 def _real_file(split: Split, index: int) -> Path | None:
     """Follows links, since it may be only their target that has gone."""
     file = split.file_of(index)
-    return Path(os.path.realpath(file)) if file else None
+    return file if not file or isinstance(file, StorePath) else Path(os.path.realpath(file))
 
 
 def _lost_folder(file: Path) -> Path | None:
     """Returns the highest folder above a file that is missing or empty, if there is one."""
     missing = None
     for folder in file.parents:
-        if _exists(folder):
+        if isinstance(folder, StorePath):  # It exists for as long as it holds something.
+            if folder.exists_now() or not stores.is_url(str(folder)):
+                return missing
+        elif _exists(folder):
             return folder if _is_empty(folder) else missing
         missing = folder
     return missing

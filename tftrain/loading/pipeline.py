@@ -6,7 +6,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
 
 from tftrain.loading import patience
@@ -33,7 +33,7 @@ class _Pending(NamedTuple):
     """A batch that is loading, or that waits to be taken."""
 
     buffer: Buffer | None
-    parts: list[Future[LoadedBatch]]
+    parts: list[Callable[[], LoadedBatch]]  # Each waits for its part, or loads it.
 
 
 class Pipeline:
@@ -84,7 +84,7 @@ class Pipeline:
                 raise StopIteration
             pending = self._pending.popleft()
         try:
-            parts = [part.result() for part in pending.parts]
+            parts = [part() for part in pending.parts]
             arrays = self.layout.join(parts, self._lend(pending.buffer, parts))
             self._batch_bytes = max(self._batch_bytes, total_bytes(arrays))  # Sizes may be open.
         finally:
@@ -124,8 +124,10 @@ class Pipeline:
         if self.layout.large:
             buffer = self._free_buffers.pop() if self._free_buffers else self._loaders.new_buffer()
         load = functools.partial(self._load_part, number, buffer)
-        parts = [self._threads.submit(load, part) for part in range(self.layout.parts)]
-        return _Pending(buffer, parts)
+        numbers = range(self.layout.parts)
+        if not self._loaders.are_needed:
+            return _Pending(buffer, [functools.partial(load, part) for part in numbers])
+        return _Pending(buffer, [self._threads.submit(load, part).result for part in numbers])
 
     def _load_part(self, number: int, buffer: Buffer | None, part: int) -> LoadedBatch:
         if self._is_closed:

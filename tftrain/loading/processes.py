@@ -133,7 +133,8 @@ def _start_child(descriptor: int) -> subprocess.Popen[bytes]:
         )
     except OSError as error:
         raise RunError(
-            f"Could not start a loader process: {error}. Lower data.processes, or set it to 0."
+            f"Could not start a loader process: {error}. Set data.processes to fewer, or set "
+            "data.threads and leave it at 0."
         ) from None
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -251,7 +252,8 @@ class LoaderProcesses:
             raise RunError(
                 f"A loader died {_MAX_DEATHS} times over the same examples, the last time {death}. "
                 "It ran out of memory, crashed on that file, or could not import the split's "
-                "class. Check the file, lower data.processes, or set it to 0."
+                "class. Check the file, set data.processes to fewer, or set data.threads and "
+                "leave it at 0."
             ) from None
 
     def _load(self, request: Request, place: Place | None) -> LoadedBatch:

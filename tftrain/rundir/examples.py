@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from tftrain.data.bulk import BulkSplit
 from tftrain.errors import InputError
 from tftrain.rundir import files, locks
 from tftrain.rundir.records import Record, Records
@@ -19,8 +20,13 @@ _DIGEST_LENGTH = 32  # Hexadecimal digits.
 def summarize(split: Split) -> Summary:
     """Returns what is stored of a split, to notice that its examples have changed."""
     digest = hashlib.sha256()
-    for index in range(len(split)):
-        digest.update(split.identity(index).encode(errors="surrogateescape") + b"\0")
+    if isinstance(split, BulkSplit):
+        digest.update(split.digest().encode())
+    elif isinstance(split, Split) and (whole := split._digest()):
+        digest.update(whole.encode())
+    else:
+        for index in range(len(split)):
+            digest.update(split.identity(index).encode(errors="surrogateescape") + b"\0")
     return {"examples": len(split), "digest": digest.hexdigest()[:_DIGEST_LENGTH]}
 
 

@@ -1,5 +1,6 @@
 """Listed images as a split."""
 
+import contextlib
 from collections.abc import Sequence
 
 import cv2
@@ -7,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from typing_extensions import override
 
-from tftrain.data import transforms
+from tftrain.data import fetching, transforms
 from tftrain.data.images import augment
 from tftrain.data.images.decode import read_image
 from tftrain.data.images.value_range import ValueReport
@@ -31,6 +32,7 @@ class ImageSplit(LabelledSplit):
         self._fits_in_memory = len(self) * height * width * _BYTES_PER_PIXEL <= _MEMORY_BYTES
         self._in_memory: dict[int, np.ndarray] = {}
         self._values = ValueReport()
+        self._mostly_waits = listing.asks_for_each()
 
     @override
     def inspect(self, index: int) -> Sequence[str]:
@@ -42,13 +44,23 @@ class ImageSplit(LabelledSplit):
     def _summary_for_check(self) -> Sequence[str]:
         return [*super()._summary_for_check(), *self._values.summary()]
 
+    @override
+    def _fetching(self, indices: Sequence[int]) -> contextlib.AbstractContextManager[None]:
+        if isinstance(self.listing, PixelListing):
+            return contextlib.nullcontext()
+        wanted = [index for index in indices if index not in self._in_memory]
+        wanted = [index for index in wanted if not self.listing.is_at_hand(index)]
+        return fetching.ahead(self, wanted, lambda index: self.listing.file(index).read_bytes())
+
     def original(self, index: int) -> np.ndarray:
         """Returns an image at its own size, as uint8 [height, width, 3]."""
         if isinstance(self.listing, PixelListing):
             row = int(self.name(index).rpartition("#")[2])
             image = cv2.cvtColor(self.listing.pixels[row], cv2.COLOR_GRAY2RGB)
         else:
-            image = read_image(self.path(index), on_misfit=self._values.add_misfit)
+            file = self.listing.file(index)
+            source = fetching.take(self, index) or file
+            image = read_image(source, str(file), self._values.add_misfit)
         self._values.add_pixels(image)
         return image
 

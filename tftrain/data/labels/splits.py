@@ -1,5 +1,6 @@
 """A listing of labelled files as a split."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 from typing_extensions import override
 
 from tftrain.data.labels.listing import Listing, classes_in, normal_name
+from tftrain.data.store_paths import StorePath
 from tftrain.task import Split
 
 
@@ -16,6 +18,8 @@ class LabelledSplit(Split):
     def __init__(self, listing: Listing, labels: np.ndarray) -> None:
         self.listing = listing
         self.labels = labels
+        self._is_remote = isinstance(listing.folder, StorePath)
+        self._mostly_waits = self._is_remote
 
     @override
     def __len__(self) -> int:
@@ -34,13 +38,19 @@ class LabelledSplit(Split):
         return self.listing.describe()
 
     @override
-    def file_of(self, index: int) -> Path:
-        return self.path(index)
+    def file_of(self, index: int) -> Path | None:
+        file = self.listing.file(index)
+        return file if isinstance(file, Path) else None
 
     @override
     def classes_of(self, index: int) -> Sequence[int]:
         return classes_in(self.labels[index])
 
+    @override
+    def _digest(self) -> str | None:
+        names = self.listing.digest()
+        return names and names + hashlib.sha256(self.labels.tobytes()).hexdigest()
+
     def path(self, index: int) -> Path:
-        """Returns where an example lies on disk."""
+        """Returns the path of an example that is a file of its own."""
         return self.listing.folder / self.name(index)
