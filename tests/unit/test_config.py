@@ -8,7 +8,7 @@ from tests.configs import ROOT, make_config
 from tftrain import InputError, config, default_config
 from tftrain.config.key import as_typed
 from tftrain.config.recipes import shipped_recipes
-from tftrain.tasks import BUILT_IN_TASKS
+from tftrain.tasks import BUILT_IN_TASKS, FIT
 from tftrain.tasks.video.multigrid import make_schedule
 
 
@@ -55,7 +55,10 @@ def test_epochs_on_the_command_line_win_over_a_recipes_steps_but_not_over_their_
         ({"schedule__warmup": 100}, "past the end"),
         ({"bn__sync": True, "train__xla": True}, "bn.sync cannot"),
         ({"data__crop": 999}, "does not fit"),
-        ({"data__root": "s3://bucket/x"}, "s3:// is not supported"),
+        ({"data__root": "ftp://host/x"}, "ftp://, which is not supported"),
+        ({"data__root": "s3://"}, "Write it as s3://BUCKET/FOLDER"),
+        ({"data__train": "s3://bucket/x"}, "For data in a store set data.root"),
+        ({"checkpoint__backup": "/mnt/copy"}, "checkpoint.backup is no URL"),
         ({"train__batch_size": 10**9}, "train.batch_size must be at most 1,048,576"),
         ({"eval__batch_size": "1e9"}, "eval.batch_size must be at most 1,048,576"),
         ({"data__threads": 10**6}, "data.threads must be at most 4,096"),
@@ -132,7 +135,7 @@ def test_paths_from_the_current_folder_become_absolute(tmp_path, monkeypatch):
 def test_every_folder_of_tasks_is_in_the_table_and_has_a_small_recipe():
     folders = {path.parent.name for path in ROOT.glob("tftrain/tasks/*/task.py")}
     assert folders == set(BUILT_IN_TASKS)
-    for task in BUILT_IN_TASKS:
+    for task in BUILT_IN_TASKS.keys() - {FIT}:
         assert make_config(f"{task}/small").task == task
 
 

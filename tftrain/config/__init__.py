@@ -1,10 +1,14 @@
-"""Configs: the keys, recipes, overrides and validation. Nothing here imports TensorFlow."""
+"""Configs: the keys, recipes, overrides and validation.
+
+Nothing here imports TensorFlow, except to read the keys of a user's task from its class.
+"""
 
 from tftrain.config.loading import (
     Flat,
     default_config,
     flatten,
     resolve,
+    resolve_stored,
     with_values,
     without_cache,
 )
@@ -16,6 +20,7 @@ __all__ = [
     "flatten",
     "load_recipe",
     "resolve",
+    "resolve_stored",
     "with_values",
     "without_cache",
 ]

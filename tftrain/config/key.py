@@ -6,6 +6,7 @@ import numbers
 from typing import Any
 
 from tftrain.errors import InputError, suggestion
+from tftrain.references import is_reference
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _MAX_NUMBER = 1e100  # Leaves room to calculate with it as a float.
@@ -22,6 +23,7 @@ class Key:
         help: Whole sentences that need no other key's help.
         kind: The type of the value or of the list's items, if the default does not show it.
         choices: The values that are allowed, or nothing if any is.
+        takes_function: Whether `module:function` is allowed besides the choices.
         minimum: The lowest number that is allowed.
         maximum: The highest number that is allowed.
         free_on_resume: Whether it may change on resume, because it cannot alter the run.
@@ -36,6 +38,7 @@ class Key:
     _: dataclasses.KW_ONLY
     kind: type | None = None
     choices: tuple[Any, ...] = ()
+    takes_function: bool = False
     minimum: float | None = 0
     maximum: float | None = None
     free_on_resume: bool = False
@@ -55,7 +58,7 @@ class Key:
     @property
     def meaning(self) -> str:
         """The help, followed by any choices."""
-        choices = ", ".join(f"`{choice}`" for choice in self.choices)
+        choices = ", ".join(f"`{choice}`" for choice in self._allowed())
         return f"{self.help} The choices are {choices}." if choices else self.help
 
     def parse(self, text: str) -> Any:
@@ -78,6 +81,10 @@ class Key:
             return tuple(self._check_item(item) for item in items)
         return self._check_item(value)
 
+    def _allowed(self) -> list[str]:
+        names = [str(choice) for choice in self.choices]
+        return [*names, "module:function"] if names and self.takes_function else names
+
     def _parse_item(self, text: str) -> Any:
         try:
             if self.item_kind is bool:
@@ -96,8 +103,9 @@ class Key:
             value = str(value)
         elif not isinstance(value, kind):
             raise self._wrong_type(value)
-        if self.choices and value not in self.choices:
-            names = [str(choice) for choice in self.choices]
+        is_function = self.takes_function and is_reference(value)
+        if self.choices and value not in self.choices and not is_function:
+            names = self._allowed()
             raise InputError(
                 f"{self.name} must be one of {', '.join(names)}, not {value!r}."
                 + (suggestion(value, names) if kind is str else "")

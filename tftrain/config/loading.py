@@ -7,13 +7,18 @@ from typing import Any
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
+from tftrain import tasks
 from tftrain.config import rules
+from tftrain.config.declared_key import declared_keys
 from tftrain.config.engine_keys import ENGINE_KEYS
+from tftrain.config.inherited_keys import without_redefined
 from tftrain.config.key import Key, users_key
-from tftrain.config.shared_keys import CACHE_KEY
-from tftrain.config.task_spec import keys_of
+from tftrain.config.shared_keys import CACHE_KEY, OUR_NETWORKS_KEYS
+from tftrain.config.task_spec import keys_of, spec_of
+from tftrain.config.watched import WatchedConfig, read_names, watch
 from tftrain.console import log
 from tftrain.errors import InputError, suggestion
+from tftrain.references import is_reference
 from tftrain.tasks import is_built_in
 
 Flat = dict[str, Any]  # Values under dotted names, such as "train.steps".
@@ -27,42 +32,74 @@ def default_config(task: str) -> ConfigDict:
 
     Args:
         task: The name of a built-in task, or "module:attribute" for a subclass of `Task`.
+            That class gets its `config_keys`, and the keys of a built-in task that it extends.
+            Its module is imported for that, and if it cannot be yet, they are added later.
 
     Returns:
         The config. That of a built-in task is locked, so a mistyped key raises an error. That of
         your own task is open, so that you can add keys.
 
     Raises:
-        InputError: If `task` has neither form.
+        InputError: If `task` has neither form, or one of its `config_keys` is wrong.
     """
+    _try_to_import(task)
     defaults = {name: key.default for name, key in keys_of(task).items()}
     config = _nest(defaults | {"task": task})
     if is_built_in(task):
         return config.lock()
-    config.model = ConfigDict(type_safe=False)
+    if "model" not in config:
+        config.model = ConfigDict(type_safe=False)
     return config
 
 
 def resolve(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigDict:
     """Lays a recipe's values over the defaults and command-line text over both, and checks all."""
     overrides = overrides or {}
-    keys = _keys_for(overrides.get("task", values.get("task", "")), values)
+    import_failure = _try_to_import(_task_of(values, overrides))
+    return _resolve(values, overrides, import_failure)
+
+
+def resolve_stored(values: Flat, overrides: Mapping[str, str] | None = None) -> ConfigDict:
+    """Resolves a stored run's values, without a user's module unless an override needs its keys.
+
+    That module may start TensorFlow, which must wait until the command has claimed its devices.
+    """
+    overrides = overrides or {}
+    if "task" in overrides or not set(overrides) <= set(_ENGINE_NAMES):
+        return resolve(values, overrides)
+    return _resolve(values, overrides)
+
+
+def completed(config: ConfigDict) -> ConfigDict:
+    """Returns the config of a user's task with all its class's keys, now that it is imported."""
+    values = flatten(config)
+    resolved = resolve(values)
+    return config if flatten(resolved) == values else resolved
+
+
+def _resolve(values: Flat, overrides: Mapping[str, str], import_failure: str = "") -> ConfigDict:
+    keys = _keys_for(values, overrides)
     merged = {name: key.default for name, key in keys.items()} | values
     if "train.epochs" in overrides:
         merged["train.steps"] = 0  # The user's epochs win over the recipe's steps.
+    if _replaces_our_network(merged, overrides):
+        merged |= {name: keys[name].default for name in OUR_NETWORKS_KEYS if name in keys}
     for name, text in overrides.items():
+        if name not in keys and import_failure:
+            raise InputError(f"{import_failure} Without it, the key {name} is unknown.")
         if name not in keys:
             raise _unknown_key(name, keys)
         merged[name] = keys[name].parse(text)
     checked = {name: keys[name].check(value) for name, value in merged.items()}
-    config = _nest(checked | rules.absolute_paths(checked, keys.values()))
-    rules.check_combinations(config)
-    return _sealed(config)
+    checked |= spec_of(checked["task"]).derive(checked)
+    checked |= rules.absolute_paths(checked, keys.values())
+    rules.check_combinations(_nest(checked))
+    return _sealed(checked)
 
 
 def with_values(config: ConfigDict, values: Flat) -> ConfigDict:
     """Returns a copy of a resolved config in which some keys have other values."""
-    return _sealed(_nest(flatten(config) | values))
+    return _sealed(flatten(config) | values, read_names(config))
 
 
 def without_cache(config: ConfigDict) -> ConfigDict:
@@ -83,9 +120,30 @@ def flatten(config: Any, prefix: str = "") -> Flat:
     return flat
 
 
-def _keys_for(task: str, values: Flat) -> dict[str, Key]:
-    """Returns the task's keys, with those that the recipe of a user's task adds."""
+def _replaces_our_network(values: Flat, overrides: Mapping[str, str]) -> bool:
+    """Whether the user names a function in place of the network that the recipe has shaped."""
+    is_ours = not is_reference(str(values.get("model.name")))
+    return is_ours and is_reference(overrides.get("model.name", ""))
+
+
+def _task_of(values: Flat, overrides: Mapping[str, str]) -> Any:
+    return overrides.get("task", values.get("task", ""))
+
+
+def _try_to_import(task: object) -> str:
+    """Returns why the module of a user's task cannot be imported, if it cannot."""
+    return tasks.try_to_import(task) if isinstance(task, str) and ":" in task else ""
+
+
+def _keys_for(values: Flat, overrides: Mapping[str, str]) -> dict[str, Key]:
+    """Returns the task's keys, with those that the recipe of a user's task adds or redefines."""
+    task = _task_of(values, overrides)
     keys = keys_of(task)
+    task_class = None if is_built_in(task) else tasks.imported_class(task)
+    if task_class:
+        strict = {*_ENGINE_NAMES, *declared_keys(task_class)}
+        inherited = {name: keys.pop(name) for name in list(keys) if name not in strict}
+        keys |= without_redefined(inherited, task_class, values, overrides)
     for name, value in values.items():
         if name in keys:
             continue
@@ -103,20 +161,24 @@ def _warn_of_typo(name: str) -> None:
         log.warning(f"{name} is taken as a key of your task's own. Did you mean {similar}?")
 
 
-def _sealed(config: ConfigDict) -> ConfigDict:
-    """Makes a config read-only. A user's task is free to change the values of its own."""
-    return FrozenConfigDict(config) if is_built_in(config.task) else config.lock()
+def _sealed(values: Flat, read_so_far: set[str] | None = None) -> ConfigDict:
+    """Makes a read-only config. A user's task is free to change the values of its own."""
+    if is_built_in(values["task"]):
+        return FrozenConfigDict(_nest(values))
+    config = _nest(values, WatchedConfig).lock()
+    watch(config, set() if read_so_far is None else read_so_far)
+    return config
 
 
-def _nest(flat: Flat) -> ConfigDict:
+def _nest(flat: Flat, kind: type[ConfigDict] = ConfigDict) -> ConfigDict:
     # `Key.check` does the typing: it also takes a list for a tuple, and one item for a list.
-    config = ConfigDict(type_safe=False)
+    config = kind(type_safe=False)
     for name, value in flat.items():
         *sections, last = name.split(".")
         node = config
         for section in sections:
             if section not in node:
-                node[section] = ConfigDict(type_safe=False)
+                node[section] = kind(type_safe=False)
             node = node[section]
         node[last] = value
     return config

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from tftrain import runtime
 from tftrain.config.loading import Flat, flatten
 from tftrain.errors import InputError, suggestion
 
@@ -40,6 +41,7 @@ def shipped_name(requested: str) -> str | None:
 def load_recipe(name: str) -> Flat:
     """Runs `get_config()` of a Python file, given by its path or a shipped recipe's name."""
     path = _find_recipe(name)
+    runtime.set_environment()  # A user's recipe may share its file with a task or a network.
     try:
         get_config = runpy.run_path(str(path)).get("get_config")
         config = get_config() if callable(get_config) else None

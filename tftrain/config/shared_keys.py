@@ -4,6 +4,7 @@ from ml_collections import ConfigDict
 
 from tftrain.config.key import Key
 from tftrain.errors import InputError, abbreviate
+from tftrain.references import is_reference
 
 # Of every built-in task.
 SHARED_KEYS = (
@@ -60,20 +61,22 @@ LAYOUT_KEYS = (
     Key(
         "data.layout",
         "auto",
-        "The layout in which `data.root` is read, such as `folders` or `lists`. With auto it is "
-        "recognised, and refused if two fit.",
+        "The layout in which `data.root` is read, such as `folders`, `lists` or `shards`. With "
+        "auto it is recognised, and refused if two fit.",
         free_on_resume=True,
     ),
     Key(
         "data.path_column",
         "",
-        "The column of a label file that names the files, by its header or its number from 1.",
+        "The column of a label file that names the files, by its header or its number from 1. In "
+        "shards, the feature that holds the images or videos.",
         free_on_resume=True,
     ),
     Key(
         "data.label_column",
         "",
-        "The column of a label file that holds the labels, by its header or its number from 1.",
+        "The column of a label file that holds the labels, by its header or its number from 1. In "
+        "shards, the feature that does.",
         free_on_resume=True,
     ),
 )
@@ -108,9 +111,43 @@ PIXEL_KEYS = (
 )
 
 
+# Of the tasks on images or videos that can take a user's network.
+PIXEL_RANGE_KEY = Key(
+    "model.pixels",
+    "auto",
+    "The pixels that your own network gets. `raw` is RGB from 0 to 255, `unit` from 0 to 1, and "
+    "`tf` from -1 to 1. `torch` is standardised by ImageNet's mean and deviation, and `caffe` is "
+    "BGR from 0 to 255 less ImageNet's mean. `auto` takes what the network shows that it expects, "
+    "or `tf` for an untrained one, and refuses any other.",
+    choices=("auto", "raw", "unit", "tf", "torch", "caffe"),
+)
+
+
+# The keys that shape tftrain's own networks, and that a user's network does not follow.
+OUR_NETWORKS_KEYS = (
+    "model.depth",
+    "model.form",
+    "model.last_stride",
+    "model.motion_gain",
+    "model.norm",
+    "model.srtg",
+    "model.srtg_gate",
+    "model.stem_pool",
+    "model.width",
+    "model.zero_init_residual",
+)
+
+
 # Of the tasks on single images.
 IMAGE_MODEL_KEYS = (
-    Key("model.name", "resnet", "The image backbone.", choices=("resnet", "small_cnn")),
+    Key(
+        "model.name",
+        "resnet",
+        "The image backbone, or a function that returns your own network.",
+        choices=("resnet", "small_cnn"),
+        takes_function=True,
+    ),
+    PIXEL_RANGE_KEY,
     Key("model.depth", 18, "The depth of the ResNet.", choices=(10, 18, 34, 50, 101, 152)),
     Key(
         "data.min_area",
@@ -169,9 +206,11 @@ CACHE_KEY = Key(
 )
 
 
+VIDEO_BACKBONES = ("r2plus1d", "r3d", "mc3")
+
+
 # Of the tasks on clips of video.
 CLIP_KEYS = (
-    Key("model.name", "r2plus1d", "The video backbone.", choices=("r2plus1d", "r3d", "mc3")),
     Key(
         "model.depth",
         18,
@@ -241,6 +280,15 @@ def check_clips(config: ConfigDict) -> None:
         raise InputError("data.stride is empty. Give one stride, or several to draw from.")
     if config.model.srtg_gate and not config.model.srtg:
         raise InputError("model.srtg_gate needs model.srtg=true.")
+
+
+def check_pixel_range(config: ConfigDict) -> None:
+    """Refuses a `model.pixels` that our networks would ignore."""
+    if config.model.pixels != PIXEL_RANGE_KEY.default and not is_reference(config.model.name):
+        raise InputError(
+            f"model.pixels is for your own network, and {config.model.name} scales its pixels "
+            f"itself. Set model.pixels={PIXEL_RANGE_KEY.default}."
+        )
 
 
 def check_image_model(config: ConfigDict) -> None:
