@@ -10,7 +10,7 @@ from pathlib import Path
 from tftrain.config.engine_keys import ENGINE_KEYS
 from tftrain.config.key import Key, as_typed
 from tftrain.config.task_spec import spec_of
-from tftrain.tasks import BUILT_IN_TASKS
+from tftrain.tasks import BUILT_IN_TASKS, FIT
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 MARK = "<!-- The rest is written by tools/config_docs.py. -->\n"
@@ -29,8 +29,8 @@ def sections() -> dict[str, list[Key]]:
 
 
 def _title(tasks: list[str]) -> str:
-    if len(tasks) == len(BUILT_IN_TASKS):
-        return "Every built-in task"
+    if set(tasks) == BUILT_IN_TASKS.keys() - {FIT}:
+        return f"Every built-in task but `{FIT}`"
     *others, last = (f"`{task}`" for task in tasks)
     return f"{', '.join(others)} and {last}" if others else last
 

@@ -3,6 +3,22 @@
 from tftrain.config.key import Key
 from tftrain.schedules import MAX_STEPS
 
+COMPILED = "compiled"  # As `optimizer.name`, in the task that fits a compiled model.
+FUSED_RULES = ("sgd", "sgdw", "adam", "adamw", "lamb")
+# Each with its class in keras.optimizers.
+KERAS_RULES = {
+    "adadelta": "Adadelta",
+    "adafactor": "Adafactor",
+    "adagrad": "Adagrad",
+    "adamax": "Adamax",
+    "ftrl": "Ftrl",
+    "lion": "Lion",
+    "muon": "Muon",
+    "nadam": "Nadam",
+    "rmsprop": "RMSprop",
+    "schedule_free_adamw": "ScheduleFreeAdamW",
+}
+
 _MAX_BATCH_SIZE = 2**20
 _MAX_SECONDS = 10**9
 
@@ -14,11 +30,17 @@ ENGINE_KEYS = (
         "The seed of the initial weights, the order of examples, augmentation and dropout.",
         maximum=2**31 - 1,
     ),
-    Key("data.root", "", "The data set's folder.", per_host=True, free_on_resume=True),
+    Key(
+        "data.root",
+        "",
+        "The data set's folder, on a disk or as a URL such as `s3://bucket/folder`.",
+        per_host=True,
+        free_on_resume=True,
+    ),
     Key(
         "data.train",
         "",
-        "The training split's folder or list file, if it is not the usual one.",
+        "The training split's folder, list file or shards, if it is not the usual one.",
         is_path=True,
         per_host=True,
         free_on_resume=True,
@@ -26,10 +48,18 @@ ENGINE_KEYS = (
     Key(
         "data.eval",
         "",
-        "The evaluation split's folder or list file, if it is not the usual one.",
+        "The evaluation split's folder, list file or shards, if it is not the usual one.",
         is_path=True,
         per_host=True,
         free_on_resume=True,
+    ),
+    Key(
+        "data.shuffle_block",
+        0,
+        "Training shuffles blocks of this many neighbouring examples, and then the examples of 64 "
+        "blocks at a time. That suits shards which do not fit on the disk. With 0, it shuffles all "
+        "examples.",
+        maximum=10**9,
     ),
     Key(
         "data.max_unreadable",
@@ -59,7 +89,7 @@ ENGINE_KEYS = (
         "data.threads",
         0,
         "The number of threads that load examples on each host. 0 means one per core that the "
-        "process may use.",
+        "process may use, or where they mostly wait for a store, two per core and at least 16.",
         maximum=4096,
         per_host=True,
         free_on_resume=True,
@@ -155,8 +185,16 @@ ENGINE_KEYS = (
     Key(
         "train.xla",
         None,
-        "Whether the tower is compiled with XLA. With auto it is on GPUs only.",
+        "Whether the tower is compiled with XLA. With auto it is on GPUs only, and only if XLA can "
+        "compile it.",
         kind=bool,
+    ),
+    Key(
+        "train.eager",
+        False,
+        "Whether the tower runs line by line in Python, so that breakpoints and `.numpy()` work. "
+        "It is slow, and meant for debugging.",
+        free_on_resume=True,
     ),
     Key(
         "train.ema",
@@ -196,8 +234,16 @@ ENGINE_KEYS = (
     Key(
         "optimizer.name",
         "sgd",
-        "The optimizer's update rule.",
-        choices=("sgd", "sgdw", "adam", "adamw", "lamb"),
+        "The optimizer's update rule. The first five are built in, and the others are Keras's. A "
+        "function must return a Keras optimizer.",
+        choices=(*FUSED_RULES, *KERAS_RULES),
+        takes_function=True,
+    ),
+    Key(
+        "optimizer.arguments",
+        "",
+        "Keyword arguments for a Keras optimizer or its function, written as in Python: "
+        "`rho=0.95, clipnorm=1.0`.",
     ),
     Key("optimizer.lr", 0.1, "The learning rate, which the schedule then scales."),
     Key("optimizer.momentum", 0.9, "The momentum of sgd and sgdw.", maximum=1),
@@ -228,8 +274,7 @@ ENGINE_KEYS = (
     Key(
         "optimizer.weight_decay",
         0.0,
-        "The weight decay. It is L2 decay for sgd and adam, and decoupled for sgdw, adamw and "
-        "lamb.",
+        "The weight decay. It is L2 decay for sgd and adam, and decoupled for all other rules.",
     ),
     Key(
         "optimizer.decay_norm_and_bias",
@@ -247,8 +292,16 @@ ENGINE_KEYS = (
         "schedule.name",
         "cosine",
         "The learning-rate schedule. `step` drops the rate every `schedule.every`, and "
-        "`boundaries` at `schedule.boundaries`.",
+        "`boundaries` at `schedule.boundaries`. A function must return a Keras schedule, which "
+        "takes the place of `optimizer.lr`.",
         choices=("constant", "cosine", "step", "boundaries"),
+        takes_function=True,
+    ),
+    Key(
+        "schedule.arguments",
+        "",
+        "Keyword arguments for the schedule's function, written as in Python: "
+        "`initial_learning_rate=0.1, decay_steps=1000`.",
     ),
     Key(
         "schedule.unit",
@@ -368,6 +421,13 @@ ENGINE_KEYS = (
         free_on_resume=True,
     ),
     Key(
+        "checkpoint.backup",
+        "",
+        "A URL such as `s3://bucket/runs/a`, to which the run is copied in the background, and "
+        "from which an empty work directory resumes.",
+        free_on_resume=True,
+    ),
+    Key(
         "eval.every",
         1000,
         "The number of steps between evaluations in the trainer, each of which saves a "
@@ -398,6 +458,13 @@ ENGINE_KEYS = (
         free_on_resume=True,
     ),
     Key(
+        "eval.patience",
+        0,
+        "The number of evaluations without a new best after which the run ends. 0 never ends it "
+        "early.",
+        free_on_resume=True,
+    ),
+    Key(
         "eval.pictures",
         True,
         "Whether each evaluation draws predictions for TensorBoard.",
@@ -414,6 +481,12 @@ ENGINE_KEYS = (
         "log.histogram_every",
         0,
         "The number of steps between histograms of the weights. 0 writes none.",
+        free_on_resume=True,
+    ),
+    Key(
+        "log.callback",
+        "",
+        "A function of yours, as `module:function`, that gets each training and evaluation record.",
         free_on_resume=True,
     ),
     Key(

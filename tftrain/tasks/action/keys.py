@@ -7,12 +7,14 @@ from tftrain.config.shared_keys import (
     LAYOUT_KEYS,
     PIXEL_KEYS,
     SHARED_KEYS,
+    VIDEO_BACKBONES,
     check_clips,
     check_geometry,
 )
 from tftrain.config.task_spec import TaskSpec
 
 _KEYS = (
+    Key("model.name", "r2plus1d", "The video backbone.", choices=VIDEO_BACKBONES),
     Key(
         "model.grid",
         7,

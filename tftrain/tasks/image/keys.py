@@ -12,6 +12,7 @@ from tftrain.config.shared_keys import (
     SHARED_KEYS,
     check_geometry,
     check_image_model,
+    check_pixel_range,
 )
 from tftrain.config.task_spec import TaskSpec
 from tftrain.errors import InputError
@@ -65,11 +66,14 @@ _KEYS = (
 
 def _check_probes(config: ConfigDict) -> None:
     if config.model.name != "resnet" and config.model.probes:
-        raise InputError("model.probes are defined on the stages of model.name=resnet only.")
+        raise InputError(
+            "model.probes are defined on the stages of model.name=resnet only. Clear them. To "
+            "train only the head of another backbone, set train.trainable=head."
+        )
 
 
 SPEC = TaskSpec(
     headline="top1, or map with several labels",
     keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
-    rules=(check_geometry, check_image_model, _check_probes),
+    rules=(check_geometry, check_image_model, check_pixel_range, _check_probes),
 )

@@ -8,8 +8,10 @@ _KEYS = (
     Key(
         "model.name",
         "pointnet2",
-        "The network is PointNet, PointNet++, or a smaller PointNet++ for two CPU cores.",
+        "The network is PointNet, PointNet++, a smaller PointNet++ for two CPU cores, or your own "
+        "from a function.",
         choices=("pointnet", "pointnet2", "pointnet2_small"),
+        takes_function=True,
     ),
     Key(
         "data.points",

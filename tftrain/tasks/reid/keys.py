@@ -11,6 +11,7 @@ from tftrain.config.shared_keys import (
     SHARED_KEYS,
     check_geometry,
     check_image_model,
+    check_pixel_range,
 )
 from tftrain.config.task_spec import TaskSpec
 from tftrain.errors import InputError
@@ -101,5 +102,5 @@ def _check_rotations(config: ConfigDict) -> None:
 SPEC = TaskSpec(
     headline="map",
     keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
-    rules=(check_geometry, check_image_model, _check_rotations),
+    rules=(check_geometry, check_image_model, check_pixel_range, _check_rotations),
 )

@@ -9,14 +9,26 @@ from tftrain.config.shared_keys import (
     CROPS_KEY,
     LAYOUT_KEYS,
     PIXEL_KEYS,
+    PIXEL_RANGE_KEY,
     SHARED_KEYS,
+    VIDEO_BACKBONES,
     check_clips,
     check_geometry,
+    check_pixel_range,
 )
 from tftrain.config.task_spec import TaskSpec
 from tftrain.errors import InputError
+from tftrain.references import is_reference
 
 _KEYS = (
+    Key(
+        "model.name",
+        default="r2plus1d",
+        help="The video backbone, or a function that returns your own network.",
+        choices=VIDEO_BACKBONES,
+        takes_function=True,
+    ),
+    PIXEL_RANGE_KEY,
     Key(
         "data.fold",
         default=1,
@@ -86,6 +98,11 @@ def _check_multigrid(config: ConfigDict) -> None:
         )
     if not multigrid.long_cycle and not multigrid.short_cycle:
         return
+    if is_reference(config.model.name):
+        raise InputError(
+            f"Multigrid needs the batch-norm groups of tftrain's own networks, and model.name is "
+            f"{config.model.name}. Turn off multigrid.long_cycle and multigrid.short_cycle."
+        )
     if config.train.steps_per_call > 1:
         raise InputError("Multigrid changes shape at every step. Set train.steps_per_call=1.")
     if config.bn.sync:
@@ -101,5 +118,5 @@ def _check_multigrid(config: ConfigDict) -> None:
 SPEC = TaskSpec(
     headline="top1",
     keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
-    rules=(check_geometry, check_clips, _check_multigrid),
+    rules=(check_geometry, check_clips, check_pixel_range, _check_multigrid),
 )
