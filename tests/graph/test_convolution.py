@@ -91,6 +91,12 @@ def test_conv_matches_stock_padding_and_convolution(monkeypatch, kernel, strides
     assert_allclose(with_open_sizes(layer, x), expected.output, atol=1e-4)
 
 
+@pytest.mark.parametrize(("kernel", "strides"), [(3, 1), ((2, 2), (1, 1)), ((3, 3), (1, 1, 1))])
+def test_conv_refuses_a_window_that_it_would_get_wrong(kernel, strides):
+    with pytest.raises(ValueError, match="an odd kernel size and a stride for each"):
+        Conv(4, kernel, strides)
+
+
 @pytest.mark.parametrize(
     ("path", "sizes", "kernel", "stride"),
     [

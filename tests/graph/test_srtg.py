@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tftrain.layers.srtg import SRTG, cycle_consistent
@@ -44,3 +45,19 @@ def test_srtg_scales_a_clip_unless_its_gate_is_closed(gate, frames, is_scaled):
     scales = layer.lstm2(layer.lstm1(clips.mean(axis=(2, 3)))).numpy()
     expected = clips * scales[:, :, None, None] if is_scaled else clips
     assert_allclose(output, expected, atol=1e-6)
+
+
+def test_under_xla_it_has_the_same_gradients_and_no_loop():
+    clips = np.random.default_rng(0).normal(size=(2, 4, 3, 3, 4)).astype(np.float32)
+    layer = SRTG(gate=False)
+    layer(clips)
+
+    def gradients(clips):
+        with tf.GradientTape() as tape:
+            total = tf.reduce_sum(layer(clips) ** 2)
+        return tape.gradient(total, layer.trainable_weights)
+
+    compiled = tf.function(gradients, jit_compile=True)
+    for ours, of_keras in zip(compiled(clips), gradients(clips), strict=True):
+        assert_allclose(ours, of_keras, atol=1e-6)
+    assert " while(" not in compiled.experimental_get_compiler_ir(clips)(stage="hlo")

@@ -1,7 +1,13 @@
-"""Keras layers that pick their implementation by device."""
+"""Keras layers that pick their implementation by device. The names in `__all__` are public."""
 
 import importlib
 import pkgutil
+
+from tftrain.layers.convolution import Conv
+from tftrain.layers.normalization import BatchNorm
+from tftrain.layers.srtg import SRTG
+
+__all__ = ["SRTG", "BatchNorm", "Conv"]
 
 
 def register_all() -> None:

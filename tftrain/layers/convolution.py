@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from typing_extensions import override
 
@@ -19,12 +20,18 @@ class Conv(keras.Layer):
 
     Each side is padded by half the kernel. Keras's "same" differs from that at stride 2, which
     would shift the features of imported weights. The kernel's layout is Keras's.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: An odd size for each axis, such as (3, 3) or (3, 3, 3).
+        strides: A stride for each axis.
     """
 
     def __init__(
         self, filters: int, kernel_size: Sequence[int], strides: Sequence[int], **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
+        _check_window(kernel_size, strides)
         self.filters = filters
         self.kernel_size = tuple(kernel_size)
         self.strides = tuple(strides)
@@ -64,6 +71,17 @@ class Conv(keras.Layer):
             "kernel_size": self.kernel_size,
             "strides": self.strides,
         }
+
+
+def _check_window(kernel_size: Sequence[int], strides: Sequence[int]) -> None:
+    """An even kernel cannot be padded alike on both sides."""
+    shape = np.shape(kernel_size)
+    has_all_axes = shape in ((2,), (3,)) and np.shape(strides) == shape
+    if not has_all_axes or any(size % 2 == 0 for size in kernel_size):
+        raise ValueError(
+            "Conv needs an odd kernel size and a stride for each of two or three axes, as in "
+            f"Conv(64, (3, 3), (1, 1)), not {kernel_size} and {strides}."
+        )
 
 
 def _gpu_convolution(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:

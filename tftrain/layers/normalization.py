@@ -58,11 +58,11 @@ _Normalize = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], _Normalized]  # From x,
 class BatchNorm(keras.layers.BatchNormalization):
     """Keras's batch norm, with the same variables and results, in fewer passes over memory.
 
-    Attributes:
-        groups: If set, training splits the batch into this many equal runs of examples, and
-            normalises each by its own statistics. The moving statistics take in their average.
+    It takes the arguments of `keras.layers.BatchNormalization`.
     """
 
+    # The engine sets this for multigrid. Training then splits the batch into so many equal runs of
+    # examples, and normalises each by its own statistics. The moving ones take in their average.
     groups: int | tf.Tensor | None = None
 
     @override

@@ -6,6 +6,8 @@ import keras
 import tensorflow as tf
 from typing_extensions import override
 
+from tftrain import internals
+
 
 @keras.saving.register_keras_serializable("tftrain")
 class SRTG(keras.Layer):
@@ -34,7 +36,7 @@ class SRTG(keras.Layer):
     @override
     def call(self, x: tf.Tensor) -> tf.Tensor:
         squeezed = tf.reduce_mean(x, axis=(2, 3))
-        scales = self.lstm2(self.lstm1(squeezed))
+        scales = _apply(self.lstm2, _apply(self.lstm1, squeezed))
         if self.gate:
             is_open = cycle_consistent(squeezed, scales)[:, None, None]
             scales = tf.where(is_open, scales, tf.ones_like(scales))
@@ -53,6 +55,18 @@ class SRTG(keras.Layer):
         return keras.layers.LSTM(
             channels, return_sequences=True, use_cudnn=False, dtype=self.dtype_policy
         )
+
+
+def _apply(lstm: keras.layers.LSTM, sequences: tf.Tensor) -> tf.Tensor:
+    """Unrolls under XLA, where each turn of a gradient's loop makes a GPU wait for its host."""
+    if not internals.under_xla() or sequences.shape[1] is None:
+        return lstm(sequences)
+    states = lstm.get_initial_state(tf.shape(sequences)[0])
+    outputs = []
+    for inputs in tf.unstack(sequences, axis=1):
+        output, states = lstm.cell(inputs, states)
+        outputs.append(output)
+    return tf.stack(outputs, axis=1)
 
 
 def cycle_consistent(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

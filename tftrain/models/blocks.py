@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 
@@ -27,6 +27,17 @@ MIN_BOTTLENECK_DEPTH = 50  # Shallower networks have basic blocks.
 BOTTLENECK_EXPANSION = 4
 NORMS = ("batch", "group")
 PYTORCH_EPSILON = 1e-5  # The default of its normalisation layers.
+
+
+class Backbone(Protocol):
+    """The part of a model below its heads. Its variables have the prefix "backbone/"."""
+
+    @property
+    def name(self) -> str:
+        """What the whole model is called."""
+
+    def __call__(self, inputs: Tensor, /) -> dict[str, Tensor]:
+        """Maps a task's inputs to a dict that holds at least "pool": [batch, channels]."""
 
 
 def check_choice(what: str, value: Any, choices: Collection[Any]) -> None:

@@ -6,14 +6,13 @@ import keras
 
 from tftrain.layers.embedding_heads import PairScores, ProxyDistances
 from tftrain.layers.normalization import BATCH_NORM_MOMENTUM, BatchNorm
-from tftrain.models.blocks import PYTORCH_EPSILON, Tensor, classifier
-from tftrain.models.image_nets import ImageBackbone
+from tftrain.models.blocks import PYTORCH_EPSILON, Backbone, Tensor, classifier
 
 _NECK_HEAD_DEVIATION = 0.001
 
 
 def embedder(
-    backbone: ImageBackbone,
+    backbone: Backbone,
     size: Sequence[int],
     width: int,
     dropout: float,

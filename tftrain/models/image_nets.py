@@ -46,7 +46,15 @@ _PROBE_POOLS = {
 
 @dataclasses.dataclass(frozen=True)
 class ImageBackbone:
-    """The settings of one of `BACKBONES`. The fields are the config's model.* keys."""
+    """The settings of a network for images. The fields are the config's model.* keys.
+
+    Attributes:
+        name: "resnet" is torchvision's ResNet, and "small_cnn" has five convolutions.
+        depth: the ResNet's: 10, 18, 34, 50, 101 or 152.
+        width: the number of filters in the first stage. Each later stage doubles it.
+        norm: "batch" or "group".
+        last_stride: the stride of the ResNet's last stage, 1 or 2.
+    """
 
     name: str = "resnet"
     depth: int = 18
@@ -59,7 +67,14 @@ class ImageBackbone:
         check_choice("norm", self.norm, NORMS)
 
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
-        """Maps RGB in 0..255 to each stage's map by name, and to the feature vector as "pool"."""
+        """Applies a new network to a `keras.Input` of RGB in 0..255, or to a tensor made from one.
+
+        Its variables have the prefix "backbone/", under which `init.weights` finds them.
+
+        Returns:
+            The feature vector as "pool", and the maps "stage1" to "stage3". A ResNet also gives
+            "stem" and "stage4".
+        """
         return nested("backbone", self._normalize_and_apply, images)
 
     def _normalize_and_apply(self, images: Tensor) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ import dataclasses
 import keras
 
 from tftrain.layers.points import Align, SampleCentres
-from tftrain.models.blocks import Tensor, classifier, nested, relu
+from tftrain.models.blocks import Tensor, check_choice, classifier, nested, relu
 from tftrain.models.set_abstraction import PUBLISHED_WIDTH, PointBlocks, Scale
 
 
@@ -36,11 +36,20 @@ _FEATURE_TRANSFORM_PENALTY = 0.001
 
 @dataclasses.dataclass(frozen=True)
 class PointClassifier:
-    """Builds a classifier of point clouds. The fields are the config's model.* keys."""
+    """Builds a classifier of point clouds. The fields are the config's model.* keys.
+
+    Attributes:
+        name: "pointnet", "pointnet2", or "pointnet2_small", which is sized for two CPU cores.
+        width: scales all layers. With 64, they have their published widths.
+        dropout: the rate of dropout in the last layers.
+    """
 
     name: str = "pointnet2"
     width: int = PUBLISHED_WIDTH
     dropout: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_choice("point classifier", self.name, ("pointnet", *_LEVELS))
 
     def build(self, points: int, classes: int) -> keras.Model:
         """Returns a model from clouds in the unit sphere, [batch, points, 3], to logits."""
