@@ -9,7 +9,7 @@ from tests.files import make_files
 from tests.layouts import open_layout, paths_and_labels
 from tftrain import InputError
 from tftrain.data.labels.hold_out import hold_out_groups
-from tftrain.data.labels.layout import data_root
+from tftrain.data.roots import data_root
 
 CATS_AND_DOGS = ("train/cat/1.jpg", "train/dog/2.jpg", "val/cat/3.jpg")
 

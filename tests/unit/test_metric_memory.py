@@ -13,12 +13,15 @@ LABELS = rng.integers(200, size=3000)
 MULTI_HOT = rng.integers(-1, 2, size=LOGITS.shape, dtype=np.int8)
 
 
+def accuracy_and_loss(logits, labels):
+    return classification.accuracy_and_loss(classification.outcomes_of(logits, labels))
+
+
 @pytest.mark.parametrize(
     ("measure", "logits", "labels"),
     [
-        (classification.single_label_metrics, LOGITS, LABELS),
-        (classification.mean_class_accuracy, LOGITS, LABELS // 150),
-        (classification.multi_view_metrics, LOGITS.reshape(-1, 2, 200), LABELS[:1500]),
+        (accuracy_and_loss, LOGITS, LABELS),
+        (accuracy_and_loss, LOGITS.reshape(-1, 2, 200), LABELS[:1500]),
         (multi_label_metrics, LOGITS, MULTI_HOT),
     ],
 )

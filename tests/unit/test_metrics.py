@@ -7,7 +7,12 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 
 from tftrain.metrics import retrieval
-from tftrain.metrics.classification import box_metrics, mean_class_accuracy, multi_view_metrics
+from tftrain.metrics.classification import (
+    accuracy_and_loss,
+    box_metrics,
+    class_accuracy,
+    outcomes_of,
+)
 from tftrain.metrics.precision import multi_label_metrics
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -60,12 +65,12 @@ def test_mean_class_accuracy_matches_scikit_learn():
     scores = rng.normal(size=(50, 3))
     labels = rng.choice(3, size=50, p=[0.7, 0.2, 0.1])
     expected = balanced_accuracy_score(labels, scores.argmax(axis=1))
-    assert mean_class_accuracy(scores, labels) == pytest.approx(expected)
+    assert class_accuracy(outcomes_of(scores, labels), labels) == pytest.approx(expected)
 
 
 def test_a_video_is_scored_by_the_mean_of_its_views():
     probabilities = np.array([[[0.6, 0.4], [0.6, 0.4], [0.1, 0.9]]])
-    metrics = multi_view_metrics(np.log(probabilities) + 5, labels=np.array([1]))
+    metrics = accuracy_and_loss(outcomes_of(np.log(probabilities) + 5, labels=np.array([1])))
     assert metrics["top1"] == 1
     assert metrics["clip_top1"] == pytest.approx(1 / 3)
     assert metrics["loss"] == pytest.approx(-np.log((0.4 + 0.4 + 0.9) / 3))

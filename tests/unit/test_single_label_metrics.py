@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from tftrain.metrics.classification import single_label_metrics
+from tftrain.metrics.classification import accuracy_and_loss, outcomes_of
+
+
+def single_label_metrics(logits, labels):
+    return accuracy_and_loss(outcomes_of(logits, labels))
 
 
 def test_accuracy_and_loss_match_scikit_learn():

@@ -37,12 +37,6 @@ def top_k(scores: np.ndarray, labels: np.ndarray, k: int) -> float:
     return float(np.mean(_per_row(_label_ranks, scores, labels) < k))
 
 
-def mean_class_accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
-    """Returns the mean of each class's top-1 accuracy, over the classes that occur."""
-    is_right = _per_row(_label_ranks, scores, labels) < 1
-    return float(np.mean([np.mean(is_right[labels == label]) for label in set(labels)]))
-
-
 def cross_entropy(logits: np.ndarray, labels: np.ndarray) -> float:
     """Returns the mean of -log softmax(logits)[label]."""
     return float(np.mean(_per_row(_cross_entropies, logits, labels)))
@@ -53,24 +47,40 @@ def binary_cross_entropies(logits: np.ndarray, is_positive: np.ndarray) -> np.nd
     return np.logaddexp(0, np.where(is_positive, -logits, logits))
 
 
-def single_label_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """Returns "top1", "top5" and "loss"."""
-    return _summarize_rows(_per_row(_ranks_and_losses, logits, labels))
+def outcomes_of(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Reduces each example's logits to the few numbers that its scores depend on.
+
+    Args:
+        logits: [n, classes], or [n, views, classes] to score by the mean softmax of the views.
+        labels: [n].
+
+    Returns:
+        [n], with the fields "rank", which counts the classes that are ahead of the label, "loss",
+        and "view_ranks", which has the rank in each view if there are several.
+    """
+    return _per_row(_outcomes, logits, labels)
 
 
-def multi_view_metrics(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """Scores each video by the mean softmax of its views, from logits [videos, views, classes].
+def accuracy_and_loss(outcomes: np.ndarray) -> dict[str, float]:
+    """Returns "top1", "top5" and "loss", from `outcomes_of`.
 
     With several views, "clip_top1" and "clip_top5" score each view on its own.
     """
-    _, views, classes = logits.shape
-    metrics = _summarize_rows(_per_row(_video_ranks_and_losses, logits, labels))
-    if views > 1:
-        clip_logits = logits.reshape(-1, classes)
-        clip_labels = labels.repeat(views)
-        metrics["clip_top1"] = top_k(clip_logits, clip_labels, k=1)
-        metrics["clip_top5"] = top_k(clip_logits, clip_labels, k=5)
+    metrics = {
+        "top1": float(np.mean(outcomes["rank"] < 1)),
+        "top5": float(np.mean(outcomes["rank"] < 5)),
+        "loss": float(np.mean(outcomes["loss"])),
+    }
+    if outcomes["view_ranks"].size:
+        metrics["clip_top1"] = float(np.mean(outcomes["view_ranks"] < 1))
+        metrics["clip_top5"] = float(np.mean(outcomes["view_ranks"] < 5))
     return metrics
+
+
+def class_accuracy(outcomes: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the mean of each class's top-1 accuracy, over the classes that occur."""
+    is_right = outcomes["rank"] < 1
+    return float(np.mean([np.mean(is_right[labels == label]) for label in set(labels)]))
 
 
 def box_metrics(
@@ -97,9 +107,8 @@ def box_metrics(
 def _per_row(
     function: Callable[[np.ndarray, np.ndarray], np.ndarray], scores: np.ndarray, labels: np.ndarray
 ) -> np.ndarray:
-    """Applies a function whose last axis is the rows, block by block."""
-    blocks = [function(scores[rows], labels[rows]) for rows in row_blocks(scores)]
-    return np.concatenate(blocks, axis=-1)
+    """Applies a function that gives one value for each row, block by block."""
+    return np.concatenate([function(scores[rows], labels[rows]) for rows in row_blocks(scores)])
 
 
 def _label_ranks(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -117,23 +126,19 @@ def _cross_entropies(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return log_sums - label_logits
 
 
-def _ranks_and_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return np.stack([_label_ranks(logits, labels), _cross_entropies(logits, labels)])
-
-
-def _video_ranks_and_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    # The logarithm of the sum of the views' probabilities, whose softmax is their mean.
-    video_logits = np.logaddexp.reduce(_log_softmax(logits), axis=1)
-    return _ranks_and_losses(video_logits, labels)
-
-
-def _summarize_rows(ranks_and_losses: np.ndarray) -> dict[str, float]:
-    ranks, losses = ranks_and_losses
-    return {
-        "top1": float(np.mean(ranks < 1)),
-        "top5": float(np.mean(ranks < 5)),
-        "loss": float(np.mean(losses)),
-    }
+def _outcomes(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    views = []
+    if logits.ndim == 3:
+        views = list(logits.swapaxes(0, 1)) if logits.shape[1] > 1 else []
+        # The logarithm of the sum of the views' probabilities, whose softmax is their mean.
+        logits = np.logaddexp.reduce(_log_softmax(logits), axis=1)
+    fields = np.dtype([("rank", float), ("loss", float), ("view_ranks", float, (len(views),))])
+    outcomes = np.empty(len(labels), fields)
+    outcomes["rank"] = _label_ranks(logits, labels)
+    outcomes["loss"] = _cross_entropies(logits, labels)
+    for number, view in enumerate(views):
+        outcomes["view_ranks"][:, number] = _label_ranks(view, labels)
+    return outcomes
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

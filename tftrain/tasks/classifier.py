@@ -11,14 +11,18 @@ from typing_extensions import override
 from tftrain import canvas
 from tftrain.data.labels.layout import Layout
 from tftrain.data.labels.listing import classes_in
-from tftrain.metrics.classification import row_blocks
+from tftrain.metrics.classification import accuracy_and_loss, outcomes_of, row_blocks
 from tftrain.outputs import write_by_name, write_classes
-from tftrain.task import Arrays, Example, Split, Task
+from tftrain.task import Arrays, Example, Rows, Scorer, Split, Task
 from tftrain.tasks.class_pictures import classification_pictures
 
 
 class Classifier(Task):
-    """A task whose examples and predictions have a "label". It writes and draws their classes."""
+    """A task whose examples and predictions have a "label". It scores, writes and draws classes.
+
+    It reduces each batch to a few numbers an example, so memory does not grow with the classes. A
+    subclass that overrides `score`, `draw` or `probabilities` gets all predictions instead.
+    """
 
     @abc.abstractmethod
     def find_layout(self) -> Layout:
@@ -42,6 +46,16 @@ class Classifier(Task):
         return self.layout.classes()
 
     @override
+    def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
+        return self._summarize(self._outcomes(predictions))
+
+    @override
+    def start_scoring(self, split: Split) -> Scorer:
+        if self._needs_all_rows():
+            return super().start_scoring(split)
+        return _OutcomeScorer(self, split)
+
+    @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
         """Writes each example's top class to class.json."""
         top_classes, _ = self._top_classes(predictions)
@@ -54,26 +68,93 @@ class Classifier(Task):
 
     @override
     def draw(self, predictions: Arrays, split: Split) -> Arrays:
-        def picture_of(row: int) -> np.ndarray:
-            example = split.load(predictions["index"][row], np.random.default_rng(0))
-            return self.picture(example)
-
-        top_classes, scores = self._top_classes(predictions)
-        labels = predictions["label"]
-        return classification_pictures(top_classes, scores, labels, self.classes, picture_of)
+        return self._pictures(self._answers(predictions), split)
 
     @override
     def draw_example(self, example: Example) -> np.ndarray:
         names = ", ".join(self.classes[number] for number in classes_in(example["label"]))
         return canvas.captioned(self.picture(example), (names, canvas.BLACK))
 
+    def _outcomes(self, predictions: Arrays) -> Arrays:
+        """Reduces any rows of predictions to what `_summarize` needs of each."""
+        labels = predictions["label"]
+        return {"label": labels, "logits": outcomes_of(predictions["logits"], labels)}
+
+    def _summarize(self, outcomes: Arrays) -> dict[str, float]:
+        """Returns the metrics, from the `_outcomes` of all examples."""
+        return accuracy_and_loss(outcomes["logits"])
+
+    def _needs_all_rows(self) -> bool:
+        """Whether a method is in use that expects the predictions of the whole split."""
+        has_own_score = _function_of(self.score) is not Classifier.score
+        has_own_draw = _function_of(self.draw) is not Classifier.draw
+        return has_own_score or has_own_draw or self._has_users_probabilities()
+
+    def _has_users_probabilities(self) -> bool:
+        """Ours treat each row on its own. A user's may not, as when they are calibrated."""
+        owner = next(kind for kind in type(self).__mro__ if "probabilities" in vars(kind))
+        return not owner.__module__.startswith("tftrain.")
+
     def _top_classes(self, predictions: Arrays) -> tuple[np.ndarray, np.ndarray]:
         """Returns each example's likeliest class and its probability, a block at a time."""
+        blocks = list(row_blocks(max(predictions.values(), key=np.size)))
+        if self._has_users_probabilities():
+            blocks = [slice(None)]
         top_classes = []
         scores = []
-        for rows in row_blocks(max(predictions.values(), key=np.size)):
+        for rows in blocks:
             block = {name: values[rows] for name, values in predictions.items()}
             probabilities = self.probabilities(block)
             top_classes.append(probabilities.argmax(axis=1))
             scores.append(probabilities.max(axis=1))
         return np.concatenate(top_classes), np.concatenate(scores)
+
+    def _answers(self, predictions: Arrays) -> Arrays:
+        """Reduces any rows of predictions to what `_pictures` needs of each."""
+        top_classes, scores = self._top_classes(predictions)
+        return {
+            "index": predictions["index"],
+            "label": predictions["label"],
+            "class": top_classes,
+            "score": scores,
+        }
+
+    def _pictures(self, answers: Arrays, split: Split) -> Arrays:
+        """Draws an evaluation, from the `_answers` of all examples."""
+
+        def picture_of(row: int) -> np.ndarray:
+            return self.picture(split.load(answers["index"][row], np.random.default_rng(0)))
+
+        return classification_pictures(
+            answers["class"], answers["score"], answers["label"], self.classes, picture_of
+        )
+
+
+class _OutcomeScorer(Scorer):
+    """Gives what a classifier's `score` and `draw` would, and holds no logits."""
+
+    def __init__(self, task: Classifier, split: Split) -> None:
+        self._task = task
+        self._split = split
+        self._outcomes = Rows(len(split))
+        self._answers = Rows(len(split))
+
+    @override
+    def add(self, predictions: Arrays) -> None:
+        self._outcomes.add(self._task._outcomes(predictions))
+        if self._task.config.eval.pictures:  # The probabilities cost more than all the metrics.
+            self._answers.add(self._task._answers(predictions))
+
+    @override
+    def result(self) -> dict[str, float]:
+        return self._task._summarize(self._outcomes.arrays())
+
+    @override
+    def draw(self) -> Arrays:
+        answers = self._answers.arrays()
+        return self._task._pictures(answers, self._split) if answers else {}
+
+
+def _function_of(method: object) -> object:
+    """Returns the function behind a bound method. Any other callable stands for itself."""
+    return getattr(method, "__func__", method)

@@ -38,6 +38,9 @@ def each_view(function: Callable[[tf.Tensor], Any], views: tf.Tensor) -> Any:
     view_count = views.shape[1]
     if view_count == 1:
         return tf.nest.map_structure(lambda output: output[:, None], function(views[:, 0]))
+    if tf.executing_eagerly():
+        results = [function(view) for view in tf.unstack(views, axis=1)]
+        return tf.nest.map_structure(lambda *outputs: tf.stack(outputs, axis=1), *results)
     # The loop must be told the types of its outputs, which tracing finds.
     traced = tf.function(function, autograph=False).get_concrete_function(views[:, 0])
     views_first = tf.map_fn(

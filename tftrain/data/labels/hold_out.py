@@ -1,9 +1,9 @@
 """Holds out part of the training data for evaluation, by `data.split_seed` and not by the run's."""
 
-import collections
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.console import log
@@ -20,22 +20,20 @@ def held_out_share(data: ConfigDict) -> float:
     return data.hold_out or _DEFAULT_SHARE
 
 
-def stratified(labels: Sequence[str], share: float, seed: int) -> dict[str, list[int]]:
+def stratified(classes: np.ndarray, share: float, seed: int) -> dict[str, np.ndarray]:
     """Returns the indices of "train" and of "eval", which gets a share of each class.
 
-    A class of two or more examples has at least one on each side.
+    `classes` has a number for each example. A class of two or more has at least one on each side.
     """
-    members = collections.defaultdict(list)
-    for index, label in enumerate(labels):
-        members[label].append(index)
+    by_class = np.argsort(classes, kind="stable")
+    sizes = np.bincount(classes)
     rng = generator(seed, Stream.HOLD_OUT)
-    held_out = set()
-    for _, indices in sorted(members.items()):
-        count = max(round(share * len(indices)), 1)
-        count = min(count, len(indices) - 1)
-        held_out.update(rng.permutation(indices)[:count].tolist())
-    kept = [index for index in range(len(labels)) if index not in held_out]
-    return {"train": kept, "eval": sorted(held_out)}
+    is_held_out = np.zeros(len(classes), bool)
+    for members in np.split(by_class, np.cumsum(sizes[sizes > 0])[:-1]):
+        count = max(round(share * len(members)), 1)
+        count = min(count, len(members) - 1)
+        is_held_out[rng.permutation(members)[:count]] = True
+    return {"train": np.flatnonzero(~is_held_out), "eval": np.flatnonzero(is_held_out)}
 
 
 def hold_out_groups(
@@ -48,7 +46,7 @@ def hold_out_groups(
     names = sorted({group(item) for item in items})
     if len(names) < 2:
         raise InputError(f"There are too few {what} to hold some out. Add more, or set data.eval.")
-    one_class = [""] * len(names)
+    one_class = np.zeros(len(names), int)
     indices = stratified(one_class, held_out_share(data), data.split_seed)
     held_out = {names[index] for index in indices["eval"]}
     report_hold_out(data, f"{len(held_out):,} of the {len(names):,} {what} are held out")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.console import log
-from tftrain.data.cache import synthetic_data
 from tftrain.data.labels import folders, split_column, trees, unused
 from tftrain.data.labels.class_files import read_class_file
 from tftrain.data.labels.finder import Finder
@@ -30,35 +30,12 @@ from tftrain.data.labels.readings import (
 )
 from tftrain.data.labels.split_names import SPLIT_NAMES, is_split_name, splits_in
 from tftrain.data.labels.tables import Table, read_table
+from tftrain.data.shards import finding
+from tftrain.data.shards.layout import SHARDS, Media, ShardedSplits, labelled_records
 from tftrain.errors import InputError, abbreviate, suggestion
 
 _SHARED_LAYOUTS = (FOLDERS, LISTS, NESTED, CLASS_SPLITS)
 _LIST_ENDINGS = (".csv", ".tsv", ".txt", "_list.txt", "list.txt", "_labels.csv")
-
-
-def data_root(data: ConfigDict, generated: str, write: Callable[[Path], None]) -> Path:
-    """Returns the data set's folder.
-
-    That is `data.root`, or else the folder that holds `data.train` or `data.eval`. Without those,
-    `data.synthetic` takes the set that `write` generates, which the cache calls `generated`.
-    """
-    if data.root:
-        root = Path(data.root)
-        if not root.is_dir():
-            problem = "is not a folder" if root.exists() else "does not exist"
-            raise InputError(f"data.root is {root}, which {problem}. Name the data set's folder.")
-        return root
-    named = data.train or data.eval
-    if named:
-        path = Path(named)
-        if not path.is_absolute() or not path.exists():
-            raise InputError(
-                f"{named} does not exist. Check data.train and data.eval, or set data.root."
-            )
-        return path.parent
-    if data.synthetic:
-        return synthetic_data(generated, write)
-    raise InputError("data.root is empty. Pass --config.data.root=FOLDER.")
 
 
 def named_classes(
@@ -77,6 +54,7 @@ class Layout:
     """
 
     suffixes: Collection[str]  # Of the files that are examples.
+    media: ClassVar[Media | None] = None  # What is read from shards, if the task reads those.
     own_layouts: ClassVar[Sequence[str]] = ()  # The names that the task adds for `data.layout`.
     split_names: ClassVar[Mapping[str, Sequence[str]]] = SPLIT_NAMES
     how_held_out = "class by class"
@@ -85,7 +63,7 @@ class Layout:
         self.root = root
         self.data = data
         self.chosen_layout: str = data.get("layout") or AUTO
-        known = (AUTO, *_SHARED_LAYOUTS, *self.own_layouts)
+        known = (AUTO, *_SHARED_LAYOUTS, *self.own_layouts, *([SHARDS] if self.media else []))
         if self.chosen_layout not in known:
             raise InputError(
                 f"data.layout is {self.chosen_layout}, which this task does not know."
@@ -93,6 +71,8 @@ class Layout:
             )
         self.named_paths = [root / data[split] for split in self.split_names if data[split]]
         self._native_splits = ReadOnce(self._find_native_split)
+        self._loose_splits = ReadOnce(self._find_loose_split)
+        self._sharded = ShardedSplits(root, data, self.split_names)
         self._tables = ReadOnce(self._parse_table)
         self._contents: dict[Path, folders.Contents] = {}
         self._finder = Finder(self)
@@ -213,9 +193,14 @@ class Layout:
         """Lists all rows of a table."""
         return labelled_files(table, self.root, self.suffixes)
 
-    def hold_out(self, whole: Listing, share: float) -> dict[str, list[int]]:
+    def read_shards(self, split: str) -> Listing | None:
+        """Lists the records of a split's shards, or returns None if it has none with labels."""
+        assert self.media
+        return labelled_records(self._sharded, split, self.media)
+
+    def hold_out(self, whole: Listing, share: float) -> dict[str, np.ndarray]:
         """Returns the indices in `whole` of "train" and of "eval"."""
-        return stratified([item.label for item in whole.items], share, self.data.split_seed)
+        return stratified(whole.label_ranks(), share, self.data.split_seed)
 
     def read_class_splits(self, parent: Path, split: str) -> Listing | None:
         """Lists the files of CLASS/SPLIT/."""
@@ -265,6 +250,61 @@ class Layout:
         return self.chosen_layout in (FOLDERS, NESTED)
 
     def _find_native_split(self, split: str) -> Listing | None:
+        """Loose files go before shards, since a train.tar may be the archive that they came in."""
+        if self.chosen_layout == SHARDS:
+            self._sharded.require_any()
+            return self.read_shards(split)
+        if not self.media or self.chosen_layout != AUTO:
+            return self._loose_splits(split)
+        if finding.format_of(self.data[split]):
+            return self.read_shards(split)
+        try:
+            listing = self._loose_splits(split)
+        except InputError as refusal:
+            if not self._may_be_sharded(split):
+                raise
+            return self._read_shards_despite(refusal, split)
+        if listing is None:
+            return self.read_shards(split) if self._may_be_sharded(split) else None
+        if (
+            split == "train"
+            and listing.source == self.root
+            and (shards := self._shards_near_root())
+        ):
+            log.warning(
+                f"The folders in {self.root} are taken as the classes. To read its shards instead, "
+                f"such as {unused.names_from(self.root, shards[:1])}, set data.layout=shards."
+            )
+        return listing
+
+    def _shards_near_root(self) -> list[Path]:
+        """Looks no further than Hugging Face's data/, since folders of loose files may be huge."""
+        inner = quietly(lambda: finding.named_shards(self.root, "data"))
+        return finding.shards_in(self.root) + (inner or [])
+
+    def _may_be_sharded(self, split: str) -> bool:
+        if self.data[split]:
+            return bool(finding.named_shards(self.root, self.data[split]))
+        if split == "train":  # Data that is only to be scored has no training split at all.
+            return bool(self._sharded.paths("train") or self._sharded.paths("eval"))
+        if not finding.format_of(self.data.train):
+            loose_training = quietly(lambda: self._loose_splits("train"))
+            if loose_training:
+                return False
+        return bool(self._sharded.paths(split))
+
+    def _read_shards_despite(self, refusal: InputError, split: str) -> Listing | None:
+        """If there are loose examples too, their refusal may be the one that the user needs."""
+        if not unused.holds_examples(self.root, self.suffixes):
+            return self.read_shards(split)
+        if not self._sharded.paths(split):
+            raise refusal
+        try:
+            return self.read_shards(split)
+        except InputError as error:
+            raise InputError(f"{refusal}\nNor can its shards be read: {error}") from None
+
+    def _find_loose_split(self, split: str) -> Listing | None:
         listing = choose(self._finder.readings(split), split, self._finder.explained)
         if listing:
             self.examine(listing)
@@ -364,6 +404,10 @@ class Layout:
             # Another split's list or rows explain files that are left over.
             is_explained = bool(notes) or "split" in table.columns
             notes += leftovers.report_unlisted(self.contents, is_explained=is_explained)
+        shards = self._shards_near_root() if self.media else []
+        if shards:
+            names = unused.names_from(self.root, shards)
+            notes.append(f"not used without data.layout=shards: {names}")
         return training.noting(*notes)
 
     @functools.cached_property
@@ -371,7 +415,7 @@ class Layout:
         """Both splits, as cut from the native training split."""
         whole = self._training_split
         indices = self.hold_out(whole, held_out_share(self.data))
-        if not indices["eval"] or not indices["train"]:
+        if not len(indices["eval"]) or not len(indices["train"]):
             raise InputError(
                 f"{whole.source} has too few examples to hold some out for evaluation."
             )

@@ -11,8 +11,8 @@ import tensorflow as tf
 from typing_extensions import override
 
 from tftrain import canvas
-from tftrain.data.labels.layout import data_root
 from tftrain.data.labels.listing import classes_in
+from tftrain.data.roots import data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
 from tftrain.metrics.classification import box_metrics, sigmoid, softmax
@@ -76,7 +76,16 @@ class ActionTask(Task):
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
         """Returns means over the tower's people. A sigmoid loss is summed over the classes."""
-        logits = _logits(model, batch, training=True)
+        return self.losses_from_outputs(_logits(model, batch, training=True), batch)
+
+    def losses_from_outputs(self, outputs: tf.Tensor, batch: Tensors) -> tuple[Tensors, Tensors]:
+        """Returns what `losses` does, from the model's outputs. Extend it to add a loss.
+
+        Args:
+            outputs: The logits, [batch, boxes, classes].
+            batch: "clip", "boxes", the multi-hot "labels", and "real", which is 0 for padding.
+        """
+        logits = outputs
         box_mask = batch["real"] > 0
         multi_hot = tf.where(box_mask[..., None], tf.cast(batch["labels"], tf.float32), 0.0)
         smoothing = self.config.train.label_smoothing

@@ -9,10 +9,11 @@ from typing_extensions import override
 
 from tftrain.console import log
 from tftrain.data.images.decode import IMAGE_SUFFIXES
+from tftrain.data.images.listing import IMAGES
 from tftrain.data.labels import folders
 from tftrain.data.labels.hold_out import stratified
 from tftrain.data.labels.layout import Layout
-from tftrain.data.labels.listing import Item, Listing, PixelListing
+from tftrain.data.labels.listing import Item, Listing, PixelListing, ranks_of
 from tftrain.data.labels.readings import Reading
 from tftrain.data.labels.tables import Table
 from tftrain.errors import InputError
@@ -39,6 +40,7 @@ class ImageLayout(Layout):
     """
 
     suffixes = IMAGE_SUFFIXES
+    media = IMAGES
     own_layouts = ("voc", "idx")
 
     def __init__(self, root: Path, data: ConfigDict) -> None:
@@ -68,14 +70,14 @@ class ImageLayout(Layout):
             )
 
     @override
-    def hold_out(self, whole: Listing, share: float) -> dict[str, list[int]]:
+    def hold_out(self, whole: Listing, share: float) -> dict[str, np.ndarray]:
         """With several labels, goes by each image's rarest class, so that both sides get it."""
         if not isinstance(whole, MultiLabelListing):
             return super().hold_out(whole, share)
         is_present = whole.multi_hot == PRESENT
         class_sizes = is_present.sum(axis=0)
         rarest = np.where(is_present, class_sizes, np.inf).argmin(axis=1)
-        return stratified([str(number) for number in rarest], share, self.data.split_seed)
+        return stratified(ranks_of([str(number) for number in rarest]), share, self.data.split_seed)
 
     @override
     def own_readings(self, split: str) -> list[Reading]:

@@ -10,14 +10,14 @@ import tensorflow as tf
 from typing_extensions import override
 
 from tftrain.canvas import resized_to_height
-from tftrain.data.images.decode import IMAGE_SUFFIXES
+from tftrain.data.images.listing import unlabelled_images
 from tftrain.data.images.splits import EvaluationImages, TrainingImages
-from tftrain.data.labels.folders import unlabelled
-from tftrain.data.labels.layout import Layout, data_root
+from tftrain.data.labels.layout import Layout
 from tftrain.data.labels.listing import Listing
+from tftrain.data.roots import data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
-from tftrain.metrics.classification import sigmoid, single_label_metrics, softmax
+from tftrain.metrics.classification import accuracy_and_loss, outcomes_of, sigmoid, softmax
 from tftrain.metrics.precision import multi_label_metrics
 from tftrain.models.image_nets import ImageBackbone, image_classifier, linear_probes
 from tftrain.outputs import write_by_name
@@ -28,12 +28,13 @@ from tftrain.tasks.image.layouts import ImageLayout
 from tftrain.tasks.image.multi_label import IGNORED, PRESENT, MultiLabelListing
 from tftrain.tasks.image.synthetic import write_shapes
 from tftrain.tasks.losses import accuracy, sigmoid_loss, smooth_labels, softmax_loss
+from tftrain.tasks.own_network import TakesOwnNetwork
 
 _ONLY_HEAD = "class"
 _PICTURE_HEIGHT = 128
 
 
-class ImageTask(Classifier):
+class ImageTask(TakesOwnNetwork, Classifier):
     """Classifies images, with one label each or several.
 
     The model has a head for each of `model.probes`, or else the one head "class". Losses and
@@ -66,6 +67,8 @@ class ImageTask(Classifier):
     def build_model(self) -> keras.Model:
         keys = self.config.model
         size = sides(self.config.data.crop)
+        if self._has_own_network:
+            return self._own_classifier("images", (*size, 3))
         backbone = from_keys(ImageBackbone, keys)
         if keys.probes:
             return linear_probes(backbone, size, len(self.classes), keys.probes)
@@ -73,8 +76,21 @@ class ImageTask(Classifier):
 
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        train = self.config.train
         images = batch["image"]
+        if self.config.train.mixup:
+            images = _mix_up(tf.cast(images, tf.float32), batch["mix"])
+        return self.losses_from_outputs(model(images, training=True), batch)
+
+    def losses_from_outputs(self, outputs: Any, batch: Tensors) -> tuple[Tensors, Tensors]:
+        """Returns what `losses` does, from the model's outputs. Extend it to add a loss.
+
+        Args:
+            outputs: The logits, [batch, classes]. With `model.probes`, a dict of them by stage.
+            batch: "image" and "label", which is a class number, or with several labels a row of 1,
+                0 and -1 for present, absent and ignored. With `train.mixup`, the model saw the
+                share "mix" of image `i`, and the rest of image `-1 - i`.
+        """
+        train = self.config.train
         labels = batch["label"]
         if self._is_multi_label:
             targets = tf.cast(labels == PRESENT, tf.float32)
@@ -82,13 +98,12 @@ class ImageTask(Classifier):
             targets = tf.one_hot(labels, len(self.classes))
         label_mask = labels != IGNORED
         if train.mixup:
-            images = _mix_up(tf.cast(images, tf.float32), batch["mix"])
             targets = _mix_up(targets, batch["mix"])
             label_mask &= _mixup_partners(label_mask)
 
         losses = {}
         metrics = {}
-        for head, logits in _by_head(model(images, training=True)).items():
+        for head, logits in _by_head(outputs).items():
             if self._is_multi_label:
                 smoothed = smooth_labels(targets, train.label_smoothing, outcomes=2)
                 losses[head] = sigmoid_loss(
@@ -106,19 +121,6 @@ class ImageTask(Classifier):
         per_view = each_view(lambda images: _by_head(model(images, training=False)), batch["views"])
         means = {head: tf.reduce_mean(logits, 1) for head, logits in per_view.items()}
         return means | {"label": batch["label"]}
-
-    @override
-    def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
-        """Returns the best head's metrics, and then each probe's as "PROBE/METRIC"."""
-        measure = multi_label_metrics if self._is_multi_label else single_label_metrics
-        headline = "map" if self._is_multi_label else "top1"
-        by_head = {head: measure(predictions[head], predictions["label"]) for head in self._heads}
-        best_head = max(by_head, key=lambda head: by_head[head][headline])
-        metrics = dict(by_head[best_head])
-        for probe in self.config.model.probes:
-            for name, value in by_head[probe].items():
-                metrics[f"{probe}/{name}"] = value
-        return metrics
 
     @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
@@ -144,7 +146,7 @@ class ImageTask(Classifier):
 
     @override
     def open_inputs(self, path: Path) -> Split:
-        listing = unlabelled(path, IMAGE_SUFFIXES)
+        listing = unlabelled_images(path, self.config.data)
         labels = np.zeros(len(listing.items), int)
         return EvaluationImages(listing, labels, self.config.data, self.config.eval.crops)
 
@@ -158,8 +160,35 @@ class ImageTask(Classifier):
         return with_scores(logits, multi_label=bool(self._is_multi_label))
 
     @override
+    def _outcomes(self, predictions: Arrays) -> Arrays:
+        labels = predictions["label"]
+        outcomes = {"label": labels}
+        for head in self._heads:
+            logits = predictions[head]
+            # Average precision ranks all images for each class, and so needs every logit.
+            outcomes[head] = logits if self._is_multi_label else outcomes_of(logits, labels)
+        return outcomes
+
+    @override
+    def _summarize(self, outcomes: Arrays) -> dict[str, float]:
+        """Returns the best head's metrics, and then each probe's as "PROBE/METRIC"."""
+        by_head = {}
+        for head in self._heads:
+            if self._is_multi_label:
+                by_head[head] = multi_label_metrics(outcomes[head], outcomes["label"])
+            else:
+                by_head[head] = accuracy_and_loss(outcomes[head])
+        headline = "map" if self._is_multi_label else "top1"
+        best_head = max(by_head, key=lambda head: by_head[head][headline])
+        metrics = dict(by_head[best_head])
+        for probe in self.config.model.probes:
+            for name, value in by_head[probe].items():
+                metrics[f"{probe}/{name}"] = value
+        return metrics
+
+    @override
     def _keys_from_data(self) -> dict[str, Any]:
-        return {"data.multi_label": self._is_multi_label}
+        return super()._keys_from_data() | {"data.multi_label": self._is_multi_label}
 
     @property
     def _heads(self) -> Sequence[str]:

@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from tftrain import canvas
 from tftrain.console import log
-from tftrain.data.labels.layout import data_root
+from tftrain.data.roots import data_root
 from tftrain.layers import box_coding
 from tftrain.metrics.kitti import Objects, kitti_metrics, too_few_truths
 from tftrain.models.ssd3d import ssd3d
@@ -56,11 +56,21 @@ class LidarTask(Task):
 
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        outputs = model(batch["points"], training=True)
+        return self.losses_from_outputs(model(batch["points"], training=True), batch)
+
+    def losses_from_outputs(self, outputs: Tensors, batch: Tensors) -> tuple[Tensors, Tensors]:
+        """Returns what `losses` does, from the model's outputs. Extend it to add a loss.
+
+        Args:
+            outputs: Among others, the centres "candidates", [batch, candidates, 3], and their
+                "logits", [batch, candidates, classes].
+            batch: "points", and the true "boxes" with their "labels".
+        """
         # The stored config of a user's subclass may lack the key.
         class_reduction = self.config.train.get("class_reduction", "sum")
         return ssd3d_losses(outputs, batch["boxes"], batch["labels"], class_reduction)
 
+    @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
         """Returns each frame's "boxes", "scores" and "classes", as `box_coding.suppress` does."""
         outputs = model(batch["points"], training=False)
@@ -71,6 +81,7 @@ class LidarTask(Task):
         keys = self.config.eval
         return box_coding.suppress(boxes, scores, keys.min_score, keys.nms_overlap, keys.max_boxes)
 
+    @override
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
         """Returns KITTI's average precisions, after "score": the classes' mean moderate 3D R40.
 
@@ -85,6 +96,7 @@ class LidarTask(Task):
         headline = np.mean([metrics[f"{name}_3d_moderate_r40"] for name in split.types])
         return {"score": float(headline)} | metrics
 
+    @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
         """Writes one of KITTI's result files for each frame."""
         assert isinstance(split, LidarFrames)
@@ -108,6 +120,7 @@ class LidarTask(Task):
     def open_inputs(self, path: Path) -> Split:
         return LidarFrames(unlabelled_frames(path), self.config.data)
 
+    @override
     def write_answers(self, predictions: Arrays, split: Split, path: Path) -> None:
         """Writes a folder of KITTI's result files."""
         path.mkdir(exist_ok=True)

@@ -9,13 +9,15 @@ import tensorflow as tf
 from typing_extensions import override
 
 from tftrain.data.labels.folders import unlabelled
-from tftrain.data.labels.layout import Layout, data_root
-from tftrain.metrics.classification import mean_class_accuracy, single_label_metrics, softmax
+from tftrain.data.labels.layout import Layout
+from tftrain.data.roots import data_root
+from tftrain.metrics.classification import class_accuracy, softmax
 from tftrain.models.pointnet import PointClassifier
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, with_scores
 from tftrain.tasks.losses import class_loss_and_accuracy
+from tftrain.tasks.own_network import TakesOwnNetwork
 from tftrain.tasks.points.decode import CLOUD_SUFFIXES
 from tftrain.tasks.points.layouts import CloudLayout
 from tftrain.tasks.points.pictures import three_views
@@ -23,7 +25,7 @@ from tftrain.tasks.points.splits import MIN_RADIUS, Clouds
 from tftrain.tasks.points.synthetic import write_solids
 
 
-class PointsTask(Classifier):
+class PointsTask(TakesOwnNetwork, Classifier):
     """Gives each point cloud or mesh one class, with PointNet or PointNet++."""
 
     unit = "clouds"
@@ -49,13 +51,23 @@ class PointsTask(Classifier):
 
     @override
     def build_model(self) -> keras.Model:
+        if self._has_own_network:
+            return self._own_classifier("points", (self.config.data.points, 3))
         network = from_keys(PointClassifier, self.config.model)
         return network.build(self.config.data.points, len(self.classes))
 
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        logits = model(batch["points"], training=True)
-        return class_loss_and_accuracy(logits, batch["label"], self.config.train.label_smoothing)
+        return self.losses_from_outputs(model(batch["points"], training=True), batch)
+
+    def losses_from_outputs(self, outputs: tf.Tensor, batch: Tensors) -> tuple[Tensors, Tensors]:
+        """Returns what `losses` does, from the model's outputs. Extend it to add a loss.
+
+        Args:
+            outputs: The logits, [batch, classes].
+            batch: "points", [batch, points, 3], and the class number "label".
+        """
+        return class_loss_and_accuracy(outputs, batch["label"], self.config.train.label_smoothing)
 
     @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
@@ -65,13 +77,6 @@ class PointsTask(Classifier):
         else:
             logits = classify(batch["points"])
         return {"logits": logits, "label": batch["label"]}
-
-    @override
-    def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
-        logits = predictions["logits"]
-        labels = predictions["label"]
-        metrics = single_label_metrics(logits, labels)
-        return metrics | {"class_accuracy": mean_class_accuracy(logits, labels)}
 
     @override
     def probabilities(self, predictions: Arrays) -> np.ndarray:
@@ -86,12 +91,18 @@ class PointsTask(Classifier):
         shape = (2, self.config.data.points, 3)
         return {"points": np.random.default_rng(0).standard_normal(shape, np.float32)}
 
+    @override
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         """Classifies clouds of any position and scale, by fitting them to the unit sphere first."""
         xyz = inputs["points"] - tf.reduce_mean(inputs["points"], 1, keepdims=True)
         squared_distances = tf.reduce_sum(tf.square(xyz), 2, keepdims=True)
         radius = tf.sqrt(tf.reduce_max(squared_distances, 1, keepdims=True))
         return with_scores(model(xyz / tf.maximum(radius, MIN_RADIUS), training=False))
+
+    @override
+    def _summarize(self, outcomes: Arrays) -> dict[str, float]:
+        by_class = class_accuracy(outcomes["logits"], outcomes["label"])
+        return super()._summarize(outcomes) | {"class_accuracy": by_class}
 
     @property
     def _votes(self) -> int:

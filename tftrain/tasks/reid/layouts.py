@@ -12,6 +12,7 @@ from typing_extensions import override
 
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.images.decode import IMAGE_SUFFIXES
+from tftrain.data.images.listing import IMAGES
 from tftrain.data.labels import folders
 from tftrain.data.labels.label_files import labelled_files
 from tftrain.data.labels.layout import Layout
@@ -44,6 +45,7 @@ class ReidLayout(Layout):
     """A data set of identities, with the splits "train", "query", and "eval" for the gallery."""
 
     suffixes = IMAGE_SUFFIXES
+    media = IMAGES._replace(are_of_identities=True)
     own_layouts = ("vehicle_id",)
     split_names = _USUAL_NAMES
     how_held_out = "as whole identities"
@@ -95,17 +97,19 @@ class ReidLayout(Layout):
         return self._without_junk(_with_cameras(listing))
 
     @override
-    def hold_out(self, whole: Listing, share: float) -> dict[str, list[int]]:
+    def read_shards(self, split: str) -> Listing | None:
+        listing = super().read_shards(split)
+        return listing and self._without_junk(listing)
+
+    @override
+    def hold_out(self, whole: Listing, share: float) -> dict[str, np.ndarray]:
         """Holds out whole identities, since the task is to match ones that were never seen."""
         identities = whole.classes()
         count = max(round(share * len(identities)), _MIN_HELD_OUT_IDENTITIES)
         order = generator(self.data.split_seed, Stream.HOLD_OUT).permutation(len(identities))
         held_out = {identities[number] for number in order[:count]}
         is_held_out = np.array([item.label in held_out for item in whole.items])
-        return {
-            "train": np.flatnonzero(~is_held_out).tolist(),
-            "eval": np.flatnonzero(is_held_out).tolist(),
-        }
+        return {"train": np.flatnonzero(~is_held_out), "eval": np.flatnonzero(is_held_out)}
 
     @override
     def own_readings(self, split: str) -> list[Reading]:

@@ -1,11 +1,10 @@
 """The splits of re-identification: identities to train on, and queries with their gallery."""
 
 import collections
+import contextlib
 import dataclasses
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,8 @@ from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.images.splits import EvaluationImages, TrainingImages
 from tftrain.data.labels.listing import Listing
+from tftrain.data.packed import MediaFile
+from tftrain.data.shards.layout import SHARDS
 from tftrain.errors import InputError, abbreviate
 from tftrain.metrics.retrieval import has_match
 from tftrain.sampling import Sampler, Stream, generator
@@ -65,6 +66,10 @@ class IdentityImages(TrainingImages):
         return ()
 
     @override
+    def _fetching(self, indices: Sequence[int]) -> contextlib.AbstractContextManager[None]:
+        return super()._fetching([index % self._file_count for index in indices])
+
+    @override
     def sampler(self, seed: int, batch_size: int, tower_size: int) -> Sampler:
         if self._sampler_name == "pair":
             return PairSampler(self.labels, seed, batch_size, tower_size)
@@ -109,7 +114,7 @@ class RetrievalSplit(EvaluationImages):
             _warn_of_unused_cameras(listing)
         if by_camera:
             cameras = [item.camera for item in listing.items]
-        elif queries:
+        elif queries and queries.layout != SHARDS:
             cameras = [item.path.rpartition("/")[2] for item in listing.items]
         else:
             cameras = [item.path for item in listing.items]
@@ -210,12 +215,31 @@ def _warn_of_unused_cameras(listing: Listing) -> None:
     )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _QueriesAndGallery(Listing):
+    """Leaves it to each part to find its files, since either may be of shards."""
+
+    queries: Listing
+    gallery: Listing
+
+    @override
+    def file(self, index: int) -> MediaFile:
+        count = len(self.queries.items)
+        return self.queries.file(index) if index < count else self.gallery.file(index - count)
+
+
 def _concatenate(queries: Listing, gallery: Listing) -> Listing:
     """Lists the queries and then the gallery, with paths from the folder that holds both."""
-    folder = Path(os.path.commonpath([queries.folder, gallery.folder]))
+    above = (queries.folder, *queries.folder.parents)
+    folder = next((path for path in above if gallery.folder.is_relative_to(path)), None)
+    if folder is None:
+        raise InputError(
+            f"The queries are in {queries.folder} and the gallery is in {gallery.folder}. Put both "
+            "in one bucket, or both on a disk."
+        )
     items = []
     for listing in (queries, gallery):
         prefix = listing.folder.relative_to(folder)
         for item in listing.items:
             items.append(dataclasses.replace(item, path=(prefix / item.path).as_posix()))
-    return Listing(queries.source, folder, items)
+    return _QueriesAndGallery(queries.source, folder, items, queries=queries, gallery=gallery)

@@ -11,20 +11,21 @@ from typing_extensions import override
 
 from tftrain import canvas
 from tftrain.config.rules import factors, select
-from tftrain.data.images.decode import IMAGE_SUFFIXES
+from tftrain.data.images.listing import unlabelled_images
 from tftrain.data.images.splits import EvaluationImages
-from tftrain.data.labels.folders import unlabelled
-from tftrain.data.labels.layout import data_root
 from tftrain.data.npy import read_npy
+from tftrain.data.roots import data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
 from tftrain.metrics.retrieval import retrieval_metrics
+from tftrain.models.blocks import Backbone
 from tftrain.models.embedder import embedder
 from tftrain.models.image_nets import ImageBackbone
 from tftrain.outputs import write_by_name
-from tftrain.task import Arrays, Example, Split, Task, Tensors
+from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.common import from_keys, random_pixels
 from tftrain.tasks.losses import accuracy, softmax_loss
+from tftrain.tasks.own_network import TakesOwnNetwork
 from tftrain.tasks.reid.layouts import ReidLayout
 from tftrain.tasks.reid.losses import pair_loss, proxy_nca_loss, triplet_loss
 from tftrain.tasks.reid.pictures import rank_lists
@@ -36,7 +37,7 @@ _LOSSES_THAT_NEED_MATCHES = ("pair", "triplet")  # They need a tower to repeat a
 _PICTURE_HEIGHT = 128
 
 
-class ReidTask(Task):
+class ReidTask(TakesOwnNetwork):
     """Learns an embedding of images, and scores it by searching among identities it never saw.
 
     The classes are the training identities. Only the losses that `train.losses` selects are
@@ -62,7 +63,11 @@ class ReidTask(Task):
     def build_model(self) -> keras.Model:
         keys = self.config.model
         size = sides(self.config.data.crop)
-        backbone = from_keys(ImageBackbone, keys)
+        backbone: Backbone
+        if self._has_own_network:
+            backbone = self._own_backbone((*size, 3))
+        else:
+            backbone = from_keys(ImageBackbone, keys)
         identities = len(self.classes) * self.config.data.turns
         losses = list(self._loss_weights)
         bn_neck = keys.get("bn_neck", False)  # A user's subclass may have a config from before it.
@@ -85,8 +90,16 @@ class ReidTask(Task):
 
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
+        return self.losses_from_outputs(model(batch["image"], training=True), batch)
+
+    def losses_from_outputs(self, outputs: Tensors, batch: Tensors) -> tuple[Tensors, Tensors]:
+        """Returns what `losses` does, from the model's outputs. Extend it to add a loss.
+
+        Args:
+            outputs: "embedding", [batch, width], and with the softmax loss its logits, "softmax".
+            batch: "image", and the identity's number "label".
+        """
         labels = batch["label"]
-        outputs = model(batch["image"], training=True)
         losses = {
             name: weight * self._loss(name, outputs, labels)
             for name, weight in self._loss_weights.items()
@@ -160,7 +173,7 @@ class ReidTask(Task):
 
     @override
     def open_inputs(self, path: Path) -> Split:
-        listing = unlabelled(path, IMAGE_SUFFIXES)
+        listing = unlabelled_images(path, self.config.data)
         labels = np.zeros(len(listing.items), int)
         return EvaluationImages(listing, labels, self.config.data)
 

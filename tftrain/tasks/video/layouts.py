@@ -17,7 +17,7 @@ from tftrain.data.labels.readings import Reading, quietly
 from tftrain.data.labels.split_names import SPLIT_NAMES, splits_in
 from tftrain.data.labels.tables import Table
 from tftrain.data.labels.text import bad_line, read_lines
-from tftrain.data.videos.listing import VIDEO_SUFFIXES, clip_contents, clip_name
+from tftrain.data.videos.listing import VIDEO_SUFFIXES, VIDEOS, clip_contents, clip_name
 from tftrain.data.videos.series import require_one_series
 from tftrain.errors import InputError, abbreviate
 
@@ -112,6 +112,7 @@ class VideoLayout(Layout):
     """Adds UCF101, HMDB51 and Kinetics to the shared layouts, and takes folders of frames too."""
 
     suffixes = VIDEO_SUFFIXES
+    media = VIDEOS
     own_layouts = ("ucf101", "hmdb51", "kinetics")
 
     @override

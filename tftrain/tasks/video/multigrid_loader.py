@@ -27,7 +27,9 @@ class MultigridLoader(TowerLoader):
         # How many leading axes of each array change in size from step to step.
         self.open_sizes = {"clip": 4, "label": 1, BN_GROUPS: 1}
         self._schedule = schedule
-        self._order = ShuffledSampler(len(split), train.batch_size, config.seed)
+        self._order = ShuffledSampler(
+            len(split), train.batch_size, config.seed, config.data.shuffle_block
+        )
         self._base_groups = max(train.tower_size // config.multigrid.bn_group, 1)
 
     @override

@@ -3,7 +3,6 @@
 import copy
 import itertools
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -13,8 +12,10 @@ from tftrain.data import transforms
 from tftrain.data.array_cache import data_set_folder
 from tftrain.data.labels.listing import Listing
 from tftrain.data.labels.splits import LabelledSplit
+from tftrain.data.packed import MediaFile
 from tftrain.data.videos.augment import augment_clip, largest_size
 from tftrain.data.videos.frame_cache import FrameCache
+from tftrain.data.videos.frames import is_folder
 from tftrain.data.videos.geometry import is_square
 from tftrain.data.videos.index import index_of
 from tftrain.errors import abbreviate
@@ -41,9 +42,9 @@ def _evaluation_size(data: ConfigDict) -> Sequence[int]:
     return size
 
 
-def _traits_of(path: Path) -> list[str]:
+def _traits_of(path: MediaFile) -> list[str]:
     """Returns what was decided about a video file, where another reader might decide otherwise."""
-    if path.is_dir():
+    if is_folder(path):
         return []
     index = index_of(path)
     traits = []
@@ -65,19 +66,19 @@ class _Clips(LabelledSplit):
         folder = data_set_folder(data, listing.folder)
         both_sizes = (largest_size(data), _evaluation_size(data))
         self._videos = FrameCache(folder, size, data.cache_gb, both_sizes)
-        self._frame_counts: dict[Path, int] = {}  # Of the clips that were inspected.
+        self._frame_counts: dict[int, int] = {}  # Of the clips that were inspected.
         self._traits: dict[str, set[str]] = {}  # The clips that have each.
 
     @override
     def inspect(self, index: int) -> Sequence[str]:
         self._videos.values.start_counting()
         super().inspect(index)
-        path = self.path(index)
+        path = self.listing.file(index)
         total = self._videos.count(path)
         (last,) = self._videos.decode(path, [total - 1])  # A file that is cut off shows it here.
         for frame in (last, *self._videos.read(path, [total // 2])):
             self._videos.values.add_pixels(frame)
-        self._frame_counts[path] = total
+        self._frame_counts[index] = total
         for trait in _traits_of(path):
             self._traits.setdefault(trait, set()).add(self.name(index))
         span = _span(self._data.frames, min(self._data.stride))
@@ -113,7 +114,7 @@ class TrainingClips(_Clips):
 
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        path = self.path(index)
+        path = self.listing.file(index)
         stride = self._random_stride(rng)
         numbers = frame_numbers(self._videos.count(path), self._frames, stride, rng.random())
         frames = self._videos.read(path, numbers)
@@ -142,7 +143,7 @@ class EvaluationClips(_Clips):
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
         data = self._data
-        path = self.path(index)
+        path = self.listing.file(index)
         total = self._videos.count(path)
         numbers = []
         for position, stride in zip(self._positions, itertools.cycle(self._strides)):

@@ -4,20 +4,24 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from ml_collections import ConfigDict
 from typing_extensions import override
 
 from tftrain.canvas import film_strip
-from tftrain.data.labels.layout import Layout, data_root
+from tftrain.data.labels.layout import Layout
+from tftrain.data.roots import data_root
+from tftrain.data.shards.layout import unlabelled_records
 from tftrain.data.transforms import sides
-from tftrain.data.videos.listing import unlabelled_clips
-from tftrain.metrics.classification import multi_view_metrics, softmax
+from tftrain.data.videos.listing import VIDEOS, unlabelled_clips
+from tftrain.metrics.classification import softmax
 from tftrain.models.video_resnet import VideoResNet
 from tftrain.schedules import Schedule
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
 from tftrain.tasks.losses import class_loss_and_accuracy
+from tftrain.tasks.own_network import TakesOwnNetwork
 from tftrain.tasks.video.layouts import VideoLayout
 from tftrain.tasks.video.multigrid import MultigridSchedule, is_multigrid, make_schedule
 from tftrain.tasks.video.multigrid_loader import MultigridLoader
@@ -25,7 +29,7 @@ from tftrain.tasks.video.splits import EvaluationClips, TrainingClips
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
 
-class VideoTask(Classifier):
+class VideoTask(TakesOwnNetwork, Classifier):
     """Classifies videos with a 3D ResNet, by the mean softmax over each video's views."""
 
     unit = "clips"
@@ -45,25 +49,33 @@ class VideoTask(Classifier):
 
     @override
     def open_inputs(self, path: Path) -> Split:
-        return EvaluationClips(unlabelled_clips(path), ["0"], self.config)
+        listing = unlabelled_records(path, self.config.data, VIDEOS) or unlabelled_clips(path)
+        return EvaluationClips(listing, ["0"], self.config)
 
     @override
     def build_model(self) -> keras.Model:
+        if self._has_own_network:
+            shape = (self.config.data.frames, *sides(self.config.data.crop), 3)
+            return self._own_classifier("clips", shape)
         return from_keys(VideoResNet, self.config.model).build(len(self.classes))
 
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        logits = model(batch["clip"], training=True)
-        return class_loss_and_accuracy(logits, batch["label"], self.config.train.label_smoothing)
+        return self.losses_from_outputs(model(batch["clip"], training=True), batch)
+
+    def losses_from_outputs(self, outputs: tf.Tensor, batch: Tensors) -> tuple[Tensors, Tensors]:
+        """Returns what `losses` does, from the model's outputs. Extend it to add a loss.
+
+        Args:
+            outputs: The logits, [batch, classes].
+            batch: "clip", [batch, frames, height, width, 3], and the class number "label".
+        """
+        return class_loss_and_accuracy(outputs, batch["label"], self.config.train.label_smoothing)
 
     @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
         logits = each_view(lambda clips: model(clips, training=False), batch["views"])
         return {"logits": logits, "label": batch["label"]}
-
-    @override
-    def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
-        return multi_view_metrics(predictions["logits"], predictions["label"])
 
     @override
     def probabilities(self, predictions: Arrays) -> np.ndarray:
