@@ -65,18 +65,6 @@ def test_the_variables_that_are_not_weights_are_seeds_that_take_two_int32():
         assert scope.get_current_value(state).numpy().tolist() == [1, 2**30]
 
 
-def test_only_an_assignment_shows_in_a_stateless_scope():
-    layer = keras.layers.BatchNormalization(momentum=0.0)
-    layer.build(ROWS.shape)
-    variables = {weight.name: weight for weight in layer.weights}
-    initial = {name: tf.ones(1) for name in variables}
-    with keras.StatelessScope([(variables[name], initial[name]) for name in variables]) as scope:
-        layer(ROWS, training=True)
-    assigned = internals.assigned_values(scope, variables, initial)
-    assert assigned.keys() == {"moving_mean", "moving_variance"}
-    assert_allclose(assigned["moving_mean"], ROWS.mean())
-
-
 @pytest.mark.parametrize("layer_class", [keras.layers.BatchNormalization, BatchNorm])
 def test_built_batch_norm_takes_a_tensor_as_its_momentum(layer_class):
     layer = layer_class(momentum=0.99)
@@ -150,6 +138,65 @@ def test_a_traced_functions_inputs_are_matched_to_their_names():
     assert {name: tensor.shape[0] for name, tensor in inputs.items()} == sizes
 
 
+def test_xla_has_kernels_for_arithmetic_and_none_for_python_or_text():
+    op_types = {"MatMul", "Placeholder", "StatelessWhile", "PyFunc", "StringLower"}
+    assert internals.without_xla_kernel(op_types) == {"PyFunc", "StringLower"}
+
+
+def test_autograph_converts_a_call_in_a_graph_that_has_it_off():
+    def magnitude(x):
+        if x < 0:
+            x = -x
+        return x
+
+    @tf.function
+    @tf.autograph.experimental.do_not_convert
+    def outer(x):
+        return internals.call_with_autograph(magnitude, x)
+
+    assert outer(tf.constant(-2.0)) == 2
+
+
+def test_a_loop_is_an_open_graph_that_counts_its_turns():
+    def turn(_):
+        _, loop = graphs = internals.open_graphs()
+        (counter,) = internals.loop_counters(graphs)
+        assert counter.graph is loop
+        return counter
+
+    turns = tf.function(lambda: tf.map_fn(turn, tf.zeros(3, tf.int32)), autograph=False)
+    assert turns().numpy().tolist() == [0, 1, 2]
+    assert internals.open_graphs() == []
+
+
+def test_the_running_layer_is_the_innermost():
+    running = []
+    inner = keras.layers.Lambda(lambda x: running.append(internals.running_layer()) or x)
+    keras.Sequential([inner])(ROWS)
+    assert running[-1] is inner
+    assert internals.running_layer() is None
+
+
+def test_a_mask_can_be_moved_to_another_tensor():
+    masked = keras.layers.Masking()(np.float32([[[0], [1]]]))
+    other = tf.constant([[[5.0], [7.0]]])
+    internals.attach_masks([other], internals.masks_of([masked]))
+    assert keras.layers.GlobalAveragePooling1D()(other) == 7
+
+
+def test_a_draw_without_a_seed_comes_from_the_replaced_generator():
+    with internals.replaced_global_generator(keras.random.SeedGenerator(3)):
+        drawn = keras.random.normal(())
+    assert drawn == keras.random.normal((), seed=keras.random.SeedGenerator(3))
+
+
+def test_a_layer_knows_whether_it_is_rematerialized():
+    with keras.RematScope("list_of_layers", layer_names=["a"]):
+        layers = [keras.layers.Dense(1, name=name) for name in "ab"]
+    layers.append(keras.layers.Dense(1, name="a"))
+    assert list(map(internals.is_rematerialized, layers)) == [True, False, False]
+
+
 def test_a_tape_names_its_operations_apart():
     @tf.function(autograph=False)
     def gradient(x):
@@ -200,3 +247,67 @@ def test_a_raw_kernel_updates_a_variable_in_place():
         tf.raw_ops.ResourceApplyGradientDescent, var=weight, alpha=2.0, delta=3.0
     )
     assert weight.numpy() == 4
+
+
+def test_a_redirected_optimizer_updates_the_stand_ins_at_the_rate_given():
+    weight = keras.Variable([1.0])
+    optimizer = keras.optimizers.SGD(0.5, momentum=0.9)
+    optimizer.build([weight])
+    assert internals.optimized_weights(optimizer) == [weight]
+    pairs = [(each, tf.Variable(each.numpy())) for each in (weight, *optimizer.variables)]
+    with internals.redirected([optimizer], pairs), internals.replaced_rate(optimizer, 0.25):
+        optimizer.apply([tf.constant([2.0])], [weight])
+    assert pairs[0][1].numpy() == 0.5
+    assert pairs[-1][1].numpy() == -0.5  # The velocity.
+    assert weight.numpy() == 1
+    assert optimizer.iterations.numpy() == 0
+    assert internals.given_rate(optimizer).numpy() == 0.5
+
+
+def test_an_optimizer_shows_its_schedule_and_its_averages():
+    schedule = keras.optimizers.schedules.CosineDecay(1.0, 10)
+    assert internals.given_rate(keras.optimizers.SGD(schedule)) is schedule
+    weight = keras.Variable([1.0])
+    optimizer = keras.optimizers.SGD(0.5, use_ema=True)
+    optimizer.apply([tf.constant([1.0])], [weight])
+    ((averaged, average),) = internals.moving_averages(optimizer)
+    assert averaged is weight
+    assert average.numpy() == 0.5
+
+
+def test_a_compiled_model_shows_its_losses_and_metrics_and_can_scale_those_that_sum():
+    inputs = keras.Input((1,))
+    model = keras.Model(inputs, [inputs + 0, inputs * 1])
+    losses = [keras.losses.MeanAbsoluteError(reduction) for reduction in ("sum", "mean")]
+    model.compile("sgd", losses, loss_weights=[0.5, 1], metrics=[["mse"], []])
+    assert internals.compiled_metrics(model) == []
+    targets = [0 * ROWS, 0 * ROWS]
+    model.compute_loss(ROWS, targets, model(ROWS))
+    model.compute_metrics(ROWS, targets, model(ROWS))
+    assert internals.compiled_losses(model) == [(losses[0], 0.5), (losses[1], 1)]
+    ours = [internals.loss_tracker(model), *internals.compiled_metrics(model)]
+    assert set(map(id, ours)) == set(map(id, model.metrics))
+    with internals.summed_losses_scaled(model, 4):
+        assert model.compute_loss(ROWS, targets, model(ROWS)) == 2 * ROWS.sum() + ROWS.mean()
+    assert model.compute_loss(ROWS, targets, model(ROWS)) == 0.5 * ROWS.sum() + ROWS.mean()
+
+
+def test_a_renewed_variable_or_table_is_the_same_object_with_new_memory():
+    variable = tf.Variable([1.0])
+    handle = variable.handle
+    assert internals.has_started()
+    assert internals.holds_own_value(variable)
+    assert not internals.holds_own_value(variable.assign([1.0]))
+    internals.renew_variable(variable, np.float32([2]))
+    assert variable.numpy() == 2
+    assert tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32) == 1
+    lookup = keras.layers.StringLookup(vocabulary=["a"])
+    internals.renew_table(lookup.lookup_table, np.array([b"b"]), np.array([1]))
+    assert lookup(["a", "b"]).numpy().tolist() == [0, 1]
+
+
+def test_adam_shows_the_moments_of_a_weight():
+    weights = [keras.Variable([0.0]), keras.Variable([0.0])]
+    adam = keras.optimizers.Adam(beta_1=0.5, beta_2=0.75)
+    adam.apply([tf.constant([1.0]), tf.constant([4.0])], weights)
+    assert [each.numpy() for each in internals.adam_moments(adam, weights[1].value)] == [2, 4]

@@ -11,7 +11,7 @@ from tests.steps import take_steps, worked_task
 from tests.towers import tiny_task, trace_tower
 from tftrain import InputError
 from tftrain.engine.step.recompute import layers_named
-from tftrain.engine.training.plan import multiply_adds
+from tftrain.engine.training.work import multiply_adds
 
 
 def toy_task(**keys):

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tests import toy
 from tests.configs import make_config
 from tests.steps import make_setup, worked_task
-from tftrain import InputError
+from tftrain import InputError, Split
 
 
 def task_with(losses):
@@ -63,3 +63,22 @@ def test_stock_max_pooling_is_refused_where_xla_would_fail():
 
     with pytest.raises(InputError, match=r"train\.xla=false"):
         make_setup(worked_task([1, 2], layers, train__xla=True))
+
+
+class Pairs(Split):
+    def __len__(self):
+        return 16
+
+    def load(self, index, rng):
+        return 1.0, 0
+
+
+@pytest.mark.parametrize(
+    ("make_split", "message"),
+    [(Pairs, "Pairs.load returned a tuple"), (lambda: tf.data.Dataset.range(16), "use api.fit")],
+)
+def test_data_in_the_forms_of_keras_is_refused_with_the_fix(make_split, message):
+    task = toy.Toy(make_config())
+    task.open_split = lambda name: make_split()
+    with pytest.raises(InputError, match=message):
+        make_setup(task)

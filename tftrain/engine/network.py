@@ -11,13 +11,17 @@ from ml_collections import ConfigDict
 
 from tftrain import internals
 from tftrain.config.rules import select
+from tftrain.engine import eager
+from tftrain.engine.adapters import Adapters
+from tftrain.engine.scope import LayerError, Scope
 from tftrain.errors import InputError
 from tftrain.rundir.checkpoint import Checkpoint
-from tftrain.task import Arrays, Task
-from tftrain.weights.names import named_layers, named_weights
+from tftrain.task import Arrays, Task, Tensors
+from tftrain.weights.names import named_layers, named_metrics, named_weights
 from tftrain.weights.warm_start import match_weights
 
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
+_UNNAMED_SEED_OFFSET = (2**30, 0)  # Beyond the seeds that layers get, and still within int32.
 
 
 class Network:
@@ -37,6 +41,7 @@ class Network:
         weights: the model's weights, under the names that checkpoints use.
         trained: the names of those that get a gradient.
         seeds: the state of each of the model's seed generators.
+        metrics: the metrics that its layers hold, by name.
         batch_norms: the batch-norm layers, by path.
         synchronized: whether any of them takes its statistics across replicas.
     """
@@ -44,8 +49,11 @@ class Network:
     def __init__(self, task: Task, config: ConfigDict, device: str = "CPU:0") -> None:
         with tf.device(device):
             self.model = _build(task, config)
+            self._unnamed_generator = keras.random.SeedGenerator(0)
         self.weights = named_weights(self.model)
         self.seeds = internals.seed_states(self.model)
+        self.metrics = named_metrics(self.model)
+        self._adapters = Adapters(self.model)
         self.batch_norms = {
             path: layer
             for path, layer in named_layers(self.model).items()
@@ -89,6 +97,12 @@ class Network:
             )
         return matched.loaded
 
+    def load(self, weights: Mapping[str, Any]) -> None:
+        """Puts these values into the model's own variables, as `load_weights` would."""
+        for name, weight in self.weights.items():
+            weight.assign(weights[name])
+        self._adapters.derive_copies()
+
     def weight_specs(self) -> dict[str, tf.TensorSpec]:
         """Returns the signature for tracing a function of the weights."""
         return {
@@ -96,24 +110,30 @@ class Network:
             for name, weight in self.weights.items()
         }
 
+    @contextlib.contextmanager
     def scope(
         self, weights: Mapping[str, tf.Tensor], seeds: tf.Tensor | None = None
-    ) -> keras.StatelessScope:
-        """Returns a scope in which the model reads these values, and its assignments are recorded.
+    ) -> Iterator[Scope]:
+        """Opens a scope in which the model reads these values, and its assignments are recorded.
 
-        `seeds` is int32 [seed generators, 2]. Inference needs none.
+        The metrics that layers hold start afresh in it.
+
+        Args:
+            weights: a value for each of the model's weights.
+            seeds: int32 [seed generators, 2], with at least one row. The default is zeros.
         """
-        mapping = [(weight, weights[name]) for name, weight in self.weights.items()]
-        for number, state in enumerate(self.seeds):
-            seed = tf.zeros(2, tf.int32) if seeds is None else seeds[number]
-            mapping.append((state, seed))
-        return keras.StatelessScope(mapping, collect_losses=True)
+        scope = self._new_scope(weights, seeds)
+        with _without_call_details(), eager.explained(), scope.opened(), self._adapters.applied():
+            scope.reset(self.metrics.values())
+            yield scope
 
-    def assigned(
-        self, scope: keras.StatelessScope, weights: Mapping[str, tf.Tensor]
-    ) -> dict[str, tf.Tensor]:
-        """Returns what layers assigned in a scope of these `weights`, such as moving statistics."""
-        return internals.assigned_values(scope, self.weights, weights)
+    def assigned(self, scope: Scope) -> dict[str, tf.Tensor]:
+        """Returns the weights that layers assigned in a scope, such as moving statistics."""
+        return {
+            name: scope.get_current_value(weight)
+            for name, weight in self.weights.items()
+            if scope.was_assigned(weight)
+        }
 
     @contextlib.contextmanager
     def batch_norm(self, **settings: Any) -> Iterator[None]:
@@ -124,6 +144,17 @@ class Network:
                 if value is not None:
                     stack.enter_context(internals.replaced_attribute(layers, name, value))
             yield
+
+    def _new_scope(self, weights: Mapping[str, tf.Tensor], seeds: tf.Tensor | None) -> Scope:
+        if seeds is None:
+            seeds = tf.zeros((len(self.seeds) + 1, 2), tf.int32)
+        unnamed = self._unnamed_generator
+        values = [(weight, weights[name]) for name, weight in self.weights.items()]
+        values += [(state, seeds[number]) for number, state in enumerate(self.seeds)]
+        values.append((unnamed.state, tf.add(seeds[0], _UNNAMED_SEED_OFFSET)))
+        for metric in self.metrics.values():
+            values += [(each, tf.zeros(each.shape, each.dtype)) for each in metric.variables]
+        return Scope(values, [*self.seeds, unnamed.state], unnamed)
 
     def _freeze(self, config: ConfigDict) -> None:
         selected = set(select(list(self.weights), config.train.trainable, "train.trainable"))
@@ -136,8 +167,19 @@ class Network:
                 layer.trainable = False
 
 
+@contextlib.contextmanager
+def _without_call_details() -> Iterator[None]:
+    """Raises a refusal as it was written, and not Keras's copy with the layer's arguments."""
+    try:
+        yield
+    except LayerError as error:
+        original = error.__context__
+        raise (original if isinstance(original, LayerError) else error) from None
+
+
 def _build(task: Task, config: ConfigDict) -> keras.Model:
-    keras.utils.set_random_seed(config.seed)
+    if task._builds_model:
+        keras.utils.set_random_seed(config.seed)
     previous_policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy(_POLICIES[config.train.precision])
     try:
@@ -150,6 +192,14 @@ def _build(task: Task, config: ConfigDict) -> keras.Model:
             "Start it with keras.Input, or call it once on an example."
         )
     return model
+
+
+def scalar_results(results: Mapping[str, Any]) -> Tensors:
+    """Returns metrics' results as scalars. A dict gives its entries, and an array its mean."""
+    flat: dict[str, Any] = {}
+    for name, result in results.items():
+        flat |= result if isinstance(result, dict) else {name: result}
+    return {name: tf.reduce_mean(tf.cast(value, tf.float32)) for name, value in flat.items()}
 
 
 def specs_of(arrays: Arrays) -> dict[str, tf.TensorSpec]:

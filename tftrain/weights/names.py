@@ -55,6 +55,22 @@ def named_weights(model: keras.Layer) -> dict[str, keras.Variable]:
     return weights
 
 
+def named_metrics(model: keras.Layer) -> dict[str, keras.Metric]:
+    """Returns each metric that a layer holds, once, under its name. A repeated name is numbered.
+
+    Those that `compile` gave the model are among them, once Keras has built them.
+    """
+    layers = named_layers(model).values()
+    distinct = {id(metric): metric for layer in layers for metric in internals.own_metrics(layer)}
+    distinct = {id(metric): metric for metric in internals.compiled_metrics(model)} | distinct
+    names: set[str] = set()
+    metrics = {}
+    for metric in distinct.values():
+        name = internals.given_layer_name(metric) or internals.default_layer_name(metric)
+        metrics[_claim_name(name, names)] = metric
+    return metrics
+
+
 def _direct_weights(layer: keras.Layer) -> list[keras.Variable]:
     """Returns a layer's weights without those of the layers inside it."""
     children = internals.child_layers(layer)

@@ -17,13 +17,12 @@ import keras
 import tensorflow as tf
 
 from tftrain import internals
+from tftrain.engine.scope import Scope
 from tftrain.errors import InputError, abbreviate
-from tftrain.weights.names import named_layers
+from tftrain.weights.names import named_layers, named_metrics
 
 # The scope of the pass that this thread is tracing, if that pass recomputes.
-_scope: contextvars.ContextVar[keras.StatelessScope | None] = contextvars.ContextVar(
-    "recomputing_scope", default=None
-)
+_scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("recomputing", default=None)
 # For each layer that is routed: how many blocks need that, and what undoes it.
 _route_users: collections.Counter[keras.Layer] = collections.Counter()
 _routes: dict[keras.Layer, contextlib.ExitStack] = collections.defaultdict(contextlib.ExitStack)
@@ -50,7 +49,7 @@ def layers_named(model: keras.Model, patterns: Sequence[str]) -> list[keras.Laye
 
 
 @contextlib.contextmanager
-def recomputing(layers: Sequence[keras.Layer], scope: keras.StatelessScope) -> Iterator[None]:
+def recomputing(layers: Sequence[keras.Layer], scope: Scope) -> Iterator[None]:
     """Traces these layers to be recomputed. The block must lie inside `scope`."""
     with contextlib.ExitStack() as stack:
         for layer in layers:
@@ -81,7 +80,7 @@ def _routed(layer: keras.Layer) -> Iterator[None]:
 
 class _Results(NamedTuple):
     outputs: Any
-    updates: dict[int, tf.Tensor]  # What the layer assigned, by index into its `variables`.
+    updates: dict[int, tf.Tensor]  # What the layer assigned, by index into the call's `variables`.
     losses: list[tf.Tensor]  # What it passed to `add_loss`.
 
 
@@ -104,19 +103,31 @@ class _PureCall:
 
     Weights must be arguments, or they would get no gradient from the second pass. Statistics and
     losses must be results, so that the second pass does not apply them again.
+
+    Attributes:
+        variables: all that the layer may read or assign.
     """
 
     def __init__(
-        self, layer: keras.Layer, call: Callable[..., Any], args: tuple, kwargs: dict[str, Any]
+        self,
+        layer: keras.Layer,
+        call: Callable[..., Any],
+        scope: Scope,
+        args: tuple,
+        kwargs: dict[str, Any],
     ) -> None:
         self._layer = layer
         self._call = call
+        self._outer_scope = scope
         self._args = args
         self._kwargs = kwargs
         # Batch norm's mask of padded rows is a context variable, and is gone by the second pass.
         self._context = contextvars.copy_context()
         self._context.run(_scope.set, None)  # Within either pass, the layer runs as it is.
         self._training = _Caller()(function=lambda training: training)
+        self.variables = [*layer.variables, scope.unnamed_generator.state]
+        for metric in named_metrics(layer).values():
+            self.variables += metric.variables
 
     def first_pass(self, inputs: Any, values: list[tf.Tensor]) -> _Results:
         """Runs the layer's `call` method, from within the layer's `__call__`."""
@@ -129,14 +140,15 @@ class _PureCall:
         )
 
     def _run(self, function: Callable[..., Any], inputs: Any, values: list[tf.Tensor]) -> _Results:
-        variables = self._layer.variables
-        states = {index: state for index, state in enumerate(variables) if not state.trainable}
-        mapping = list(zip(variables, values, strict=True))
-        with keras.StatelessScope(mapping, collect_losses=True) as scope:
-            initial = {index: scope.get_current_value(state) for index, state in states.items()}
+        scope = self._outer_scope.nested(zip(self.variables, values, strict=True))
+        with scope.opened():
             outputs = self._context.run(function, inputs, *self._args, **self._kwargs)
-        assigned = internals.assigned_values(scope, states, initial)
-        updates = {index: tf.stop_gradient(value) for index, value in assigned.items()}
+        scope.check_losses()
+        updates = {
+            index: tf.stop_gradient(scope.get_current_value(variable))
+            for index, variable in enumerate(self.variables)
+            if scope.was_assigned(variable)
+        }
         return _Results(outputs, updates, list(scope.losses))
 
 
@@ -147,11 +159,11 @@ def _call_recomputed(
     scope = _scope.get()
     if scope is None:
         return call(inputs, *args, **kwargs)
-    variables = layer.variables
-    values = [scope.get_current_value(variable) for variable in variables]
-    results = _with_second_pass(_PureCall(layer, call, args, kwargs), (inputs, values))
+    pure = _PureCall(layer, call, scope, args, kwargs)
+    values = [scope.get_current_value(variable) for variable in pure.variables]
+    results = _with_second_pass(pure, (inputs, values))
     for index, value in results.updates.items():
-        scope.add_update((variables[index], value))
+        scope.add_update((pure.variables[index], value))
     for loss in results.losses:
         layer.add_loss(loss)
     return results.outputs
@@ -159,27 +171,39 @@ def _call_recomputed(
 
 def _with_second_pass(call: _PureCall, arguments: tuple[Any, list[tf.Tensor]]) -> _Results:
     """Returns the results of the first pass, whose gradient comes from the second."""
+    output_masks = []  # The custom gradient returns new tensors, to which no mask is attached.
 
     @tf.custom_gradient
     def first_pass(*tensors: tf.Tensor) -> tuple[_Results, Callable[..., Any]]:
         nested = tf.nest.pack_sequence_as(arguments, tensors)
-        return call.first_pass(*nested), functools.partial(_gradients, call, nested)
+        masks = internals.masks_of(nested)  # Now, because some layers take their input's away.
+        results = call.first_pass(*nested)
+        output_masks.extend(internals.masks_of(results.outputs))
+        return results, functools.partial(_gradients, call, nested, masks)
 
-    return first_pass(*tf.nest.flatten(arguments))
+    results = first_pass(*tf.nest.flatten(arguments))
+    internals.attach_masks(results.outputs, output_masks)
+    return results
 
 
 def _gradients(
-    call: _PureCall, arguments: tuple[Any, list[tf.Tensor]], *upstream: tf.Tensor | None
+    call: _PureCall,
+    arguments: tuple[Any, list[tf.Tensor]],
+    masks: list[tf.Tensor | None],
+    *upstream: tf.Tensor | None,
 ) -> list[tf.Tensor | None]:
     """Returns the gradient of each of the flattened arguments, from that of each result."""
     arrived = next(gradient for gradient in upstream if gradient is not None)
     sources = _delayed_until(arrived, tf.nest.flatten(arguments))
+    internals.attach_masks(sources, masks)
     with tf.GradientTape() as tape:
         tape.watch([source for source in sources if source.dtype.is_floating])
         results = call.second_pass(*tf.nest.pack_sequence_as(arguments, sources))
     targets = []
     target_gradients = []
-    for result, gradient in zip(tf.nest.flatten(results), upstream, strict=True):
+    # Only the second pass ends with the losses of the layer's own activity regularizer.
+    repeated = tf.nest.flatten(results)[: len(upstream)]
+    for result, gradient in zip(repeated, upstream, strict=True):
         if gradient is not None and result.dtype.is_floating:
             targets.append(result)
             target_gradients.append(gradient)
