@@ -37,7 +37,11 @@ def make_step(setup):
 
 def take_steps(task, devices=1):
     """Takes all the steps of the task's config, and returns a `Taken` for each."""
-    setup = make_setup(task, devices)
+    return steps_of(make_setup(task, devices))
+
+
+def steps_of(setup):
+    """Does the same for a task that has been set up."""
     step, state = make_step(setup)
     history = []
     for done in range(setup.schedule.steps):

@@ -1,6 +1,7 @@
 """The learning rate and the batch-norm momentum as functions of the step."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -15,6 +16,8 @@ MAX_STEPS = 10**12  # With the largest batch, the count of examples still fits i
 _STEP_DECIMALS = 6
 _PERIOD_DECIMALS = 9
 
+Curve = Callable[[np.ndarray], np.ndarray]  # From numbers of steps to learning rates.
+
 
 class Schedule:
     """Gives the length of a run, and the learning rate and batch-norm momentum of each step.
@@ -25,7 +28,10 @@ class Schedule:
         epoch_size: the number of examples in an epoch.
         base_steps: the length that the config states.
         steps: the length of the run. It differs only if a subclass varies the batch size.
+        curve: a Keras schedule that takes the place of the built-in ones, or None.
     """
+
+    curve: Curve | None = None
 
     def __init__(self, config: ConfigDict, examples: int) -> None:
         self._config = config
@@ -75,7 +81,9 @@ class Schedule:
         schedule = self._config.schedule
         peak = self._config.optimizer.lr
         position = self._position(np.asarray(done))
-        if schedule.name == "cosine":
+        if self.curve:
+            rate = np.maximum(self.curve(position.astype(np.int64)), schedule.floor)
+        elif schedule.name == "cosine":
             decay_steps = max(self.base_steps - self.warmup_steps, 1)
             progress = np.clip((position - self.warmup_steps) / decay_steps, 0, 1)
             rate = schedule.floor + (peak - schedule.floor) * (1 + np.cos(np.pi * progress)) / 2

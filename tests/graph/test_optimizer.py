@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from tests.configs import make_config
 from tests.steps import take_steps, worked_task
 from tftrain import InputError
-from tftrain.engine.step.optimizer import Optimizer
+from tftrain.engine.step.fused_optimizer import FusedOptimizer
 
 RATES = [0.1, 0.1, 0.02, 0.02, 0.3]
 INITIAL = np.random.default_rng(0).normal(size=(3, 2)).astype(np.float32)
@@ -20,9 +20,10 @@ UPDATES = list(zip(RATES, GRADIENTS, strict=True))
 def our_weight(**settings):
     """Returns the weight after all `UPDATES`, under these `optimizer.*` keys."""
     config = make_config(**{f"optimizer__{name}": value for name, value in settings.items()})
-    optimizer = Optimizer(config, {"w": keras.Variable(INITIAL)})
+    optimizer = FusedOptimizer(config, {"w": keras.Variable(INITIAL)})
     weights = {"w": tf.Variable(INITIAL)}
-    slots = {name: tf.Variable(value) for name, value in optimizer.initial_values().items()}
+    initial = optimizer.initial_values({"w": INITIAL})
+    slots = {name: tf.Variable(value) for name, value in initial.items()}
     for rate, gradient in UPDATES:
         optimizer.apply({"w": tf.constant(gradient)}, tf.constant(rate), weights, slots)
     return weights["w"].numpy()

@@ -7,7 +7,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests.configs import make_config
-from tftrain.engine.step.optimizer import Optimizer
+from tftrain.engine.step.fused_optimizer import FusedOptimizer
 from tftrain.schedules import Schedule
 
 MOMENTUM = 0.9
@@ -44,13 +44,14 @@ def test_a_recipe_moves_each_kind_of_weight_as_its_source_does(recipe, update):
         name: keras.Variable(np.zeros(shape), dtype="float32")
         for name, (shape, _) in VARIABLES.items()
     }
-    optimizer = Optimizer(config, trained)
+    optimizer = FusedOptimizer(config, trained)
     assert config.optimizer.weight_decay == DECAY
     assert optimizer.l2_decayed == {name for name, (_, decays) in VARIABLES.items() if decays}
 
     schedule = Schedule(config, examples=9537)
     weights = {name: tf.Variable(weight.numpy()) for name, weight in trained.items()}
-    state = {name: tf.Variable(value) for name, value in optimizer.initial_values().items()}
+    initial = optimizer.initial_values({name: each.numpy() for name, each in weights.items()})
+    state = {name: tf.Variable(value) for name, value in initial.items()}
     expected = 0.0
     velocity = 0.0
     for step in STEPS:

@@ -29,6 +29,9 @@ class StepGraphs:
     for all of the function's work on the GPUs. So the three that stagger steps return nothing, and
     leave what they have computed in variables.
 
+    With an eager tower they are Python functions, and only the all-reduce and the update are a
+    graph. So the task's errors and breakpoints are met in the caller's own thread.
+
     Attributes:
         whole: takes one step.
         several: takes a step for each row of its inputs. The steps' towers come joined along
@@ -50,21 +53,32 @@ class StepGraphs:
         self._strategy = state.strategy
         self._copies = state.copies
         self._towers_spec = towers_spec
+        self._towers_per_replica = next(iter(towers_spec[0].values())).shape[0]
         signature = [towers_spec, _INPUTS_SPEC]
         several_signature = [
             tf.nest.map_structure(_with_open_first_axis, towers_spec),
             tf.TensorSpec([None, *_INPUTS_SPEC.shape], _INPUTS_SPEC.dtype),
         ]
-        self.whole = tf.function(self._whole, signature, autograph=False)
-        self.several = tf.function(self._several, several_signature, autograph=False)
-        self.start = tf.function(self._start, signature, autograph=False)
-        self.finish = tf.function(self._finish, autograph=False)
-        self.finish_and_start = tf.function(self._finish_and_start, signature, autograph=False)
+        self.whole = self._callable(self._whole, signature)
+        self.several = self._callable(self._several, several_signature)
+        self.start = self._callable(self._start, signature)
+        self.finish = self._callable(self._finish, [])
+        self.finish_and_start = self._callable(self._finish_and_start, signature)
+
+    def _callable(self, method: Callable[..., Any], signature: list[Any]) -> Any:
+        return method if self._tower.is_eager else tf.function(method, signature, autograph=False)
+
+    @functools.cached_property
+    def _finish_as_graph(self) -> Any:
+        """The second half of an eager step. Being concrete, it stays a graph in any mode."""
+        half = self._replica.empty_half(self._towers_per_replica)
+        halves = [tf.nest.map_structure(tf.TensorSpec.from_tensor, half)] * len(self._copies)
+        return tf.function(self._finish_halves, autograph=False).get_concrete_function(halves)
 
     @functools.cached_property
     def _started(self) -> list[HalfStep]:
         """Each replica's variables for the step that has been started."""
-        towers = next(iter(self._towers_spec[0].values())).shape[0]
+        towers = self._towers_per_replica
         halves = []
         for device in self._strategy.extended.worker_devices:
             with tf.init_scope(), tf.device(device):
@@ -134,6 +148,8 @@ class StepGraphs:
             return self._on_each_replica(run_towers)
 
     def _finish_halves(self, halves: list[HalfStep]) -> list[tf.Tensor]:
+        if tf.executing_eagerly():
+            return self._finish_as_graph(halves)
         return self._on_each_replica(
             lambda number: self._replica.finish(self._copies[number], halves[number])
         )
@@ -141,12 +157,23 @@ class StepGraphs:
     def _on_each_replica(self, work: Callable[[int], Any]) -> list[Any]:
         """Traces `work` for each local replica, with its number, on its device."""
         strategy = self._strategy
+        if tf.executing_eagerly() and not self._tower.synchronized:
+            return _in_turn(work, strategy.extended.worker_devices)
         # Replicas are numbered across all workers.
         numbers = strategy.experimental_distribute_values_from_function(
             lambda context: context.replica_id_in_sync_group % len(self._copies)
         )
         results = strategy.run(tf.autograph.experimental.do_not_convert(work), args=(numbers,))
         return list(strategy.experimental_local_results(results))
+
+
+def _in_turn(work: Callable[[int], Any], devices: Sequence[str]) -> list[Any]:
+    """Runs `work` on each device in this thread. `strategy.run` would start one for each."""
+    results = []
+    for number, device in enumerate(devices):
+        with tf.device(device):
+            results.append(work(number))
+    return results
 
 
 def _assign(variables: Any, tensors: Any) -> None:

@@ -55,9 +55,10 @@ class Step:
         devices: Devices,
         towers_spec: list[dict[str, tf.TensorSpec]],
     ) -> None:
-        self._device_names = devices.names
+        self._device_names = state.strategy.extended.worker_devices
         self._steps_per_call = config.train.steps_per_call
-        self._is_compiled_for_gpus = devices.has_own_memory and config.train.xla
+        is_compiled = config.train.xla and not tower.is_eager
+        self._is_compiled_for_gpus = devices.has_own_memory and is_compiled
         traced = tower.traced(tf.nest.map_structure(_without_first_axis, towers_spec[0]))
         variables = state.copies[0]
         # TensorFlow keeps an int32 variable on the CPU, where XLA's code for a GPU cannot reach it.

@@ -15,6 +15,8 @@ from tftrain.task import Tensors
 
 # Each turn of a loop, and its end, wait for the GPU. Beside more towers than this, that is little.
 _MAX_UNROLLED_TOWERS = 64
+# For a model that needs several steps in a call, a turn of the loop can cost as much as a tower.
+_MAX_UNROLLED_SMALL_TOWERS = 4
 
 _Sums = tuple[TowerResult, tf.Tensor]  # Over some towers, with each one's failure.
 
@@ -49,7 +51,11 @@ class Replica:
         self._layout = traced.layout
         self._update = update
         self._train = config.train
-        self._max_unrolled = _MAX_UNROLLED_TOWERS if compiled_for_gpus else 0
+        self._max_unrolled = 0
+        if compiled_for_gpus:
+            self._max_unrolled = _MAX_UNROLLED_TOWERS
+        elif config.train.steps_per_call > 1 and not config.train.deterministic:
+            self._max_unrolled = _MAX_UNROLLED_SMALL_TOWERS
         # Sums of a few float32 values are all but exact in float64, so their order is no matter.
         self._sum_type = tf.float64 if config.train.deterministic else tf.float32
         self.report_names = [*self._layout.scalar_names, *update.status_names, "news"]

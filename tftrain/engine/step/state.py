@@ -8,7 +8,7 @@ import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.engine.step.optimizer import Optimizer
-from tftrain.rundir.checkpoint import AVERAGE, MODEL
+from tftrain.rundir.checkpoint import AVERAGE, MODEL, section
 
 LOSS_SCALE = "loss_scale/value"
 GOOD_STEPS = "loss_scale/good_steps"  # How many steps in a row were finite at this scale.
@@ -19,7 +19,7 @@ def initial_values(
 ) -> dict[str, np.ndarray]:
     """Returns the state at step 0. `changing` names the weights that training moves."""
     values = {MODEL + name: np.asarray(value) for name, value in weights.items()}
-    values |= optimizer.initial_values()
+    values |= optimizer.initial_values(section(values, MODEL))
     if config.train.ema:
         floats = [name for name in changing if values[MODEL + name].dtype.kind == "f"]
         values |= {AVERAGE + name: values[MODEL + name] for name in floats}

@@ -47,16 +47,17 @@ class Update:
         self.status_names = ["skipped", "grad_norm"]
         if LOSS_SCALE in variables:
             self.status_names.append("loss_scale")
-        self._function = self._compile(variables) if compiled else self._update
+        is_traced_apart = compiled or optimizer.reduces_in_replicas
+        self._function = self._trace(variables) if is_traced_apart else self._update
 
     def __call__(self, variables: Variables, mean: TowerResult, lr: tf.Tensor) -> tf.Tensor:
         """Updates the variables, and returns the status as a float32 vector."""
         return self._function(variables, mean, lr)
 
-    def _compile(self, variables: Variables) -> Any:
-        """Traces the update once. It takes the variables as arguments, so it serves any copy."""
+    def _trace(self, variables: Variables) -> Any:
+        """Traces the update once, outside the replicas. As arguments, any copy's variables do."""
         mean = TowerResult(*(tf.TensorSpec([size]) for size in self._layout.sizes))
-        function = tf.function(self._update, jit_compile=True, autograph=False)
+        function = tf.function(self._update, jit_compile=self._is_compiled, autograph=False)
         return function.get_concrete_function(variables, mean, tf.TensorSpec([]))
 
     def _update(self, variables: Variables, mean: TowerResult, lr: tf.Tensor) -> tf.Tensor:
@@ -99,19 +100,29 @@ class Update:
         statistics: tf.Tensor,
         lr: tf.Tensor,
     ) -> None:
-        """Moves the weights, then the statistics, then the averages of both."""
+        """Moves the statistics, then the weights, then the averages of both.
+
+        A layer may assign to a weight that is also trained, and the optimizer goes on from there.
+        """
         if self._train.clip_norm and not self._train.clip_per_tower:
             gradients = clip(gradients, norm, self._train.clip_norm)
         weights = section(variables, MODEL)
-        named_gradients = unpack(gradients, self._layout.gradient_shapes)
-        self._optimizer.apply(named_gradients, lr, weights, variables)
         for name, value in unpack(statistics, self._layout.statistic_shapes).items():
             weight = weights[name]
             if not weight.dtype.is_floating:  # A counter, of which the towers give the rise.
                 value = tf.cast(weight, tf.int64) + tf.cast(tf.round(value), tf.int64)
             weight.assign(tf.cast(value, weight.dtype), read_value=False)
+        named_gradients = unpack(gradients, self._layout.gradient_shapes)
+        if not self._optimizer.moves_unreached:
+            for name in self._layout.unreached:
+                del named_gradients[name]
+        self._optimizer.apply(named_gradients, lr, weights, variables)
+        if self._train.ema:
+            self._move_averages(weights, section(variables, AVERAGE))
+
+    def _move_averages(self, weights: Variables, averages: Variables) -> None:
         share = tf.constant(1 - self._train.ema, tf.float32)
-        for name, average in section(variables, AVERAGE).items():
+        for name, average in averages.items():
             average.assign_add(share * (weights[name] - average), read_value=False)
 
     def _adjust_loss_scale(
