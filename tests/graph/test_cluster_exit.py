@@ -68,7 +68,7 @@ def run_workers(monkeypatch):
     monkeypatch.setattr(cluster, "meet", mock.Mock())
     monkeypatch.setattr(cluster, "Watchdog", mock.Mock())
     monkeypatch.setattr(cluster, "faulthandler", mock.Mock())
-    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", mock.Mock())
+    monkeypatch.setattr(cluster, "_cluster_strategy", mock.Mock())
     settings = make_config().cluster
 
     def run(work, slowest):

@@ -21,7 +21,7 @@ from ml_collections import ConfigDict
 
 from tftrain import internals
 from tftrain.console import log
-from tftrain.engine.distribute import failures
+from tftrain.engine.distribute import failures, late_join
 from tftrain.engine.distribute.devices import Devices
 from tftrain.engine.distribute.peers import Peers, Watchdog, meet
 from tftrain.errors import InputError, RunError, abbreviate
@@ -64,6 +64,15 @@ class Cluster:
         self.replicas = devices.count * self.size
         self.strategy = _local_strategy(devices) if self.size == 1 else _cluster_strategy(devices)
         self._instance_keys = itertools.count(_FAREWELL_KEY + 1)
+
+    @property
+    def device_names(self) -> list[str]:
+        """This worker's devices, for `tf.device`.
+
+        The names are whole. Among several workers, a function returns what it has computed on
+        "GPU:1" by way of the first GPU.
+        """
+        return list(self.strategy.extended.worker_devices)
 
     def gather(self, value: T) -> list[T]:
         """Returns every worker's value, the chief's first."""
@@ -160,7 +169,8 @@ def _cluster_strategy(devices: Devices) -> tf.distribute.Strategy:
     implementations = tf.distribute.experimental.CommunicationImplementation
     implementation = implementations.NCCL if devices.kind == "GPU" else implementations.AUTO
     options = tf.distribute.experimental.CommunicationOptions(implementation=implementation)
-    return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+    with late_join.variables_kept():
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
+from tftrain import internals
 from tftrain.console import log
 from tftrain.engine.distribute import nvidia
 from tftrain.errors import InputError
@@ -162,7 +163,8 @@ def _claim_gpus(chosen: list[tf.config.PhysicalDevice]) -> Devices:
         # TensorFlow is already running, as in a notebook, and its devices are fixed.
         if tf.config.get_visible_devices("GPU")[: len(chosen)] != chosen:
             raise InputError(
-                "TensorFlow has already started with other GPUs. Use a new process."
+                "TensorFlow has already started with other GPUs. Use a new process, and choose "
+                "them with CUDA_VISIBLE_DEVICES if it builds a model before it trains."
             ) from None
     return Devices("GPU", len(chosen))
 
@@ -176,10 +178,13 @@ def _claim_cpus(count: int) -> Devices:
         logical = [tf.config.LogicalDeviceConfiguration()] * count
         tf.config.set_logical_device_configuration(cpu, logical)
     except RuntimeError:
-        # TensorFlow is already running, as in a notebook, and its devices are fixed.
-        if len(tf.config.list_logical_devices("CPU")) < count:
+        # TensorFlow is already running, as in a notebook or a script that has built its model.
+        existing = len(tf.config.list_logical_devices("CPU"))
+        if 1 < existing < count:
             raise InputError(
                 f"TensorFlow has already started with fewer than {count} logical CPUs. "
                 "Use a new process."
             ) from None
+        if existing < count:
+            internals.split_started_cpu(count)
     return Devices("CPU", count)
