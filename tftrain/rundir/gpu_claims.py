@@ -3,6 +3,7 @@
 import contextlib
 
 from tftrain.rundir import files, locks
+from tftrain.rundir.early_stopping import final_step
 from tftrain.rundir.run import RunDir
 
 _FILE = ".trainer.gpus"
@@ -27,7 +28,8 @@ def in_use(run: RunDir) -> list[str]:
 def reserved(run: RunDir) -> list[str]:
     """Returns the GPUs of an unfinished run. A trainer that was killed will want them again."""
     uuids = _read(run)
-    return uuids if uuids and run.read().steps not in run.saved_steps() else []
+    saved_steps = run.saved_steps()
+    return uuids if uuids and final_step(run, saved_steps) not in saved_steps else []
 
 
 def _read(run: RunDir) -> list[str]:

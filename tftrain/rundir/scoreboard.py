@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 
 from tftrain.rundir import files, locks
 from tftrain.rundir.best import BestCheckpoint
+from tftrain.rundir.callbacks import Callbacks
 from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.rundir.ranking import Ranking
 from tftrain.rundir.records import Record, Records, metrics_of
@@ -33,20 +34,31 @@ class Scoreboard:
         self.best_checkpoint = BestCheckpoint(run, self.folder, self.ranking)
         self._summaries: Summaries | None = None
 
-    def add(self, record: Record, scored: Checkpoint, pictures: Arrays | None = None) -> Record:
+    def add(
+        self,
+        record: Record,
+        scored: Checkpoint,
+        pictures: Arrays | None = None,
+        callbacks: Callbacks | None = None,
+    ) -> Record:
         """Adds a record with the best values so far, unless its step has one already.
+
+        Either way, the callbacks get the step's record. Its kind is the name of the folder.
 
         Returns:
             The step's record: this one, or the one that another process added first.
         """
+        callbacks = callbacks or Callbacks()
         with files.writing(self.folder), locks.records_lock(self.folder):
             earlier = self.records.read()
             if record["step"] in earlier:
                 self.best_checkpoint.update(earlier, scored)
+                callbacks.send(earlier[record["step"]], self.folder.name)
                 return earlier[record["step"]]
             record = record | self._best_values([*earlier.values(), record])
             self.best_checkpoint.update(earlier | {record["step"]: record}, scored)
             self._write_summaries(record, pictures or {})
+            callbacks.send(record, self.folder.name)
             # Last, so that a kill before here leads to the step being scored again, in full.
             self.records.append(record)
         return record

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 
 from tftrain.config.key import as_typed
 from tftrain.rundir import files
@@ -24,10 +25,14 @@ class Summaries:
 
     def scalars(self, record: Record) -> None:
         """Adds a point to the curve of each number in a record."""
-        with self._writing():
-            for name, value in record.items():
-                if name != "step" and isinstance(value, int | float):
-                    tf.summary.scalar(name, float(value), step=record["step"])
+        # As one event: `tf.summary.scalar` takes as long for each number as a small step does.
+        points = [
+            scalar_pb(name, float(value)).SerializeToString()
+            for name, value in record.items()
+            if name != "step" and isinstance(value, int | float)
+        ]
+        with self._writing(), tf.device("CPU:0"):
+            tf.summary.experimental.write_raw_pb(points, step=record["step"])
 
     def pictures(self, pictures: Arrays, step: int) -> None:
         """Adds named pictures, each uint8 [height, width, 3]."""

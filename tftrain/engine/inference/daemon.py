@@ -20,14 +20,16 @@ from tftrain.engine.network import Network
 from tftrain.errors import InputError, OutageError, RunError
 from tftrain.loading import patience
 from tftrain.rundir import checkpoint, variants
+from tftrain.rundir.callbacks import Callbacks
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.destination import Destination
+from tftrain.rundir.early_stopping import final_step
 from tftrain.rundir.examples import ScoredExamples, Summary, summarize
 from tftrain.rundir.records import Record, Records, describe_evaluation
 from tftrain.rundir.run import RunDir, RunManifest
 from tftrain.rundir.scoreboard import Scoreboard
 from tftrain.rundir.store import CheckpointStore
-from tftrain.task import Split, Task
+from tftrain.task import Split, Task, open_split
 
 T = TypeVar("T")
 
@@ -57,6 +59,7 @@ class RunScorer:
     _evaluator: Evaluator
     _summary: Summary  # Of the evaluator's split.
     _scoreboard: Scoreboard
+    _callbacks: Callbacks
 
     def __init__(
         self,
@@ -86,6 +89,10 @@ class RunScorer:
         record = scoreboard.records.read().get(stored.step)
         if record and not predictions and not scoreboard.best_checkpoint.awaits(stored.step):
             self._unless_read_only(scoreboard.restore_best)
+            log.info(
+                f"Step {stored.step} has been scored before, and this is that record. To score it "
+                "again, as after a change to the task's code, pass a new --name=NAME."
+            )
             return record
         self._prepare()
         evaluation = self._evaluate(stored)
@@ -125,14 +132,18 @@ class RunScorer:
         # Only after the evaluation, so that overrides that do not work leave no folder.
         variants.claim(self.run, self.folder, self._overrides)
         self._examples.claim(self._summary)
-        is_first = not self._scoreboard.records.read()
-        record = self._scoreboard.add(evaluation.record, evaluation.checkpoint, evaluation.pictures)
-        if is_first:
+        earlier = self._scoreboard.records.read()
+        # A step is also scored for its predictions, or to restore best/, and that is no news.
+        callbacks = None if evaluation.checkpoint.step in earlier else self._callbacks
+        record = self._scoreboard.add(
+            evaluation.record, evaluation.checkpoint, evaluation.pictures, callbacks
+        )
+        if not earlier:
             log.info(self._scoreboard.ranking.describe([record]))
         return record
 
     def _unless_read_only(self, write: Callable[[], T]) -> T | None:
-        if not variants.is_writable(self.folder):
+        if self.run.is_copy or not variants.is_writable(self.folder):
             return None
         try:
             return write()
@@ -147,10 +158,12 @@ class RunScorer:
     def _build(self, manifest: RunManifest) -> None:
         self.close()
         config = resolve(manifest.values, self._overrides)
+        self._callbacks = Callbacks(config.log.callback)
         patience.configure(config)
         choose_kernels(config)
         task = self._make_task(config)
         task.classes = manifest.classes
+        task._use_definition(self.run.at_hand(self.run.definition))
         split = self._open_split(task)
         self._summary = summarize(split)
         self._examples.check(self._summary)
@@ -162,7 +175,7 @@ class RunScorer:
 
     def _open_split(self, task: Task) -> Split:
         try:
-            return task.open_split("eval")
+            return open_split(task, "eval")
         except (InputError, OSError) as error:
             if self._examples.stored():
                 raise LostSplitError(str(error)) from None
@@ -251,7 +264,7 @@ class Watcher:
         """Whether the final checkpoint is among these, of which none is pending."""
         if not saved_steps:
             return False
-        final = self._run.read().steps
+        final = final_step(self._run, saved_steps)
         if final not in saved_steps:
             return False
         if final not in self._scored:

@@ -39,7 +39,8 @@ class _Call:
 class Loop:
     """Trains from a checkpoint to the end of the run, or until a signal asks it to stop.
 
-    Every worker runs it. Only the chief has a recorder.
+    The run ends at its length, or when `eval.patience` has run out. Every worker runs the loop,
+    and only the chief has a recorder.
 
     Attributes:
         step: the number of steps that have been launched. At a pause, all of them are done.
@@ -72,7 +73,7 @@ class Loop:
         """
         setup = self._setup
         signal = self._evaluate_start_if_missed()
-        if signal or self.step == self._schedule.steps:
+        if signal or self._has_ended():
             return signal
         feed = setup.make_feed(self.step)
         progress = Progress(self.step, self._schedule.steps, setup.task.unit, self._config.data)
@@ -82,7 +83,7 @@ class Loop:
             self._reserve(feed, 0)
             statuses = self._cluster.gather(self._status(feed))
             signal = self._stop_if_asked(statuses)
-            while self.step < self._schedule.steps and not signal:
+            while not signal and not self._has_ended():
                 if self._recorder:
                     self._recorder.set_profiling(enabled=self._cadence.is_profiled(self.step + 1))
                 progress.resume()
@@ -93,6 +94,14 @@ class Loop:
                     statuses = [self._status(feed)]  # Only a lone worker can be caught short.
                 signal = self._stop_if_asked(statuses) or self._evaluate_if_due()
         return signal
+
+    def _has_ended(self) -> bool:
+        if self.step == self._schedule.steps:
+            return True
+        if not self._config.eval.patience or not self._cadence.is_evaluation_due(self.step):
+            return False
+        is_out_of_patience = self._recorder and self._recorder.is_out_of_patience(self.step)
+        return self._from_chief(bool(is_out_of_patience))
 
     def _train_until_pause(
         self, train_step: Step, feed: Feed, progress: Progress

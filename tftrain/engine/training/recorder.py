@@ -9,7 +9,9 @@ from ml_collections import ConfigDict
 from tftrain.console import log
 from tftrain.engine.inference.evaluator import Evaluation
 from tftrain.rundir import best, locks
+from tftrain.rundir.callbacks import Callbacks
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
+from tftrain.rundir.early_stopping import EarlyStopping
 from tftrain.rundir.examples import ScoredExamples, summarize
 from tftrain.rundir.records import Record, Records, describe_evaluation
 from tftrain.rundir.run import RunDir, RunManifest
@@ -23,7 +25,12 @@ class Recorder:
     """Writes a run's records, summaries and checkpoints. The caller holds the trainer's lock."""
 
     def __init__(
-        self, run: RunDir, config: ConfigDict, manifest: RunManifest, start: Checkpoint
+        self,
+        run: RunDir,
+        config: ConfigDict,
+        manifest: RunManifest,
+        start: Checkpoint,
+        callbacks: Callbacks | None = None,
     ) -> None:
         """Brings the directory back to the step that the run starts from."""
         store = CheckpointStore(run)
@@ -40,7 +47,9 @@ class Recorder:
         self.scoreboard = Scoreboard(run, config.eval)
         self.scoreboard.restore_best()  # Before retention can take the checkpoint that it needs.
         self._run = run
+        self._callbacks = callbacks or Callbacks()
         self._task_name = config.task
+        self._early_stopping = EarlyStopping.of(manifest.values)
         self._records = Records(run.train)
         self._saver = BackgroundSaver(store, config.checkpoint.keep)
         self._saved_at = time.monotonic()
@@ -69,19 +78,26 @@ class Recorder:
         self._summaries.histograms(checkpoint.section(MODEL), checkpoint.step)
 
     def add_record(self, record: Record) -> None:
-        """Writes a training record to TensorBoard and to metrics.jsonl."""
+        """Writes a training record to TensorBoard and metrics.jsonl, and tells the callbacks."""
         self._summaries.scalars(record)
         self._records.append(record)
+        self._callbacks.send(record, "train")
 
     def add_evaluation(self, evaluation: Evaluation) -> None:
         """Writes and logs an evaluation's record, and keeps its checkpoint if it is the best."""
         self.wait_for_save()  # No record without its checkpoint.
-        record = self.scoreboard.add(evaluation.record, evaluation.checkpoint, evaluation.pictures)
+        record = self.scoreboard.add(
+            evaluation.record, evaluation.checkpoint, evaluation.pictures, self._callbacks
+        )
         log.info(describe_evaluation(record, self._task_name))
 
     def has_evaluation(self, step: int) -> bool:
         """Whether any process has scored the step with the run's own settings."""
         return step in self.scoreboard.records.read()
+
+    def is_out_of_patience(self, step: int) -> bool:
+        """Whether the stored evaluations end the run at this step, by `eval.patience`."""
+        return self._early_stopping.ends_at(step, self.scoreboard.records.read())
 
     def set_profiling(self, *, enabled: bool) -> None:
         """Starts or ends the profiler's trace, unless it is in that state already."""
