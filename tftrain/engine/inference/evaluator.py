@@ -1,9 +1,10 @@
 """Scores the weights of a checkpoint or of a file, with every example counted once."""
 
 import contextlib
+import copy
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -12,12 +13,16 @@ from tftrain.config import with_values
 from tftrain.config.task_spec import spec_of
 from tftrain.console import log
 from tftrain.data.faults import are_too_many_to_score
+from tftrain.engine import eager
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
+from tftrain.engine.inference.layer_metrics import LayerMetrics
 from tftrain.engine.inference.precise_bn import PreciseBatchNorm
 from tftrain.engine.inference.predictor import PredictedBatch, Predictor
+from tftrain.engine.inference.scoring import Scoring
 from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network
+from tftrain.engine.refusals import check_model
 from tftrain.errors import InputError, OutageError, UnreadableError, abbreviate, suggestion
 from tftrain.loading import patience
 from tftrain.rundir.checkpoint import MODEL, PRECISE, Checkpoint
@@ -25,7 +30,7 @@ from tftrain.rundir.destination import Destination
 from tftrain.rundir.ranking import SCORE, Ranking
 from tftrain.rundir.records import Record
 from tftrain.sampling import Stream, generator
-from tftrain.task import Arrays, Split, Task
+from tftrain.task import Arrays, Split, Task, open_split
 from tftrain.weights.sources import load_weights
 
 _MAX_NAMED_UNREADABLE = 100  # In one record.
@@ -38,7 +43,7 @@ class Evaluation:
     """All that scoring one checkpoint gives."""
 
     record: Record
-    predictions: Arrays
+    predictions: Arrays  # Empty unless they were asked for, or the task's scorer held them.
     checkpoint: Checkpoint  # As it was scored, so with its precise statistics.
     pictures: Arrays
 
@@ -65,21 +70,22 @@ class Evaluator:
         self._network = network
         self._cluster = cluster
         self._config = config
-        self.split = task.open_split("eval") if split is None else split
+        self.split = open_split(task, "eval") if split is None else split
         self._predictor = Predictor(task, self.split, network, cluster, config)
         self.loaders = self._predictor.loaders
+        self._layer_metrics = LayerMetrics(network.metrics, is_eager=eager.is_wanted(config))
         self._precise_bn: PreciseBatchNorm | None = None
         if network.live_batch_norms and _wants_precise_bn(task, config):
             self._precise_bn = PreciseBatchNorm(task, network, cluster, config)
 
-    def __call__(self, checkpoint: Checkpoint) -> Evaluation:
-        """Scores a checkpoint."""
-        evaluation = self.unless_stopped(checkpoint, should_stop=lambda: False)
+    def __call__(self, checkpoint: Checkpoint, *, keep_rows: bool = False) -> Evaluation:
+        """Scores a checkpoint. `keep_rows` holds the predictions, for `write_predictions`."""
+        evaluation = self.unless_stopped(checkpoint, lambda: False, keep_rows=keep_rows)
         assert evaluation
         return evaluation
 
     def unless_stopped(
-        self, checkpoint: Checkpoint, should_stop: Callable[[], bool]
+        self, checkpoint: Checkpoint, should_stop: Callable[[], bool], *, keep_rows: bool = False
     ) -> Evaluation | None:
         """Scores a checkpoint, or returns None if `should_stop` comes to hold on any worker.
 
@@ -89,17 +95,21 @@ class Evaluator:
             statistics = self._precise_bn(self._network.weights_of(checkpoint), should_stop)
             precise = {PRECISE + name: value for name, value in statistics.items()}
             checkpoint = dataclasses.replace(checkpoint, values={**checkpoint.values, **precise})
-        predicted = self._predict_without_gaps(checkpoint, should_stop)
-        if predicted is None:
+        scoring = self._score_without_gaps(checkpoint, should_stop, keep_rows=keep_rows)
+        if scoring is None:
             return None
-        self._review_unreadable(checkpoint.step, predicted.unreadable)
-        record = self._make_record(checkpoint, predicted.rows, list(predicted.unreadable))
-        return Evaluation(record, predicted.rows, checkpoint, self._draw(predicted.rows))
+        self._review_unreadable(checkpoint.step, scoring.unreadable)
+        record = self._make_record(checkpoint, scoring)
+        return Evaluation(record, scoring.predictions(), checkpoint, self._draw(scoring))
 
     def write_predictions(self, evaluation: Evaluation, destination: Destination) -> None:
-        """Has the task write its prediction for each example into a folder."""
+        """Has the task write its prediction for each example into a folder.
+
+        If the evaluation did not keep its rows, this takes another pass.
+        """
+        rows = evaluation.predictions or self(evaluation.checkpoint, keep_rows=True).predictions
         with destination.writing() as draft:
-            self._task.write_predictions(evaluation.predictions, self.split, draft)
+            self._task.write_predictions(rows, self.split, draft)
         log.info(f"The predictions are in {destination.path}")
 
     def misfit(self, checkpoint: Checkpoint) -> str:
@@ -115,21 +125,23 @@ class Evaluator:
         return self._predictor.needed_weights()
 
     def check_metric(self) -> None:
-        """Finds a mistyped `eval.metric` now, and not at the first evaluation, hours from now."""
+        """Finds a wrong scorer or a mistyped `eval.metric` now, and not hours from now."""
+        scoring = Scoring(self._task, self.split, self._layer_metrics)
         if self._config.eval.metric == SCORE:
             return
-        rows = self._first_rows()
-        if not rows:
+        batch = self._first_batch()
+        if not batch or self._metrics_of_one(batch):
             return
-        # Only the metrics' names matter, so one batch is repeated to stand for the whole split.
-        indices = np.arange(len(self.split))
-        repeated = {name: column[indices % len(column)] for name, column in rows.items()}
-        self._score(repeated | {"index": indices})
+        # The score may need every index, as a query needs its gallery. Only the metrics' names
+        # matter, so the batch is repeated to stand for the whole split.
+        for repetition in _repeated(batch, len(self.split)):
+            scoring.add(repetition)
+        self._metrics(scoring)
 
     def describe_metric(self) -> str:
         """Returns the plan's line on what picks best/, such as "Best: the highest top1".
 
-        Only a user's `score` knows the name of its first metric. So if that name decides the
+        Only a user's scorer knows the name of its first metric. So if that name decides the
         direction, this scores one batch with the initial weights.
         """
         ranking = Ranking(self._config.eval.metric, self._config.eval.mode)
@@ -138,11 +150,9 @@ class Evaluator:
         headline = spec_of(self._config.task).headline
         if headline:
             return f"Best: the highest {headline}"
-        rows = self._first_rows()
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                metrics = self._score(rows)
-        except Exception:  # A user's score may need more than a batch, as an AUC needs two classes.
+        batch = self._first_batch()
+        metrics = self._metrics_of_one(batch) if batch else {}
+        if not metrics:
             return (
                 "Best: by the task's first metric, the lowest if it is named as a loss or an "
                 "error, and otherwise the highest. To be sure, set eval.mode."
@@ -155,24 +165,33 @@ class Evaluator:
         if self._precise_bn:
             self._precise_bn.close()
 
-    def _first_rows(self) -> Arrays:
+    def _first_batch(self) -> PredictedBatch | None:
         """Predicts this worker's first readable batch, if it has one, with the initial weights."""
         batches = self._predictor.batches(self._network.initial_weights())
-        return next((batch.rows for batch in batches if batch.rows), {})
+        return next((batch for batch in batches if batch.rows), None)
 
-    def _predict_without_gaps(
-        self, checkpoint: Checkpoint, should_stop: Callable[[], bool]
-    ) -> PredictedBatch | None:
-        """Predicts the split, and again if it lacks an example that was only away for a while."""
+    def _metrics_of_one(self, batch: PredictedBatch) -> dict[str, float]:
+        """Returns the metrics of a single batch, or none if that fails."""
+        scoring = Scoring(self._task, self.split, self._layer_metrics)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                scoring.add(copy.deepcopy(batch))  # A scorer may write to the arrays.
+                return self._metrics(scoring)
+        except Exception:  # A user's score may need more than a batch, as an AUC needs two classes.
+            return {}
+
+    def _score_without_gaps(
+        self, checkpoint: Checkpoint, should_stop: Callable[[], bool], *, keep_rows: bool
+    ) -> Scoring | None:
+        """Scores the split, and again if it lacks an example that was only away for a while."""
         weights = self._network.weights_of(checkpoint)
         for _ in range(_MAX_PASSES):
-            predicted = self._predictor.whole_split(weights, should_stop)
-            if predicted is None:
+            scoring = Scoring(self._task, self.split, self._layer_metrics, keep_rows=keep_rows)
+            if not self._predictor.whole_split(weights, scoring.add, should_stop):
                 return None
-            returned = self._readable_now(predicted.unreadable)
+            returned = self._readable_now(scoring.unreadable)
             if not returned:
-                return predicted
-            del predicted  # The next pass needs the memory.
+                return scoring
             log.warning(f"{returned} could not be read, but now can. Evaluating again.")
         raise OutageError(
             f"Step {checkpoint.step} was not scored: in each of {_MAX_PASSES} passes, examples "
@@ -206,21 +225,20 @@ class Evaluator:
         for reason in unreadable.values():
             log.warning("Left out of the evaluation: %s", reason)
 
-    def _draw(self, predictions: Arrays) -> Arrays:
+    def _draw(self, scoring: Scoring) -> Arrays:
         if not self._config.eval.pictures or not self._cluster.is_chief:
             return {}
         try:
-            return self._task.draw(predictions, self.split)
+            return scoring.pictures()
         except (UnreadableError, OSError) as error:  # The data went after the last prediction.
             log.warning("This evaluation has no pictures: %s", error)
             return {}
 
-    def _make_record(
-        self, checkpoint: Checkpoint, predictions: Arrays, unreadable: list[int]
-    ) -> Record:
-        metrics = self._score(predictions)
+    def _make_record(self, checkpoint: Checkpoint, scoring: Scoring) -> Record:
+        metrics = self._metrics(scoring)
+        unreadable = list(scoring.unreadable)
         # A task may count the examples itself, if they are not its rows.
-        examples = int(metrics.pop("examples", len(predictions["index"])))
+        examples = int(metrics.pop("examples", scoring.examples))
         record = {
             "step": checkpoint.step,
             "epoch": checkpoint.meta.get("epoch"),
@@ -233,12 +251,9 @@ class Evaluator:
             record["unreadable_examples"] = [self.split.name(index) for index in named]
         return record
 
-    def _score(self, predictions: Arrays) -> dict[str, float]:
+    def _metrics(self, scoring: Scoring) -> dict[str, float]:
         """Returns the task's metrics, led by "score", which repeats the first of them."""
-        reported = self._task.score(predictions, self.split)
-        metrics = {name: float(value) for name, value in reported.items()}
-        if not metrics:
-            raise InputError("Task.score must return at least one named metric.")
+        metrics = scoring.metrics()
         headline = next(iter(metrics.values()))
         metrics = {SCORE: headline} | metrics
         wanted = self._config.eval.metric
@@ -269,6 +284,7 @@ def score_weights(task: Task, source: str, devices: str, predictions: Destinatio
     choose_kernels(config)
     cluster = Cluster(claim_devices(devices))
     network = Network(task, config)
+    check_model(network.model)
     from_source = load_weights(source, network.model, config)
     log.info(f"Weights from {source}:\n{from_source.summary()}")
     weights = network.initial_weights()
@@ -286,10 +302,19 @@ def score_weights(task: Task, source: str, devices: str, predictions: Destinatio
                 "data.classes."
             )
         values = {MODEL + name: value for name, value in weights.items()}
-        evaluation = evaluator(Checkpoint(step=0, values=values))
+        evaluation = evaluator(Checkpoint(step=0, values=values), keep_rows=bool(predictions))
         if predictions:
             evaluator.write_predictions(evaluation, predictions)
     return evaluation.record
+
+
+def _repeated(batch: PredictedBatch, count: int) -> Iterator[PredictedBatch]:
+    """Yields copies of a batch whose indices run from 0 to `count`."""
+    size = len(batch.rows["index"])
+    for start in range(0, count, size):
+        indices = np.arange(start, min(start + size, count))
+        rows = {name: column[indices - start] for name, column in batch.rows.items()}
+        yield dataclasses.replace(batch, rows=rows | {"index": indices})
 
 
 def _wants_precise_bn(task: Task, config: ConfigDict) -> bool:

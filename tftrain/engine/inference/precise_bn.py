@@ -33,7 +33,9 @@ class PreciseBatchNorm:
         self._cluster = cluster
         split = task.open_split("train")
         batch_size = config.train.batch_size
-        loader = TowerLoader(split, config.seed, batch_size, config.train.tower_size)
+        loader = TowerLoader(
+            split, config.seed, batch_size, config.train.tower_size, config.data.shuffle_block
+        )
         towers = SeededTowers(loader, config.seed, len(network.seeds))
         batches_per_epoch = math.ceil(len(split) / batch_size)
         batches = config.bn.precise_batches or min(batches_per_epoch, _MAX_AUTOMATIC_BATCHES)
@@ -79,4 +81,4 @@ class PreciseBatchNorm:
         # At momentum 0, a layer's new moving statistics are those of the tower.
         with network.batch_norm(momentum=0.0), network.scope(weights, seeds) as scope:
             self._task.losses(network.model, batch)
-        return network.assigned(scope, weights)
+        return network.assigned(scope)

@@ -1,20 +1,28 @@
 """Applies a task's `predict` to every example of a split."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.engine.distribute.cluster import Cluster
-from tftrain.engine.inference.runner import BatchRunner
+from tftrain.engine.inference.layer_metrics import Calls, recorded
+from tftrain.engine.inference.runner import BatchRunner, Results
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, RunError
+from tftrain.loading.batches import SEEDS
+from tftrain.loading.layout import LoadedBatch
 from tftrain.loading.sequences import EvaluationBatches
+from tftrain.sampling import Stream, generator
 from tftrain.task import Arrays, Split, Task, Tensors
 
-_GATHERED_ROWS = 256  # Workers exchange this many rows at once, since each exchange copies them.
+_PER_BATCH = "batch/"  # Starts the names of a whole batch's values, if the task gets no padding.
+_METRIC_CALLS = "_metric_calls"
+_LAYER_SEED_LIMIT = 2**30  # A seed generator counts up from its seed, in 32 bits.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +31,8 @@ class PredictedBatch:
 
     rows: Arrays  # With the split's indices as "index". Empty if no example could be read.
     unreadable: dict[int, str]  # Why an index could not be read.
+    per_batch: Arrays = dataclasses.field(default_factory=dict)  # The outputs that have no rows.
+    metric_calls: Calls = dataclasses.field(default_factory=dict)  # Of the metrics in layers.
 
 
 class Predictor:
@@ -39,29 +49,57 @@ class Predictor:
         self._task = task
         self._network = network
         self._cluster = cluster
+        self._seed = config.seed
         self._batch_size = config.eval.batch_size or config.train.tower_size
+        self._has_batch_values = task._evaluates_unpadded()
+        self._is_unpadded = self._has_batch_values or bool(network.metrics)  # They count each row.
         batches = EvaluationBatches(split, config.seed, self._batch_size)
-        self._runner = BatchRunner(self._predict, batches, network, cluster, config)
+        self._rounds = math.ceil(batches.count / cluster.size)
+        self._runner = BatchRunner(self._predict, batches, network, cluster, config, self._inputs)
         self.loaders = self._runner.loaders
         self.batch_count = len(self._runner.numbers)
+        # A model that cannot take the short last batch fails now, and not hours from now.
+        last_indices = list(range(len(split) % self._batch_size))
+        self._runner.check(self._inputs(0, LoadedBatch(self._runner.template, last_indices, {})))
 
-    def batches(self, weights: Mapping[str, Any]) -> Iterator[PredictedBatch]:
+    def batches(self, weights: Mapping[str, Any]) -> Generator[PredictedBatch, None, None]:
         """Yields the predictions of these weights, batch by batch. The caller may stop early."""
         for source, outputs in self._runner(weights):
-            rows = {}
-            if source.indices:
-                rows = {name: value[: len(source.indices)] for name, value in outputs.items()}
-                rows["index"] = np.array(source.indices)
-            yield PredictedBatch(rows, source.unreadable)
+            if not source.indices:
+                yield PredictedBatch({}, source.unreadable)
+                continue
+            metric_calls = outputs.pop(_METRIC_CALLS)
+            per_batch = {name: outputs.pop(name) for name in self._per_batch_names(outputs)}
+            rows = {name: value[: len(source.indices)] for name, value in outputs.items()}
+            rows["index"] = np.array(source.indices)
+            yield PredictedBatch(rows, source.unreadable, per_batch, metric_calls)
 
     def whole_split(
-        self, weights: Mapping[str, Any], should_stop: Callable[[], bool]
-    ) -> PredictedBatch | None:
-        """Returns the predictions of all workers, or None if one of them has stopped."""
-        share = self._cluster.together(lambda: self._own_share(weights, should_stop))
-        if any(self._cluster.gather(should_stop())):
-            return None
-        return share if self._cluster.size == 1 else self._join_shares(share)
+        self,
+        weights: Mapping[str, Any],
+        take: Callable[[PredictedBatch], None],
+        should_stop: Callable[[], bool],
+    ) -> bool:
+        """Passes the batches of all workers to `take`, in the order of the split.
+
+        Batches are dealt to the workers in turn. So a round, in which each predicts one, is a
+        stretch of the split, and no worker holds more than that.
+
+        Returns:
+            Whether it came to the end, which it does not if `should_stop` holds on any worker.
+        """
+        own_batches = self.batches(weights)
+        with contextlib.closing(own_batches):
+            for _ in range(self._rounds):
+                # In the last round, a worker may have no batch.
+                own_batch = self._cluster.together(lambda: next(own_batches, None))
+                gathered = self._cluster.gather((own_batch, should_stop()))
+                if any(has_stopped for _, has_stopped in gathered):
+                    return False
+                for batch, _ in gathered:
+                    if batch:
+                        take(batch)
+        return True
 
     def is_own(self, index: int) -> bool:
         """Whether an example is in one of this worker's batches."""
@@ -75,64 +113,33 @@ class Predictor:
         """Stops loading."""
         self._runner.close()
 
-    def _own_share(
-        self, weights: Mapping[str, Any], should_stop: Callable[[], bool]
-    ) -> PredictedBatch:
-        """Copies each batch into place as it comes, so that no prediction is held twice."""
-        columns: Arrays = {}
-        unreadable: dict[int, str] = {}
-        filled = 0
-        for batch in self.batches(weights):
-            unreadable |= batch.unreadable
-            if batch.rows:
-                columns = columns or _empty_like(batch.rows, self.batch_count * self._batch_size)
-                count = len(batch.rows["index"])
-                _put_rows(columns, np.arange(filled, filled + count), batch.rows)
-                filled += count
-            if should_stop():
-                break
-        rows = {name: column[:filled] for name, column in columns.items()}
-        return PredictedBatch(rows, unreadable)
+    def _inputs(self, number: int, loaded: LoadedBatch) -> Arrays:
+        """Returns a batch's arrays for `_predict`, with the seeds of the model's random layers."""
+        arrays = loaded.arrays
+        if self._is_unpadded and loaded.indices:
+            arrays = {name: array[: len(loaded.indices)] for name, array in arrays.items()}
+        rng = generator(self._seed, Stream.EVALUATION_LAYERS, number)
+        shape = (max(len(self._network.seeds), 1), 2)  # Draws with no generator use the first.
+        return arrays | {SEEDS: rng.integers(_LAYER_SEED_LIMIT, size=shape, dtype=np.int32)}
 
-    def _join_shares(self, share: PredictedBatch) -> PredictedBatch:
-        gather = self._cluster.gather
-        indices_per_worker = gather(share.rows.get("index", np.empty(0, int)))
-        indices = np.sort(np.concatenate(indices_per_worker))
-        columns: Arrays = {}
-        for start in range(0, max(map(len, indices_per_worker)), _GATHERED_ROWS):
-            part = slice(start, start + _GATHERED_ROWS)
-            for rows in gather({name: column[part] for name, column in share.rows.items()}):
-                if rows:
-                    columns = columns or _empty_like(rows, len(indices))
-                    _put_rows(columns, np.searchsorted(indices, rows["index"]), rows)
-        return PredictedBatch(
-            columns, merge_unreadable(gather(PredictedBatch({}, share.unreadable)))
-        )
-
-    def _predict(self, weights: Tensors, batch: Tensors) -> Tensors:
-        with self._network.scope(weights):
-            predictions = self._task.predict(self._network.model, dict(batch))
+    def _predict(self, weights: Tensors, inputs: Tensors) -> Results:
+        batch = dict(inputs)
+        seeds = batch.pop(SEEDS)
+        size = next(iter(batch.values())).shape[0]
+        network = self._network
+        with network.scope(weights, seeds) as scope, recorded(network.metrics, scope) as calls:
+            predictions = self._task.predict(network.model, batch)
+        per_batch = self._per_batch_names(predictions)
         for name, value in predictions.items():
-            if not value.shape[:1].is_compatible_with([self._batch_size]):
+            if name not in per_batch and not value.shape[:1].is_compatible_with([size]):
                 raise InputError(
                     f"Task.predict gave {name!r} the shape {value.shape}. It needs one row for "
-                    f"each of the batch's {self._batch_size} examples."
+                    f"each of the batch's {size} examples."
                 )
-        return predictions
+        return {**predictions, _METRIC_CALLS: calls}
 
-
-def _empty_like(rows: Arrays, count: int) -> Arrays:
-    return {name: np.empty((count, *value.shape[1:]), value.dtype) for name, value in rows.items()}
-
-
-def _put_rows(columns: Arrays, positions: np.ndarray, rows: Arrays) -> None:
-    for name, column in columns.items():
-        if rows[name].shape[1:] != column.shape[1:]:  # NumPy might broadcast it.
-            raise InputError(
-                f"Task.predict gave {name!r} rows of the shape {column.shape[1:]} and of "
-                f"{rows[name].shape[1:]}. Pad them to one shape."
-            )
-        column[positions] = rows[name]
+    def _per_batch_names(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if self._has_batch_values and name.startswith(_PER_BATCH)]
 
 
 def merge_rows(batches: Iterable[PredictedBatch]) -> Arrays:

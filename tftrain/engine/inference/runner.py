@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 from ml_collections import ConfigDict
 
+from tftrain.console import log
+from tftrain.engine import eager, xla
 from tftrain.engine.distribute import failures
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.network import Network, needed_inputs, specs_of
@@ -16,6 +18,9 @@ from tftrain.loading.loaders import Loaders
 from tftrain.loading.sequences import Batches, Passes, first_readable
 from tftrain.loading.tensors import host_tensors
 from tftrain.task import Arrays, Tensors
+
+Results = dict[str, Any]  # Tensors or arrays by name, or nests of them.
+_Shapes = frozenset[tuple[str, tuple[int, ...]]]
 
 _OUT_OF_MEMORY = (
     "The device ran out of memory in evaluation. Lower eval.batch_size, "
@@ -30,49 +35,73 @@ class BatchRunner:
     no collective inside: a worker or device that has no batch left simply stops.
 
     Args:
-        function: from the weights and a batch to named results. It is traced once.
+        function: from the weights and a batch to named results. It is traced once for each size
+            of batch, or not at all under `train.eager`.
         batches: those of all workers.
         network: the model whose weights `function` takes.
         cluster: the workers and devices.
         config: the run's config.
+        prepare: from a batch's number and what was loaded to the arrays that `function` gets. By
+            default it gets those that were loaded.
 
     Attributes:
         numbers: those of this worker's batches.
         loaders: the threads or processes that load them.
+        template: the arrays that are loaded for a batch.
     """
 
     def __init__(
         self,
-        function: Callable[[Tensors, Tensors], Tensors],
+        function: Callable[[Tensors, Tensors], Results],
         batches: Batches,
         network: Network,
         cluster: Cluster,
         config: ConfigDict,
+        prepare: Callable[[int, LoadedBatch], Arrays] = lambda number, loaded: loaded.arrays,
     ) -> None:
         self.numbers = range(cluster.index, batches.count, cluster.size)
-        self._devices = cluster.devices.names
-        template = first_readable(batches)
+        self._devices = cluster.device_names
+        self._prepare = prepare
+        self.template = first_readable(batches)
         self.loaders = Loaders(batches.split, config.data, cluster.devices)
-        self._passes = Passes(batches, self.numbers, template, self.loaders)
-        compiled = tf.function(function, jit_compile=bool(config.train.xla), autograph=False)
-        self._run_batch = compiled.get_concrete_function(network.weight_specs(), specs_of(template))
-        self._run_round = tf.function(self._one_batch_per_device, autograph=False)
+        self._passes = Passes(batches, self.numbers, self.template, self.loaders)
+        self._function = function
+        self._model = network.model
+        self._wants_xla = bool(config.train.xla)
+        self._is_eager = eager.is_wanted(config)
+        self._weight_specs = network.weight_specs()
+        self._traces: dict[_Shapes, Any] = {}
+        whole_batch = LoadedBatch(self.template, list(range(batches.size)), unreadable={})
+        self._whole_batch = prepare(0, whole_batch)
+        self.check(self._whole_batch)
+        self._run_round = self._one_batch_per_device
+        if not self._is_eager:
+            self._run_round = tf.function(self._one_batch_per_device, autograph=False)
 
-    def __call__(self, weights: Mapping[str, Any]) -> Iterator[tuple[LoadedBatch, Arrays]]:
+    def __call__(self, weights: Mapping[str, Any]) -> Iterator[tuple[LoadedBatch, Results]]:
         """Yields what was loaded and the function's result, for each of this worker's batches."""
         with failures.explained(_OUT_OF_MEMORY):
             weights_per_device = [_copy_to(device, weights) for device in self._devices]
-        loaded = iter(self._passes)
-        while sources := list(itertools.islice(loaded, len(self._devices))):
-            batches = [host_tensors(source.arrays) for source in sources]
+        numbered = zip(self.numbers, self._passes, strict=True)
+        while sources := list(itertools.islice(numbered, len(self._devices))):
+            batches = []
+            for number, source in sources:
+                arrays = self._prepare(number, source)
+                self.check(arrays)  # Here, so that no device's scope is part of the trace.
+                batches.append(host_tensors(arrays))
             with failures.explained(_OUT_OF_MEMORY):
                 results = self._run_round(weights_per_device[: len(batches)], batches)
-            for source, result in zip(sources, results, strict=True):
-                yield source, {name: _to_host(tensor) for name, tensor in result.items()}
+            for (_, source), result in zip(sources, results, strict=True):
+                yield source, _map(_to_host, result)
+
+    def check(self, arrays: Arrays) -> None:
+        """Traces the function for arrays of these shapes, so that its errors come now."""
+        if not self._is_eager:
+            self._traced(arrays)
 
     def needed_weights(self) -> set[str]:
         """Returns the names of the weights that the function's results depend on."""
-        return needed_inputs(self._run_batch)
+        return needed_inputs(self._traced(self._whole_batch))
 
     def close(self) -> None:
         """Stops loading."""
@@ -80,18 +109,50 @@ class BatchRunner:
 
     def _one_batch_per_device(
         self, weights_per_device: list[Tensors], batches: list[Tensors]
-    ) -> list[Tensors]:
+    ) -> list[Results]:
         results = []
         # The last round may have fewer batches than there are devices.
         for device, weights, batch in zip(self._devices, weights_per_device, batches, strict=False):
             with tf.device(device):
-                results.append(self._run_batch(weights, batch))
+                results.append(self._run_one(weights, batch))
         return results
+
+    def _run_one(self, weights: Tensors, batch: Tensors) -> Results:
+        if not self._is_eager:
+            return self._traces[_shapes_of(batch)](weights, batch)
+        with eager.line_by_line():
+            results = self._function(weights, batch)
+        return _map(tf.convert_to_tensor, results)  # As a graph would return them.
+
+    def _traced(self, arrays: Arrays) -> Any:
+        """Returns the function's graph for arrays of these shapes, which is made only once."""
+        shapes = _shapes_of(arrays)
+        if shapes not in self._traces:
+            traced = self._trace(arrays, compiled=self._wants_xla)
+            if self._wants_xla and (obstacle := xla.obstacle(traced, arrays, self._model)):
+                log.info(f"{obstacle} So predictions do not use it.")
+                self._wants_xla = False
+                traced = self._trace(arrays, compiled=False)
+            self._traces[shapes] = traced
+        return self._traces[shapes]
+
+    def _trace(self, arrays: Arrays, *, compiled: bool) -> Any:
+        function = tf.function(self._function, jit_compile=compiled, autograph=False)
+        return function.get_concrete_function(self._weight_specs, specs_of(arrays))
+
+
+def _shapes_of(batch: Arrays | Tensors) -> _Shapes:
+    return frozenset((name, tuple(value.shape)) for name, value in batch.items())
 
 
 def _copy_to(device: str, weights: Mapping[str, Any]) -> Tensors:
     with tf.device(device):
         return {name: tf.identity(value) for name, value in weights.items()}
+
+
+def _map(function: Callable[[Any], Any], results: Results) -> Results:
+    """Applies a function to all that is in some results, but for None."""
+    return tf.nest.map_structure(lambda each: None if each is None else function(each), results)
 
 
 def _to_host(tensor: tf.Tensor) -> np.ndarray:
