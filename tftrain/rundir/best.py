@@ -111,7 +111,7 @@ class BestCheckpoint:
         return held is None or held.step != step
 
     def _look(self) -> _Contents:
-        if not self.folder.exists():
+        if not self._run.at_hand(self.folder).exists():
             return _Contents(None, f"{self.folder} is missing")
         try:
             held = checkpoint.read(self.folder)
@@ -159,7 +159,7 @@ class BestCheckpoint:
         if not folder.exists() or self._needs_precise_statistics():
             return None
         try:
-            return checkpoint.read(folder)
+            return checkpoint.read(self._run.at_hand(folder))
         except DamagedCheckpointError:
             return None
 

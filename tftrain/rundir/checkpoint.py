@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tftrain.errors import RunError
 from tftrain.rundir import files
+from tftrain.rundir.run import META_FILE
 
 T = TypeVar("T")
 Values = Mapping[str, Any]  # Arrays or host tensors, by name.
@@ -23,7 +24,7 @@ MODEL = "model/"  # The weights as training has left them.
 AVERAGE = "average/"  # Their moving average, with `train.ema`.
 PRECISE = "precise_bn/"  # Batch-norm statistics that were estimated anew for an evaluation.
 
-META_FILE = "meta.json"
+STATE_FILE = "checkpoint"  # TensorFlow's own, which names the bundle.
 
 
 class DamagedCheckpointError(RunError):
@@ -77,7 +78,7 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
         for path in folder.glob(f"{prefix}.*"):
             files.sync(path)
         # With this file, TensorFlow's own tools take the folder as the checkpoint's path.
-        files.replace_text(folder / "checkpoint", f'model_checkpoint_path: "{prefix}"\n')
+        files.replace_text(folder / STATE_FILE, f'model_checkpoint_path: "{prefix}"\n')
         files.write_versioned(folder / META_FILE, meta)
         # The bundle that was replaced can go, and any that a killed write left.
         for path in folder.glob("variables*"):
@@ -98,10 +99,19 @@ def read_meta(folder: Path) -> dict[str, Any]:
 
 def read(folder: Path) -> Checkpoint:
     """Reads every value, which also tests it against its checksum."""
+    return _read(folder, np.asarray)
+
+
+def verify(folder: Path) -> None:
+    """Raises if `read` would, but holds only one value in memory at a time."""
+    _read(folder, lambda value: None)
+
+
+def _read(folder: Path, keep: Callable[[Any], Any]) -> Checkpoint:
     while True:
         meta = read_meta(folder)
         try:
-            return Checkpoint(meta["step"], _read_bundle(folder, meta["prefix"]), meta)
+            return Checkpoint(meta["step"], _read_bundle(folder, meta["prefix"], keep), meta)
         except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
             if read_meta(folder) == meta:  # Otherwise it was replaced meanwhile: read the new one.
                 reason = str(error).splitlines()[0]
@@ -134,8 +144,8 @@ def _checksum(meta: dict[str, Any]) -> bytes:
     return hashlib.sha256(files.to_json(meta).encode()).hexdigest().encode()
 
 
-def _read_bundle(folder: Path, prefix: str) -> dict[str, np.ndarray]:
+def _read_bundle(folder: Path, prefix: str, keep: Callable[[Any], Any]) -> Values:
     with files.without_wildcards(folder) as plain_folder:
         reader = tf.train.load_checkpoint(str(plain_folder / prefix))
         names = reader.get_variable_to_shape_map()
-        return {name: np.asarray(reader.get_tensor(name)) for name in names}
+        return {name: keep(reader.get_tensor(name)) for name in names}

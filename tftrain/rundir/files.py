@@ -15,6 +15,8 @@ from tftrain.errors import InputError, RunError
 
 FORMAT_VERSION = 1
 
+_END_BYTES = 2**18
+
 
 def check_writable(folder: Path, flag: str) -> None:
     """Refuses a folder that can be neither written nor made. `flag` is what named it."""
@@ -51,6 +53,16 @@ def replace_text(path: Path, text: str) -> None:
     sync(partial)
     partial.replace(path)
     sync(path.parent)
+
+
+def read_end(path: Path) -> bytes:
+    """Returns the last part of a file that may be long, or nothing if there is no such file."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - _END_BYTES))
+            return file.read()
+    except FileNotFoundError:
+        return b""
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

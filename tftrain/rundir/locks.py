@@ -5,6 +5,7 @@ holder has died only on the holder's own host, so messages name the file.
 """
 
 import contextlib
+import fcntl
 import threading
 import time
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ _HEARTBEAT_FILE = ".heartbeat"
 
 _HEARTBEAT_SECONDS = 10
 _SILENCE_SECONDS = 600  # After this long without a heartbeat, an evaluator counts as gone.
-_ACQUIRE_SECONDS = 1  # Not 0, since `is_watched` holds a lock for a moment to test it.
+_ACQUIRE_SECONDS = 1  # Not 0, since testing a lock means holding it for a moment.
 _QUIET_WAIT_SECONDS = 60
 
 
@@ -42,19 +43,31 @@ def is_training(workdir: Path) -> bool:
         return True
 
 
-@contextlib.contextmanager
-def records_lock(folder: Path) -> Iterator[None]:
-    """Serialises the trainer's and the daemon's writes of evaluation records and `best/`."""
-    path = folder / ".records.lock"
-    lock = _acquire(path, _QUIET_WAIT_SECONDS)
-    if lock is None:
-        log.warning(f"Waiting for another process to write in {folder}. {_advice_if_dead(path)}")
-    while lock is None:
-        lock = _acquire(path, _QUIET_WAIT_SECONDS)
+def peek_at_trainer(workdir: Path) -> bool | None:
+    """Whether a trainer holds the run, or None if only `is_training` could tell.
+
+    That one makes the lock's file, and clears a dead trainer's marker. This only reads.
+    """
     try:
-        yield
-    finally:
-        lock.release()
+        with (workdir / _TRAINER_LOCK).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    except OSError:
+        return None
+    return False
+
+
+def records_lock(folder: Path) -> contextlib.AbstractContextManager[None]:
+    """Serialises the trainer's and the daemon's writes of evaluation records and `best/`."""
+    return _in_turn(folder / ".records.lock", f"write in {folder}")
+
+
+def backup_lock(workdir: Path) -> contextlib.AbstractContextManager[None]:
+    """Serialises the copies between a run and its backup."""
+    return _in_turn(workdir / ".backup.lock", f"copy {workdir} to or from its backup")
 
 
 @contextlib.contextmanager
@@ -103,6 +116,19 @@ def _exclusive(path: Path, refusal: str) -> Iterator[None]:
     lock = _acquire(path, _ACQUIRE_SECONDS)
     if lock is None:
         raise InputError(f"{refusal} {_advice_if_dead(path)}")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def _in_turn(path: Path, others_work: str) -> Iterator[None]:
+    lock = _acquire(path, _QUIET_WAIT_SECONDS)
+    if lock is None:
+        log.warning(f"Waiting for another process to {others_work}. {_advice_if_dead(path)}")
+    while lock is None:
+        lock = _acquire(path, _QUIET_WAIT_SECONDS)
     try:
         yield
     finally:

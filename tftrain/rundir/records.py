@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,13 @@ class Records:
 
     def read(self) -> dict[int, Record]:
         """Returns the records by step, without a line that a kill cut short."""
-        records = {}
         with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
-            for line in file:
-                with contextlib.suppress(ValueError, KeyError, TypeError):
-                    record = json.loads(line)
-                    records[record["step"]] = record
-        return records
+            return parse_records(file)
+        return {}
+
+    def read_last(self, count: int) -> list[Record]:
+        """Returns up to this many of the newest records, without reading a long file through."""
+        return list(parse_records(files.read_end(self.path).splitlines()).values())[-count:]
 
     def append(self, record: Record) -> None:
         """Adds a record, after dropping a last line that a kill cut short."""
@@ -62,6 +63,16 @@ class Records:
         with self.path.open("rb") as file:
             file.seek(-1, os.SEEK_END)
             return file.read(1) != b"\n"
+
+
+def parse_records(lines: Iterable[bytes]) -> dict[int, Record]:
+    """Returns the records of these lines by step, without any line that is not one."""
+    records = {}
+    for line in lines:
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            record = json.loads(line)
+            records[record["step"]] = record
+    return records
 
 
 def metrics_of(record: Record) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from tftrain.config.rules import local_path
 from tftrain.errors import InputError
 from tftrain.rundir import files
 
+META_FILE = "meta.json"  # In each checkpoint.
+
 _RECORDED_PACKAGES = ("tensorflow", "keras", "numpy", "av")
 _MAX_START_POLL_SECONDS = 1
 
@@ -57,6 +59,8 @@ class RunDir:
         flag: the flag or argument that named it, for messages.
     """
 
+    is_copy = False  # Whether it is a temporary copy of a run in a store, and so keeps nothing.
+
     def __init__(self, path: str | Path, flag: str = "--workdir") -> None:
         if not str(path):
             raise InputError(f"{flag} is missing. Name the run's folder.")
@@ -64,10 +68,23 @@ class RunDir:
         self.path = local_path(str(path), flag)
         self.config_file = self.path / "config.json"
         self.checkpoints = self.path / "checkpoints"
+        self.definition = self.path / "definition"
         self.best = self.path / "best"
         self.train = self.path / "train"
         self.eval = self.path / "eval"
         self.log = self.path / "log.txt"
+
+    def __str__(self) -> str:
+        """Names the run in messages."""
+        return str(self.path)
+
+    def name_of(self, path: Path) -> str:
+        """Returns the path of one of the run's files or folders from the run's own."""
+        return path.relative_to(self.path).as_posix()
+
+    def at_hand(self, folder: Path) -> Path:
+        """Returns a checkpoint's folder or the definition, once its files can be read."""
+        return folder
 
     def exists(self) -> bool:
         """Whether a trainer has started a run here."""
