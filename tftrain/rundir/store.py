@@ -1,7 +1,5 @@
 """The numbered checkpoints of a run: finding, saving and pruning them."""
 
-import contextlib
-import shutil
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -10,16 +8,13 @@ import numpy as np
 
 from tftrain.console import log
 from tftrain.errors import InputError, RunError, abbreviate
-from tftrain.rundir import checkpoint, files, locks
+from tftrain.rundir import checkpoint, checkpoint_folders, locks
+from tftrain.rundir.backup import identity
 from tftrain.rundir.best import BestCheckpoint
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
 from tftrain.rundir.ranking import Ranking
 from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
-
-# Folders that are not checkpoints yet, or not any more. A kill may leave them behind.
-_PARTIAL = ".partial-"
-_REMOVED = ".removed-"
 
 _MAX_NAMED_STEPS = 12
 _MAX_NAMED_VARIABLES = 3
@@ -53,38 +48,29 @@ class CheckpointStore:
         """Reads "latest" (the newest intact one), "best", or a step."""
         if which == "best":
             if not self.has_best():
-                raise InputError(f"{self._run.path} has no best/ yet. Evaluate it, or use latest.")
+                raise InputError(f"{self._run} has no best/ yet. Evaluate it, or use latest.")
             return BestCheckpoint(self._run, self._run.eval, self._ranking()).read()
         steps = self.steps()
         if not steps:
-            raise InputError(f"{self._run.path} has no checkpoint yet. Train first.")
+            raise InputError(f"{self._run} has no checkpoint yet. Train first.")
         if which == "latest":
             return self._read_newest_intact(steps)
         if not which.isdecimal() or int(which) not in steps:
             newest_steps = abbreviate(reversed(steps), _MAX_NAMED_STEPS)
             raise InputError(
-                f"{self._run.path} has no checkpoint {which!r}. "
+                f"{self._run} has no checkpoint {which!r}. "
                 f"Use latest, best or one of the steps {newest_steps}."
             )
-        return checkpoint.read(self.folder(int(which)))
+        return self._read_step(int(which))
 
     def add(self, new: Checkpoint) -> None:
         """Writes a checkpoint, which becomes visible only once all of it is on the disk."""
-        partial = self._hidden_folder(_PARTIAL)
-        folder = self.folder(new.step)
-        try:
+        with checkpoint_folders.adding(self._run, new.step) as partial:
             checkpoint.write(partial, new)
-            with files.writing(folder):
-                partial.rename(folder)
-                files.sync(self._run.checkpoints)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
 
     def clear_after(self, step: int) -> None:
         """Removes what killed saves left, and sets aside the damaged checkpoints past `step`."""
-        for prefix in (_PARTIAL, _REMOVED):
-            for path in self._run.checkpoints.glob(f"{prefix}*"):
-                shutil.rmtree(path, ignore_errors=True)
+        checkpoint_folders.remove_leftovers(self._run)
         for saved_step in self.steps():
             if saved_step > step:
                 folder = self.folder(saved_step)
@@ -96,28 +82,42 @@ class CheckpointStore:
         Milestones stay too, and so does any checkpoint that a live evaluator has yet to score.
         """
         old_steps = self.steps()[:-keep] if keep else []
-        if not old_steps:
-            return
+        spared = self.spared(old_steps)
+        for step in old_steps:
+            if step not in spared:
+                checkpoint_folders.remove(self._run, step)
+
+    def spared(self, steps: list[int]) -> list[int]:
+        """Returns those of these saved steps that are milestones, or that an evaluator awaits."""
+        if not steps:
+            return []
         watched = [folder for folder in self._run.eval_folders() if locks.is_watched(folder)]
         records_per_watcher = [Records(folder).read() for folder in watched]
-        for step in old_steps:
-            is_awaited = any(step not in records for records in records_per_watcher)
-            if not is_awaited and not self._may_be_milestone(step):
-                self._remove(step)
+        return [
+            step
+            for step in steps
+            if any(step not in records for records in records_per_watcher)
+            or self._may_be_milestone(step)
+        ]
 
     def _ranking(self) -> Ranking:
         values = self._run.read().values
         return Ranking(values["eval.metric"], values["eval.mode"])
 
+    def _read_step(self, step: int) -> Checkpoint:
+        return checkpoint.read(self._run.at_hand(self.folder(step)))
+
     def _read_newest_intact(self, steps: list[int]) -> Checkpoint:
         for step in reversed(steps):
             try:
-                return checkpoint.read(self.folder(step))
+                return self._read_step(step)
             except DamagedCheckpointError as error:
                 log.warning("%s. Trying the checkpoint before it.", str(error).rstrip("."))
+        has_backup = not self._run.is_copy and (self._run.path / identity.FILE).exists()
+        way_on = "resume from the backup in an empty" if has_backup else "start again in another"
         raise DamagedCheckpointError(
-            f"Every checkpoint in {self._run.checkpoints} is damaged. Restore one from a copy, "
-            "or start again in another --workdir."
+            f"Every checkpoint in {self._run}/checkpoints is damaged. Restore one from a copy, "
+            f"or {way_on} --workdir."
         )
 
     def _may_be_milestone(self, step: int) -> bool:
@@ -125,16 +125,6 @@ class CheckpointStore:
             return bool(checkpoint.read_meta(self.folder(step)).get("milestone"))
         except DamagedCheckpointError:
             return True  # Its weights may well be intact.
-
-    def _remove(self, step: int) -> None:
-        removed = self._hidden_folder(_REMOVED)
-        # The trainer and the evaluator both prune; the other may have been faster.
-        with contextlib.suppress(FileNotFoundError):
-            self.folder(step).rename(removed)
-            shutil.rmtree(removed, ignore_errors=True)
-
-    def _hidden_folder(self, prefix: str) -> Path:
-        return self._run.checkpoints / f"{prefix}{uuid.uuid4().hex}"
 
 
 class BackgroundSaver:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tftrain.errors import InputError
-from tftrain.rundir import files, locks
+from tftrain.rundir import callbacks, files, locks
+from tftrain.rundir.backup.remote import BACKUP_KEY
 from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
 
@@ -17,6 +18,7 @@ _MAX_READABLE_LENGTH = 60  # Of a name that is made from the overrides.
 
 def folder_for(run: RunDir, name: str, overrides: Mapping[str, str]) -> Path:
     """Returns the folder for evaluations with these overrides, without making it."""
+    overrides = _bearing_on_scores(overrides)
     if not name and not overrides:
         return run.eval
     if name and not re.fullmatch(r"[\w.=,+-]{1,100}", name):
@@ -34,7 +36,8 @@ def claim(run: RunDir, folder: Path, overrides: Mapping[str, str]) -> None:
     """Makes the folder, and notes what its scores were computed with."""
     with files.writing(folder), locks.records_lock(folder):
         if folder != run.eval:
-            files.replace_text(folder / _OVERRIDES_FILE, json.dumps(overrides, indent=2) + "\n")
+            text = json.dumps(_bearing_on_scores(overrides), indent=2)
+            files.replace_text(folder / _OVERRIDES_FILE, text + "\n")
 
 
 def is_writable(folder: Path) -> bool:
@@ -44,6 +47,12 @@ def is_writable(folder: Path) -> bool:
     except InputError:
         return False
     return True
+
+
+def _bearing_on_scores(overrides: Mapping[str, str]) -> dict[str, str]:
+    """An evaluator with another callback or backup, or none, still makes the run's own records."""
+    beside_scores = (callbacks.KEY, BACKUP_KEY)
+    return {key: value for key, value in overrides.items() if key not in beside_scores}
 
 
 def _name_from(overrides: Mapping[str, str]) -> str:

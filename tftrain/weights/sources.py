@@ -11,13 +11,14 @@ import numpy as np
 import safetensors.numpy
 from ml_collections import ConfigDict
 
+from tftrain import stores
 from tftrain.config.rules import local_path
 from tftrain.errors import InputError
 from tftrain.rundir import checkpoint
 from tftrain.rundir.checkpoint import DamagedCheckpointError
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
-from tftrain.weights import hub
+from tftrain.weights import hub, stored
 from tftrain.weights.contents import Contents, code_refusal
 from tftrain.weights.keras_file import read_keras_weights
 from tftrain.weights.names import named_weights
@@ -47,7 +48,15 @@ def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadRep
         InputError: if the source is missing, damaged or unsafe, or does not fit the model.
     """
     source, selected = _split_selector(source)
-    files = _locate(source)
+    if source.startswith(hub.SCHEME) or not stores.is_url(source):
+        return _load(_locate(source), source, selected, model, config)
+    with stored.fetched(source) as path:
+        return _load(_with_settings(path), source, selected, model, config)
+
+
+def _load(
+    files: hub.ModelFiles, source: str, selected: str | None, model: keras.Model, config: ConfigDict
+) -> LoadReport:
     path = files.weights
     variables = named_weights(model)
     contents = Contents(_read_run(path)) if path.is_dir() else _read_file(path, model)
@@ -77,7 +86,7 @@ def _split_selector(source: str) -> tuple[str, str | None]:
     file, selector, prefix = source.rpartition(SELECTOR)
     if not selector:
         return source, None
-    if source.startswith(hub.SCHEME):
+    if stores.is_url(source):
         return file, prefix
     is_whole_name = local_path(source, "init.weights").exists()
     if is_whole_name or not local_path(file, "init.weights").exists():
@@ -94,6 +103,10 @@ def _locate(source: str) -> hub.ModelFiles:
             f"The weights {source} do not exist. "
             "Name a run, a checkpoint, a file or hf://owner/name."
         )
+    return _with_settings(path)
+
+
+def _with_settings(path: Path) -> hub.ModelFiles:
     return hub.ModelFiles(path, [path.parent / name for name in hub.SETTINGS_FILES])
 
 
