@@ -10,8 +10,8 @@ from ml_collections import ConfigDict
 from tftrain import cli, config, tasks
 from tftrain.audit.warnings import distinct_warnings
 from tftrain.errors import InputError
+from tftrain.rundir.backup.fetched import open_run
 from tftrain.rundir.destination import Destination, inputs_of
-from tftrain.rundir.run import RunDir
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("config", "", "A shipped recipe, or a Python file with get_config().", FLAGS)
@@ -28,7 +28,9 @@ def main(overrides: cli.Overrides) -> int:
     if FLAGS.config:
         values = config.load_recipe(FLAGS.config)
     elif FLAGS.workdir:
-        values = RunDir(FLAGS.workdir).read().values
+        values = open_run(FLAGS.workdir).read().values
+    elif "task" in overrides:
+        values = {}
     else:
         raise InputError("--config is missing. Try --config=video/small.")
     # It is the files that are to be checked, and not their cached copies.
@@ -39,7 +41,7 @@ def main(overrides: cli.Overrides) -> int:
         resolved = config.with_values(resolved, {"eval.every": 1})
     contact_sheet = _picture_file("contact_sheet", resolved)
     diagram = _picture_file("diagram", resolved)
-    tasks.import_tensorflow_for(resolved.task)
+    tasks.import_tensorflow_for(resolved)
     from tftrain.audit.checker import check
 
     task = tasks.make_task(resolved)

@@ -14,6 +14,8 @@ from tftrain import cli, config, console, tasks
 from tftrain.console import log
 from tftrain.errors import InputError
 from tftrain.rundir import gpu_claims, locks, variants
+from tftrain.rundir.backup.fetched import open_run
+from tftrain.rundir.backup.keeper import keeping_backup
 from tftrain.rundir.destination import Destination, inputs_of
 from tftrain.rundir.records import Records, describe_evaluation, describe_metrics
 from tftrain.rundir.run import RunDir
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from tftrain.engine.inference.daemon import RunScorer
 
 FLAGS = flags.FlagValues()
-flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
+flags.DEFINE_string("workdir", "", "The run's folder, or without --watch its backup's URL.", FLAGS)
 flags.DEFINE_string(
     "checkpoint", "latest", "The checkpoint to score: latest, best or a step.", FLAGS
 )
@@ -69,11 +71,10 @@ def main(overrides: cli.Overrides) -> int:
     if FLAGS.weights:
         _score_weights(overrides)
         return 0
-    run = RunDir(FLAGS.workdir)
     if FLAGS.watch:
-        _watch(run, overrides)
+        _watch(RunDir(FLAGS.workdir), overrides)
     else:
-        _score_one(run, overrides)
+        _score_one(open_run(FLAGS.workdir), overrides)
     return 0
 
 
@@ -104,7 +105,7 @@ def _predictions_folder(inputs: list[Path]) -> Destination | None:
 def _score_weights(overrides: cli.Overrides) -> None:
     resolved = config.resolve(config.load_recipe(FLAGS.config), overrides)
     predictions = _predictions_folder([*inputs_of(resolved), Path(FLAGS.weights)])
-    tasks.import_tensorflow_for(resolved.task)
+    tasks.import_tensorflow_for(resolved)
     from tftrain.engine.inference.evaluator import score_weights
 
     task = tasks.make_task(resolved)
@@ -113,7 +114,7 @@ def _score_weights(overrides: cli.Overrides) -> None:
 
 
 def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunScorer":
-    tasks.import_tensorflow_for(run.read().task)
+    tasks.import_tensorflow_for(run.read().config)
     from tftrain.engine.distribute.devices import claim_devices
     from tftrain.engine.inference.daemon import RunScorer
 
@@ -123,22 +124,26 @@ def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunSco
 
 
 def _score_one(run: RunDir, overrides: cli.Overrides) -> None:
-    resolved = config.resolve(run.read().values, overrides)
+    resolved = config.resolve_stored(run.read().values, overrides)
     folder = variants.folder_for(run, FLAGS.name, overrides)
     predictions = _predictions_folder(inputs_of(resolved, run.path))
-    with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
+    with (
+        contextlib.closing(_make_scorer(run, folder, overrides)) as scorer,
+        keeping_backup(run, resolved.checkpoint.backup, only_news=True),
+    ):
         record = scorer.score_once(FLAGS.checkpoint, predictions)
     log.info(describe_evaluation(record, run.read().task))
     records = Records(folder)
     if record["step"] in records.read():
-        log.info(f"The record is in {records.path}")
+        log.info(f"The record is in {run}/{run.name_of(records.path)}")
     else:
-        log.warning(f"The record was not stored, because {run.path} is read-only.")
+        log.warning(f"The record was not stored, because {run} is read-only.")
 
 
 def _watch(run: RunDir, overrides: cli.Overrides) -> None:
     if run.exists():
-        config.resolve(run.read().values, overrides)  # Refuses bad input before TensorFlow loads.
+        # Refuses bad input before TensorFlow loads.
+        config.resolve_stored(run.read().values, overrides)
     run.check_writable()
     folder = variants.folder_for(run, FLAGS.name, overrides)
     # Announced before TensorFlow loads, so that retention spares even the first checkpoints.
@@ -149,7 +154,11 @@ def _watch(run: RunDir, overrides: cli.Overrides) -> None:
         log.info(f"Watching {run.path}")
         finished = False
         if run.wait_for_start(FLAGS.poll_seconds, FLAGS.timeout_seconds):
-            with contextlib.closing(_make_scorer(run, folder, overrides)) as scorer:
+            backup = config.resolve_stored(run.read().values, overrides).checkpoint.backup
+            with (
+                contextlib.closing(_make_scorer(run, folder, overrides)) as scorer,
+                keeping_backup(run, backup),
+            ):
                 from tftrain.engine.inference.daemon import Watcher
 
                 watcher = Watcher(scorer, newest_only=FLAGS.newest_only)

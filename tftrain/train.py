@@ -5,9 +5,12 @@ Usage: python -m tftrain.train --config=video/small --workdir=DIR [--config.KEY=
 
 from absl import flags
 
-from tftrain import cli, config, tasks
+from tftrain import cli, config, stores, tasks
 from tftrain.errors import InputError
-from tftrain.rundir.origin import recipe_for
+from tftrain.rundir.backup.fetched import open_run
+from tftrain.rundir.backup.remote import BACKUP_KEY
+from tftrain.rundir.backup.restore import stored_run
+from tftrain.rundir.origin import NOT_SHIPPED, recipe_for
 from tftrain.rundir.run import RunDir, StoredRecipe
 
 FLAGS = flags.FlagValues()
@@ -15,7 +18,7 @@ flags.DEFINE_string(
     "config",
     "",
     "A shipped recipe, or a Python file with get_config(). An existing run or "
-    "--resume_from brings its own.",
+    "--resume_from brings its own, and --config.task starts from the defaults.",
     FLAGS,
 )
 flags.DEFINE_string("workdir", "", "The run's folder.", FLAGS)
@@ -32,9 +35,9 @@ def main(overrides: cli.Overrides) -> int:
     """Trains, and returns the exit status."""
     run = RunDir(FLAGS.workdir)
     fork = _parse_fork(FLAGS.resume_from, run) if FLAGS.resume_from else None
-    values, recipe = _base_values(run, fork)
+    values, recipe = _base_values(run, fork, overrides)
     resolved = config.resolve(values, overrides)
-    tasks.import_tensorflow_for(resolved.task)
+    tasks.import_tensorflow_for(resolved)
     from tftrain.engine.training.trainer import train
 
     task = tasks.make_task(resolved)
@@ -42,34 +45,37 @@ def main(overrides: cli.Overrides) -> int:
     return 128 + signal if signal else 0
 
 
-def _parse_fork(text: str, run: RunDir) -> tuple[RunDir, str]:
+def _parse_fork(text: str, run: RunDir) -> tuple[RunDir, str] | None:
     """Reads RUN:CHECKPOINT, or RUN alone for its latest checkpoint. RUN may hold colons."""
     path, _, checkpoint = text.rpartition(":")
     if not checkpoint.isdecimal() and checkpoint not in ("latest", "best"):
         path = text
         checkpoint = "latest"
-    source = RunDir(path, "--resume_from")
+    if stores.is_url(path) and run.saved_steps():
+        return None  # The fork has begun, and must not need that store again.
+    source = open_run(path, "--resume_from")
     if source.path == run.path:
         raise InputError("--resume_from forks into a new folder. Choose another --workdir.")
     return source, checkpoint
 
 
 def _base_values(
-    run: RunDir, fork: tuple[RunDir, str] | None
+    run: RunDir, fork: tuple[RunDir, str] | None, overrides: cli.Overrides
 ) -> tuple[config.Flat, StoredRecipe | None]:
     """Returns the values that the overrides apply to, and the recipe for the run to store."""
+    run = stored_run(run, overrides.get(BACKUP_KEY, ""))
     if FLAGS.config:
         return recipe_for(run, FLAGS.config)
     if run.exists():
         manifest = run.read()
-    elif fork:
+        return manifest.values, manifest.recipe
+    if fork:
         source, _ = fork
         manifest = source.read()
-    else:
-        raise InputError(
-            f"--config is missing, and {run.path} holds no run. Try --config=video/small."
-        )
-    return manifest.values, manifest.recipe
+        return manifest.values | {BACKUP_KEY: ""}, manifest.recipe  # That is the source's own.
+    if "task" in overrides:
+        return {}, NOT_SHIPPED
+    raise InputError(f"--config is missing, and {run} holds no run. Try --config=video/small.")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,17 @@
 """The figures in the lines that open a run's log."""
 
+import keras
+import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests import toy
 from tests.configs import make_config
 from tests.steps import make_setup
-from tftrain.engine.training.plan import describe_plan, multiply_adds
+from tftrain.config import resolve
+from tftrain.engine.training.plan import describe_plan
+from tftrain.engine.training.work import multiply_adds
+from tftrain.tasks.fit.task import FitTask
 
 
 def test_the_plan_of_a_partly_frozen_model():
@@ -49,3 +55,20 @@ def test_multiply_adds_of_each_kind_of_product():
     assert count(convolve_depthwise, [1, 4, 4, 5], [3, 3, 5, 2]) == (2 * 2 * 10) * (3 * 3)
     assert count(multiply_transposed, [2, 3], [5, 3]) == (2 * 5) * 3
     assert count(multiply_transposed, [7, 2, 3], [7, 5, 3]) == (7 * 2 * 5) * 3
+
+
+@pytest.mark.parametrize(
+    ("width", "stated", "expected"),
+    [
+        (2, {}, (100, 100, 512)),
+        (2, {"log.every": "7", "eval.batch_size": "3"}, (7, 7, 3)),
+        (2**12, {}, (3, 20, 96)),  # A step has 32 * 2**24 multiply-adds, and a little more.
+        (2, {"train.eager": "true"}, (1, 20, 32)),
+    ],
+)
+def test_a_smaller_compiled_model_gets_more_work_in_each_call(width, stated, expected):
+    model = keras.Sequential([keras.layers.Dense(width, kernel_initializer="ones") for _ in "12"])
+    model.compile("sgd", "mse")
+    data = {"train": (np.ones((4, 1)), np.ones((4, 1)))}
+    config = make_setup(FitTask(resolve({"task": "fit"}, stated), model, data)).config
+    assert (config.train.steps_per_call, config.log.every, config.eval.batch_size) == expected

@@ -21,7 +21,7 @@ from tftrain.errors import InputError, UnreadableError
 from tftrain.rundir.destination import Destination
 from tftrain.rundir.forms import PICTURE_MARK
 from tftrain.sampling import Stream, generator
-from tftrain.task import Split, Task
+from tftrain.task import Split, Task, open_split
 
 _SHEET_EXAMPLES = 24
 _WIDE_TILE_PIXELS = 250
@@ -87,7 +87,7 @@ def _open_splits(task: Task) -> dict[str, Split]:
     splits = {}
     for name in ("train", "eval"):
         with faults.skippable():
-            split = task.open_split(name)
+            split = open_split(task, name)
             log.info(describe_split(name, split, task.unit))
             if not len(split):
                 raise InputError(f"The {name} split is empty. Check data.root and data.{name}.")

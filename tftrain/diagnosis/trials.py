@@ -78,7 +78,7 @@ def all_reduce(request: str) -> AllReduce:
 
         def share_of(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
             number = context.replica_id_in_sync_group
-            with tf.device(cluster.devices.names[number % cluster.devices.count]):
+            with tf.device(cluster.device_names[number % cluster.devices.count]):
                 return tf.identity(pattern + number)
 
         @tf.autograph.experimental.do_not_convert

@@ -42,7 +42,7 @@ class Feed:
         loaders: Loaders,
         steps_per_call: int = 1,
     ) -> None:
-        self._devices = cluster.devices.names
+        self._devices = cluster.device_names
         towers_per_worker = towers.loader.towers // cluster.size
         first_tower = cluster.index * towers_per_worker
         own_towers = range(first_tower, first_tower + towers_per_worker)

@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
-import tensorflow as tf
 
-from tftrain import internals
 from tftrain.config.rules import lr_multipliers
+from tftrain.config.unread import warn_of_unread_keys
 from tftrain.console import log
 from tftrain.data.copies import warn_of_copies
 from tftrain.engine.kernels import uses_tf32
 from tftrain.engine.network import Network
-from tftrain.engine.step.tower import BACKWARD
+from tftrain.engine.step.keras_optimizer import KerasOptimizer
 from tftrain.engine.training.setup import TrainingSetup
+from tftrain.engine.training.work import multiply_adds
 from tftrain.errors import abbreviate
 from tftrain.task import Split
 
@@ -45,9 +45,10 @@ def describe_split(name: str, split: Split, unit: str) -> str:
 
 
 def warn_of_futile_settings(setup: TrainingSetup) -> None:
-    """Warns of a schedule under which the run learns little or nothing."""
+    """Warns of unread keys, and of a schedule under which the run learns little or nothing."""
+    warn_of_unread_keys(setup.task)
     schedule = setup.schedule
-    if not setup.config.optimizer.lr and not setup.config.schedule.floor:
+    if not (setup.config.optimizer.lr or setup.config.schedule.floor or setup.schedule.curve):
         log.warning("optimizer.lr is 0, so no weight will be trained.")
     elif schedule.warmup_steps > schedule.base_steps:
         log.warning(
@@ -62,9 +63,11 @@ def describe_plan(setup: TrainingSetup) -> str:
     lines = [
         _describe_devices(setup),
         _describe_step(setup),
+        _describe_patience(setup),
         _describe_rate(setup),
         _describe_data(setup),
         _describe_loading(setup),
+        *setup.task._lines_for_plan(),
         _describe_model(setup),
         _describe_frozen(setup),
         *_describe_multipliers(setup),
@@ -80,7 +83,9 @@ def _describe_devices(setup: TrainingSetup) -> str:
     modes = [train.precision]
     if cluster.devices.kind == "GPU" and uses_tf32():
         modes.append("TF32")
-    if train.xla:
+    if setup.tower.is_eager:
+        modes.append("eager")
+    elif train.xla:
         modes.append("XLA")
     if train.deterministic:
         modes.append("deterministic")
@@ -96,12 +101,31 @@ def _describe_step(setup: TrainingSetup) -> str:
     )
 
 
+def _describe_patience(setup: TrainingSetup) -> str:
+    settings = setup.config.eval
+    if not settings.patience:
+        return ""
+    return (
+        f"Patience: the run ends early after {count_evaluations(settings.patience)} without a "
+        f"new best, at eval.every={settings.every}"
+    )
+
+
+def count_evaluations(count: int) -> str:
+    """Returns text such as "1 evaluation" or "3 evaluations"."""
+    return f"{count} evaluation" if count == 1 else f"{count} evaluations"
+
+
 def _describe_rate(setup: TrainingSetup) -> str:
     config = setup.config
     steps = np.unique(np.linspace(0, setup.schedule.steps - 1, _RATE_SAMPLES).astype(int))
     rates = setup.schedule.learning_rate(steps)
     samples = [f"{rate:.3g} at step {step + 1:,}" for rate, step in zip(rates, steps, strict=True)]
-    return f"Schedule: {config.optimizer.name}, {config.schedule.name}; {', '.join(samples)}"
+    rule = config.optimizer.name
+    if isinstance(setup.optimizer, KerasOptimizer):
+        rule = type(setup.optimizer.optimizer).__name__
+    curve = "a Keras schedule" if setup.schedule.curve else config.schedule.name
+    return f"Schedule: {rule}, {curve}; {', '.join(samples)}"
 
 
 def _describe_data(setup: TrainingSetup) -> str:
@@ -118,6 +142,8 @@ def _describe_loading(setup: TrainingSetup) -> str:
     training = setup.loaders.describe()
     evaluation = setup.evaluator.loaders.describe() if setup.evaluator else training
     both = training if evaluation == training else f"{training}, and {evaluation} in evaluation"
+    if not setup.loaders.are_needed:
+        return f"Loading: {both}"
     return f"Loading: {both}, up to {setup.config.data.prefetch_gb:g} GB ahead"
 
 
@@ -125,11 +151,11 @@ def _describe_model(setup: TrainingSetup) -> str:
     network = setup.network
     trainable = _parameters(network, network.trained)
     frozen = _parameters(network, network.weights) - _parameters(network, setup.changing)
+    line = f"Model: {trainable:,} trainable and {frozen:,} frozen parameters"
+    if setup.tower.is_eager:  # There is no graph to count in.
+        return line
     work = multiply_adds(setup.traced_tower.graph) // setup.config.train.tower_size
-    return (
-        f"Model: {trainable:,} trainable and {frozen:,} frozen parameters; "
-        f"{work:,} multiply-adds per example"
-    )
+    return f"{line}; {work:,} multiply-adds per example"
 
 
 def _describe_frozen(setup: TrainingSetup) -> str:
@@ -166,30 +192,3 @@ def _shortest_prefixes(names: Iterable[str], others: Iterable[str]) -> list[str]
 def _prefixes(name: str) -> list[str]:
     """For stem/conv/kernel: stem/, stem/conv/ and stem/conv/kernel."""
     return [name[: boundary.end()] for boundary in re.finditer("/|$", name)]
-
-
-def multiply_adds(graph: tf.Graph) -> int:
-    """Counts the forward pass's convolutions and matrix products, outside any loop."""
-    backward_scopes = (BACKWARD, internals.GRADIENT_SCOPE)
-    forward = [op for op in graph.get_operations() if not op.name.startswith(backward_scopes)]
-    return sum(_multiply_adds_of(op) for op in forward)
-
-
-def _multiply_adds_of(op: tf.Operation) -> int:
-    """Each number of the output takes one multiply-add for each input number that it sums over."""
-    if not op.outputs or len(op.inputs) != 2:
-        return 0
-    output = op.outputs[0].shape
-    kernel = op.inputs[1].shape
-    if not (output.is_fully_defined() and kernel.is_fully_defined()):
-        return 0
-    if op.type in ("Conv2D", "Conv3D"):  # The kernel is [*window, inputs, outputs].
-        terms = math.prod(kernel[:-1])
-    elif op.type == "DepthwiseConv2dNative":  # It is [height, width, inputs, multiplier].
-        terms = math.prod(kernel[:2])
-    elif op.type in ("MatMul", "BatchMatMulV2", "BatchMatMulV3"):  # It is [..., inputs, outputs].
-        is_transposed = op.get_attr("transpose_b" if op.type == "MatMul" else "adj_y")
-        terms = kernel[-1] if is_transposed else kernel[-2]
-    else:
-        return 0
-    return output.num_elements() * terms

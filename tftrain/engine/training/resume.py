@@ -4,9 +4,10 @@ import dataclasses
 
 from tftrain.console import log
 from tftrain.engine.step.state import initial_values
-from tftrain.engine.training.changes import find_changes
+from tftrain.engine.training.changes import Change, find_changes
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import InputError, abbreviate
+from tftrain.rundir.backup.remote import BACKUP_KEY
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
 from tftrain.rundir.examples import ScoredExamples
 from tftrain.rundir.records import Records
@@ -39,13 +40,20 @@ def find_start(
     if fork:
         source, which = fork
         stored = CheckpointStore(source).read(which)
-        log.info(f"Forking {source.path} at step {stored.step}.")
+        log.info(f"Forking {source} at step {stored.step}.")
         # Changing something is the point of a fork, and the source run is safe from it.
         _review_changes(setup, source, stored.step, allow_changes=True)
         return _restore(setup, stored, allow_partial=allow_changes)
     if run.best.exists():  # Its checkpoints were removed, but its results remain.
         _review_changes(setup, run, step=0, allow_changes=allow_changes)
     return fresh_start(setup, initial_weights(setup))
+
+
+def refuse_other_backup(setup: TrainingSetup, stored: RunDir) -> None:
+    """Refuses a backup that this setup would alter. Even one with no checkpoint may be in use."""
+    step = max(stored.saved_steps(), default=0)
+    changes = find_changes(setup.task, _with_scored_examples(stored), setup.manifest, step)
+    _refuse_altering(changes, stored, f"set another {BACKUP_KEY}")
 
 
 def initial_weights(setup: TrainingSetup) -> Arrays:
@@ -73,19 +81,23 @@ def fresh_start(setup: TrainingSetup, weights: Arrays | None = None) -> Checkpoi
 def _review_changes(setup: TrainingSetup, run: RunDir, step: int, *, allow_changes: bool) -> None:
     """Logs how the setup differs from a stored run that is at `step`, or refuses it."""
     changes = find_changes(setup.task, _with_scored_examples(run), setup.manifest, step)
-    altering = [change for change in changes if change.alters_run]
-    if altering and not allow_changes:
-        lines = "".join(f"\n  {change.text}" for change in altering)
-        raise InputError(
-            f"{run.path} holds a different run. These changes would alter it:{lines}\n"
-            "Undo them, choose another --workdir, or pass --allow_changes to continue regardless."
-        )
+    if not allow_changes:
+        _refuse_altering(changes, run, "choose another --workdir")
     for change in changes:
         log.info(f"Changed {change.text}")
     if step > setup.schedule.steps:
         raise InputError(
             f"The run is at step {step}, past its length of {setup.schedule.steps} steps. "
             "Raise train.steps or train.epochs."
+        )
+
+
+def _refuse_altering(changes: list[Change], run: RunDir, way_out: str) -> None:
+    lines = "".join(f"\n  {change.text}" for change in changes if change.alters_run)
+    if lines:
+        raise InputError(
+            f"{run} holds a different run. These changes would alter it:{lines}\n"
+            f"Undo them, {way_out}, or pass --allow_changes to continue regardless."
         )
 
 

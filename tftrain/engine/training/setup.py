@@ -7,21 +7,24 @@ from ml_collections import ConfigDict
 
 from tftrain.config import with_values
 from tftrain.config.task_spec import per_host_names
+from tftrain.console import log
+from tftrain.data.bulk import StreamedSplit
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.evaluator import Evaluator
 from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network, specs_of
 from tftrain.engine.step.launcher import Step
-from tftrain.engine.step.optimizer import Optimizer
 from tftrain.engine.step.state import State
 from tftrain.engine.step.tower import Tower
 from tftrain.engine.training.feed import Feed
+from tftrain.engine.training.update_rule import keras_curve, make_optimizer
+from tftrain.engine.training.work import pace_for
 from tftrain.errors import InputError
 from tftrain.loading.batches import SeededTowers, TowerLoader
 from tftrain.loading.loaders import Loaders
 from tftrain.rundir.examples import summarize
 from tftrain.rundir.run import RunManifest
-from tftrain.task import Arrays, Split, Task
+from tftrain.task import Arrays, Split, Task, open_split
 
 
 class TrainingSetup:
@@ -55,17 +58,23 @@ class TrainingSetup:
         self.split = _open_training_split(task)
         self.network = Network(task, task.config)
 
+        is_xla_automatic = task.config.train.xla is None and stored_xla is None
         self.config = _settled_config(task, self.network, cluster, stored_xla=stored_xla)
         task.config = self.config
         self.schedule = task._schedule_for(self.config, len(self.split))
-        trained = {name: self.network.weights[name] for name in self.network.trained}
-        self.optimizer = Optimizer(self.config, trained)
+        self.optimizer = make_optimizer(self.config, self.network)
+        self.schedule.curve = keras_curve(self.config, self.optimizer)
 
+        if isinstance(self.split, StreamedSplit):
+            first_step = 0  # It cannot go back, if the run turns out to start earlier.
         fixed_towers = self._fixed_shape_towers()
         fixed_template = self._first_tower(fixed_towers, first_step)
-        self.tower = Tower(task, self.network, self.config)
+        self.tower = self._make_tower(fixed_template, may_drop_xla=is_xla_automatic)
         self.tower.check(specs_of(fixed_template))
         self.traced_tower = self.tower.traced(specs_of(fixed_template))
+
+        if pace := pace_for(self.traced_tower.graph, fixed_template, self.config):
+            self.config = task.config = with_values(self.config, pace)
 
         varying_loader = task._varying_tower_loader(self.split, self.schedule)
         if varying_loader:
@@ -82,10 +91,13 @@ class TrainingSetup:
     @property
     def changing(self) -> list[str]:
         """The weights that training moves: by their gradient, or as statistics."""
-        return [*self.network.trained, *self.traced_tower.layout.statistic_shapes]
+        assigned = self.traced_tower.layout.statistic_shapes
+        return list(dict.fromkeys([*self.network.trained, *assigned]))
 
     def make_feed(self, first_step: int) -> Feed:
         """Starts to load this worker's towers, from that step on. The caller closes the feed."""
+        if isinstance(self.split, StreamedSplit):
+            self.split.skip_to(int(self.schedule.consumed(first_step)))
         steps_per_call = self.config.train.steps_per_call
         return Feed(
             self.cluster, self.towers, self.template, first_step, self.loaders, steps_per_call
@@ -110,13 +122,28 @@ class TrainingSetup:
     def _fixed_shape_towers(self) -> SeededTowers:
         config = self.config
         train = config.train
-        loader = TowerLoader(self.split, config.seed, train.batch_size, train.tower_size)
+        loader = TowerLoader(
+            self.split, config.seed, train.batch_size, train.tower_size, config.data.shuffle_block
+        )
         return SeededTowers(loader, config.seed, len(self.network.seeds))
 
     def _first_tower(self, towers: SeededTowers, step: int) -> Arrays:
         """Loads the first of this worker's own towers, since a host reads no others."""
         towers_per_worker = towers.loader.towers // self.cluster.size
         return towers(step, self.cluster.index * towers_per_worker).arrays
+
+    def _make_tower(self, example: Arrays, *, may_drop_xla: bool) -> Tower:
+        """Returns the tower. If XLA cannot compile it, an automatic `train.xla` is turned off."""
+        tower = Tower(self.task, self.network, self.config, example)
+        obstacle = tower.xla_obstacle(example)
+        if not obstacle:
+            return tower
+        if not may_drop_xla:
+            raise InputError(f"{obstacle} Set train.xla=false.")
+        log.info(f"{obstacle} So this run does not use it.")
+        self.config = with_values(self.config, {"train.xla": False})
+        self.task.config = self.config
+        return Tower(self.task, self.network, self.config, example)
 
     def _checked_evaluator(self) -> Evaluator | None:
         if not self.config.eval.every:
@@ -134,7 +161,7 @@ class TrainingSetup:
 
 
 def _open_training_split(task: Task) -> Split:
-    split = task.open_split("train")
+    split = open_split(task, "train")
     if not len(split):
         raise InputError("The training split is empty. Check data.root and data.train.")
     return split
@@ -154,7 +181,7 @@ def _settled_config(
     elif stored_xla is not None:
         xla = stored_xla
     else:
-        xla = cluster.devices.kind == "GPU" and not network.synchronized
+        xla = _suits_xla(network, cluster)
     towers = train.batch_size // train.tower_size
     if network.synchronized and (xla or towers != cluster.replicas):
         raise InputError(
@@ -163,3 +190,7 @@ def _settled_config(
             f"{cluster.replicas} devices. Change train.tower_size or --devices, or turn it off."
         )
     return with_values(task.config, from_data | {"train.xla": xla})
+
+
+def _suits_xla(network: Network, cluster: Cluster) -> bool:
+    return cluster.devices.kind == "GPU" and not network.synchronized

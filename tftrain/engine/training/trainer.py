@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
 from ml_collections import ConfigDict
@@ -17,14 +17,19 @@ from tftrain.engine.distribute.devices import claim_devices
 from tftrain.engine.distribute.gpu_share import own_devices
 from tftrain.engine.distribute.peers import find_peers_for
 from tftrain.engine.training.loop import Loop
-from tftrain.engine.training.plan import log_plan
+from tftrain.engine.training.plan import count_evaluations, log_plan
 from tftrain.engine.training.recorder import Recorder
-from tftrain.engine.training.resume import Fork, find_start, fresh_start
+from tftrain.engine.training.resume import Fork, find_start, fresh_start, refuse_other_backup
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.engine.training.signals import stop_requests
 from tftrain.errors import InputError
 from tftrain.loading import patience
 from tftrain.rundir import gpu_claims, locks
+from tftrain.rundir.backup import identity
+from tftrain.rundir.backup.keeper import keeping_backup
+from tftrain.rundir.backup.remote import BACKUP_KEY
+from tftrain.rundir.backup.restore import Found, look_at_backup, restore
+from tftrain.rundir.callbacks import Callback, Callbacks
 from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.rundir.origin import NOT_SHIPPED
 from tftrain.rundir.records import Records, describe_evaluation
@@ -45,6 +50,7 @@ def train(
     *,
     allow_changes: bool = False,
     recipe: StoredRecipe | None = NOT_SHIPPED,
+    callbacks: Iterable[Callback] = (),
 ) -> int:
     """Trains or resumes. In a cluster, every worker calls it.
 
@@ -55,14 +61,19 @@ def train(
         fork: the checkpoint of another run to start from, if this run has none yet.
         allow_changes: whether to continue even if the config or the data alters the run.
         recipe: what the run stores of the recipe that the task's config came from.
+        callbacks: functions that get each record on the chief, besides that of `log.callback`.
 
     Returns:
         0 at the end of the run, or the number of the signal that stopped it.
     """
+    _check_patience(task.config)
     with contextlib.ExitStack() as stack:
         log_file = stack.enter_context(console.log_file())
+        # It ends after the cluster does, so that no other worker waits for the last copy.
+        backup_stack = stack.enter_context(contextlib.ExitStack())
         cluster = stack.enter_context(_join_cluster(task.config, run, devices))
         patience.configure(task.config, cluster.size)
+        checked_callbacks = _on_chief(cluster, Callbacks, task.config.log.callback, callbacks)
 
         # A live or foreign directory is refused early, before the slow work of building the model.
         lock = _RunLock(run)
@@ -70,19 +81,26 @@ def train(
         _on_chief(cluster, lock.acquire_if_run_exists)
         cluster.check_shared_folder(run.path)
 
-        setup = cluster.together(lambda: _build_setup(task, cluster, run, fork))
+        url = task.config.checkpoint.backup
+        backup = cluster.together(lambda: _look_at_backup(run, url, fork)) if url else Found()
+        setup = cluster.together(lambda: _build_setup(task, cluster, backup.ahead or run, fork))
         if setup.evaluator:
             stack.callback(setup.evaluator.close)
         stack.callback(setup.loaders.close)
         cluster.check_same(setup.identity())
         log_plan(setup)
 
+        if url:
+            _on_chief(cluster, _catch_up, setup, run, backup, lock, allow_changes=allow_changes)
+            backup = Found(backup.run_id)  # Drops the temporary copy, which a kill would leave.
         start = _on_chief(cluster, find_start, setup, run, fork, allow_changes=allow_changes)
         if start is None:
             start = fresh_start(setup)  # The loop replaces its values with the chief's.
 
         # All input has been checked. Only from here on is anything written.
         _on_chief(cluster, lock.acquire)
+        if url:
+            _on_chief(cluster, identity.give_id, run, backup.run_id)
         # Before config.json, at the sight of which a waiting evaluator chooses its devices.
         gpus = [uuid for uuids in cluster.gather(cluster.devices.uuids()) for uuid in uuids]
         _on_chief(cluster, gpu_claims.write, run, gpus)
@@ -91,8 +109,12 @@ def train(
         # Before the recorder, so that a second Ctrl-C also ends the wait for its last save.
         stop = stack.enter_context(stop_requests())
         stack.enter_context(patience.all_loads_until(stop.is_set))
-        recorder = _on_chief(cluster, _start_recording, run, setup, start, recipe, stack)
+        recorder = _on_chief(
+            cluster, _start_recording, run, setup, start, recipe, checked_callbacks, stack
+        )
         _on_chief(cluster, _note_evaluation_split, recorder, task, allow_changes=allow_changes)
+        if url:
+            _on_chief(cluster, lambda: backup_stack.enter_context(keeping_backup(run, url)))
 
         with failures.explained(_out_of_memory_message(setup.config)):
             loop = Loop(setup, start, recorder, stop)
@@ -143,6 +165,15 @@ class _RunLock:
         self._is_held = True
 
 
+def _check_patience(config: ConfigDict) -> None:
+    if config.eval.patience and config.eval.every == 0:
+        raise InputError(
+            "eval.patience needs eval.every above 0. With the evaluator daemon alone, the step at "
+            "which the run ends would depend on the daemon's speed. Set eval.every, or "
+            "eval.patience=0."
+        )
+
+
 def _refuse_foreign_results(run: RunDir) -> None:
     # A waiting evaluator may have been here first, but it leaves no records yet.
     for path in (run.checkpoints, run.best, run.train, Records(run.eval).path):
@@ -172,6 +203,30 @@ def _on_chief(
     return cluster.together(lambda: work(*args, **kwargs) if cluster.is_chief else None)
 
 
+def _look_at_backup(run: RunDir, url: str, fork: Fork | None) -> Found:
+    if fork:
+        source, _ = fork
+        if url in (str(source), source.read().values.get(BACKUP_KEY)):
+            raise InputError(
+                f"{url} is the backup of the run that is forked. Give the fork its own "
+                f"{BACKUP_KEY}, or clear that key."
+            )
+    return look_at_backup(run, url)
+
+
+def _catch_up(
+    setup: TrainingSetup, run: RunDir, backup: Found, lock: _RunLock, *, allow_changes: bool
+) -> None:
+    """Copies a backup that is ahead into the work directory, once it is known to be of this run."""
+    if not backup.ahead:
+        return
+    if not allow_changes:
+        refuse_other_backup(setup, backup.ahead)
+    lock.acquire()
+    identity.give_id(run, backup.run_id)
+    restore(run, backup.ahead)
+
+
 def _build_setup(task: Task, cluster: Cluster, run: RunDir, fork: Fork | None) -> TrainingSetup:
     saved_steps = CheckpointStore(run).steps()
     # A run that moves between GPUs and CPUs stays the run that it was.
@@ -190,10 +245,12 @@ def _start_recording(
     setup: TrainingSetup,
     start: Checkpoint,
     recipe: StoredRecipe | None,
+    callbacks: Callbacks | None,
     stack: contextlib.ExitStack,
 ) -> Recorder:
+    setup.task._store_definition(run.definition)  # Before config.json, which vouches for it.
     manifest = dataclasses.replace(setup.manifest, recipe=recipe)
-    recorder = Recorder(run, setup.config, manifest, start)
+    recorder = Recorder(run, setup.config, manifest, start, callbacks)
     stack.callback(recorder.close)
     if start.step == 0:
         recorder.add_graph_and_hyperparameters(setup.traced_tower.graph)
@@ -216,10 +273,18 @@ def _out_of_memory_message(config: ConfigDict) -> str:
 
 def _describe_results(run: RunDir, scoreboard: Scoreboard, step: int) -> str:
     """Returns the lines that close a finished run's log: its scores, and what to try next."""
-    task = run.read().task
+    manifest = run.read()
+    task = manifest.task
     last = scoreboard.records.read().get(step)
     best = scoreboard.best()
-    lines = [f"Finished at step {step}. The results are in {run.path}"]
+    ending = f"Finished at step {step}."
+    if step < manifest.steps:
+        patience = count_evaluations(manifest.values["eval.patience"])
+        ending = (
+            f"Ended early at step {step} of {manifest.steps}, after {patience} without a new "
+            "best. To continue, raise eval.patience."
+        )
+    lines = [f"{ending} The results are in {run.path}"]
     if last:
         lines.append(f"Last {describe_evaluation(last, task, with_table=False)}")
     if best:
