@@ -30,10 +30,8 @@ def export(restored: RestoredModel, format_name: str, output: Destination) -> No
                 "was not written. Try another --format."
             )
         write_json(_classes_file(draft), list(restored.task.classes))
-    log.info(
-        f"Wrote {output.path}, which is within {difference:.1g} of the live model. "
-        f"Classes: {_classes_file(output.path)}"
-    )
+    classes = f" Classes: {_classes_file(output.path)}" if restored.task.classes else ""
+    log.info(f"Wrote {output.path}, which is within {difference:.1g} of the live model.{classes}")
     if format_name == "savedmodel":
         _log_signature(serving, batch_size="batch")
     elif format_name == "litert":
@@ -54,6 +52,9 @@ def _log_signature(serving: Serving, batch_size: str) -> None:
 def _largest_difference(expected: Arrays, actual: Arrays) -> float:
     differences = []
     for name, array in expected.items():
+        if array.dtype == object:  # Text, which must be equal.
+            differences.append(0.0 if np.array_equal(array, actual[name]) else np.inf)
+            continue
         values = array.astype(float)
         scale = max(np.abs(values).max(), 1)
         differences.append(np.abs(values - actual[name]).max() / scale)

@@ -3,6 +3,7 @@
 import json
 import warnings
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,6 +14,7 @@ from tftrain import internals, runtime
 from tftrain.deploy.serving import Serving, as_arrays, as_tensors
 from tftrain.errors import InputError
 from tftrain.task import Arrays
+from tftrain.weights.names import named_layers
 
 
 def write_saved_model(serving: Serving, path: Path) -> Arrays:
@@ -21,10 +23,24 @@ def write_saved_model(serving: Serving, path: Path) -> Arrays:
     weights = serving.restored.weights
     module.weights = {name: tf.Variable(value, trainable=False) for name, value in weights.items()}
     signature = serving.signature(module.weights, batch_size=None)
+    module.tables = _tables_of(serving, signature)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(path), signature, options)
     loaded = tf.saved_model.load(str(path))
     return as_arrays(loaded.signatures["serving_default"](**as_tensors(serving.example)))
+
+
+def _tables_of(serving: Serving, function: Any) -> list[Any]:
+    """Returns the lookup tables that a function uses, of those that the layers or the task hold."""
+    used_ids = {id(tensor) for tensor in function.captured_inputs}
+    holders = [*named_layers(serving.model).values(), serving.restored.task]
+    return [
+        value
+        for holder in holders
+        for value in vars(holder).values()
+        if isinstance(value, tf.saved_model.experimental.TrackableResource)
+        and id(value.resource_handle) in used_ids
+    ]
 
 
 def write_keras(serving: Serving, path: Path) -> Arrays:

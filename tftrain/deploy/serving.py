@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tftrain.engine import eager
 from tftrain.engine.inference.restored import RestoredModel
 from tftrain.engine.network import needed_inputs, specs_of
 from tftrain.task import Arrays, Tensors
@@ -61,7 +62,8 @@ class Serving:
 
     def _trace(self, model: keras.Model) -> Any:
         function = tf.function(lambda inputs: self._serve(model, inputs), autograph=False)
-        return function.get_concrete_function(specs_of(self._all_inputs))
+        with eager.explained("An export is a graph, so use TensorFlow's operations there."):
+            return function.get_concrete_function(specs_of(self._all_inputs))
 
     def _serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         outputs = self.restored.task.serve(model, dict(inputs))

@@ -1,19 +1,9 @@
 """A run's model with the weights of one checkpoint. It needs none of the run's data."""
 
-import contextlib
-import sys
-from pathlib import Path
-
 import keras
-from tqdm import tqdm
 
 from tftrain.console import log
-from tftrain.engine.distribute.cluster import Cluster
-from tftrain.engine.inference.predictor import Predictor, merge_rows, merge_unreadable
-from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network
-from tftrain.loading import patience
-from tftrain.rundir.destination import Destination
 from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
 from tftrain.task import Task
@@ -43,6 +33,7 @@ class RestoredModel:
         remark = "" if which.isdecimal() else f", the {which}"
         log.info(f"Using step {stored.step}{remark}.")
         task.classes = run.read().classes
+        task._use_definition(run.at_hand(run.definition))
         self.task = task
         self.step = stored.step
         self.network = Network(task, task.config, device)
@@ -50,31 +41,5 @@ class RestoredModel:
 
     def model(self) -> keras.Model:
         """Returns the Keras model, with the checkpoint's weights in its variables."""
-        for name, weight in self.network.weights.items():
-            weight.assign(self.weights[name])
+        self.network.load(self.weights)
         return self.network.model
-
-    def predict(self, source: Path, output: Destination, cluster: Cluster) -> None:
-        """Predicts the unlabelled examples in a file or folder, and writes the task's output."""
-        task = self.task
-        split = task.open_inputs(source)
-        patience.configure(task.config)
-        choose_kernels(task.config)
-        predictor = Predictor(task, split, self.network, cluster, task.config)
-        bar = tqdm(
-            predictor.batches(self.weights),
-            total=predictor.batch_count,
-            file=sys.stdout,
-            disable=None,  # Shown on a terminal only.
-            leave=False,
-        )
-        with contextlib.closing(predictor), bar:
-            batches = list(bar)
-        unreadable = merge_unreadable(batches)
-        for reason in unreadable.values():
-            log.warning("No prediction: %s", reason)
-        predictions = merge_rows(batches)
-        with output.writing() as draft:
-            task.write_answers(predictions, split, draft)
-        count = f"{len(split) - len(unreadable):,} of {len(split):,} {task.unit}"
-        log.info(f"The predictions for {count} are in {output.path}")
