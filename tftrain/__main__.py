@@ -3,6 +3,7 @@
 doctor     tests this machine's devices, and says what to fix
 check      reads a data set and builds the run, to find faults before training does
 train      trains, or resumes
+status     shows a row for each run: state, step, best score, time left and the keys that differ
 evaluate   scores a checkpoint, or each one as it appears
 predict    applies a run to unlabelled files
 export     writes a SavedModel, or a Keras, safetensors or LiteRT file
@@ -23,7 +24,7 @@ from tftrain.config.key import as_typed
 from tftrain.config.task_spec import keys_of
 from tftrain.errors import InputError, suggestion
 
-_MODULE_COMMANDS = ("doctor", "check", "train", "evaluate", "predict", "export", "score")
+_MODULE_COMMANDS = ("doctor", "check", "train", "status", "evaluate", "predict", "export", "score")
 _OTHER_COMMANDS = ("demo", "recipes", "keys")
 
 
@@ -73,7 +74,8 @@ def _list_keys(recipe: str) -> str:
     keys = keys_of(config.task)
     lines = []
     for name, value in sorted(loading.flatten(config).items()):
-        meaning = keys[name].meaning if name in keys else "A key of the task's own."
+        meaning = keys[name].meaning.strip() if name in keys else ""
+        meaning = meaning or "A key of the task's own."
         lines.append(f"{name}={as_typed(value)}")
         lines.append(textwrap.indent(textwrap.fill(meaning, 96), "    "))
     return "\n".join(lines)

@@ -22,13 +22,27 @@ _COMMON_HELP = """\
 
 def run(main: Callable[[Overrides], int], values: flags.FlagValues, usage: str | None) -> NoReturn:
     """Parses the command line into `values`, calls `main` and exits with its status."""
-    try:
-        if {"--help", "-h", "--helpshort", "--helpfull"} & set(sys.argv[1:]):
+
+    def command() -> int:
+        if asks_for_help(sys.argv[1:]):
             print(f"{usage}\nFlags:\n{_flag_help(values)}\n{_COMMON_HELP}")
-            sys.exit(0)
+            return 0
         overrides = parse(sys.argv[1:], values)
         console.show_log()
-        sys.exit(main(overrides))
+        return main(overrides)
+
+    exit_with(command)
+
+
+def asks_for_help(arguments: Sequence[str]) -> bool:
+    """Whether a command line has --help, in any of its forms."""
+    return not {"--help", "-h", "--helpshort", "--helpfull"}.isdisjoint(arguments)
+
+
+def exit_with(command: Callable[[], int]) -> NoReturn:
+    """Exits with the status that the command returns, or with its error as one message."""
+    try:
+        sys.exit(command())
     except (InputError, RunError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

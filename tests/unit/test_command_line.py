@@ -79,6 +79,7 @@ def test_bad_flags_are_named(tmp_path, monkeypatch, argument, message):
         ("tftrain demo --config.train.step=1", 2, "Did you mean train.steps"),
         ("tftrain check --config=lidar/small --config.data.types=Bus", 2, "must be one of Car"),
         ("tftrain predict --workdir=nowhere --input=.", 2, "holds no run"),
+        ("tftrain.status --help", 0, "RUN..."),
         ("tftrain trian", 2, "Did you mean train"),
     ],
 )
