@@ -1,0 +1,1 @@
+"""A compiled Keras model, trained with its own losses, metrics and optimizer."""
