@@ -17,16 +17,36 @@ MARK = "<!-- The rest is written by tools/api_docs.py. -->\n"
 
 # Each name as users write it, and the file that defines it.
 PUBLIC_NAMES = {
+    "tftrain.api.fit": "api.py",
     "tftrain.api.train": "api.py",
     "tftrain.api.evaluate": "api.py",
+    "tftrain.api.predict": "api.py",
+    "tftrain.api.export": "api.py",
     "tftrain.api.load_model": "api.py",
     "tftrain.default_config": "config/loading.py",
     "tftrain.Task": "task.py",
     "tftrain.Split": "task.py",
+    "tftrain.ShardSplit": "data/shards/split.py",
+    "tftrain.Scorer": "task.py",
+    "tftrain.Key": "config/declared_key.py",
     "tftrain.InputError": "errors.py",
     "tftrain.UnreadableError": "errors.py",
-    "tftrain.models.video_resnet.VideoResNet": "models/video_resnet.py",
+    "tftrain.tasks.action.ActionTask": "tasks/action/task.py",
+    "tftrain.tasks.image.ImageTask": "tasks/image/task.py",
+    "tftrain.tasks.lidar.LidarTask": "tasks/lidar/task.py",
+    "tftrain.tasks.points.PointsTask": "tasks/points/task.py",
+    "tftrain.tasks.reid.ReidTask": "tasks/reid/task.py",
+    "tftrain.tasks.video.VideoTask": "tasks/video/task.py",
+    "tftrain.models.ImageBackbone": "models/image_nets.py",
+    "tftrain.models.PointClassifier": "models/pointnet.py",
+    "tftrain.models.VideoResNet": "models/video_resnet.py",
+    "tftrain.layers.BatchNorm": "layers/normalization.py",
+    "tftrain.layers.Conv": "layers/convolution.py",
+    "tftrain.layers.SRTG": "layers/srtg.py",
 }
+# What the source has, and the page leaves out.
+_INTERNAL_TASKS = ("Classifier", "TakesOwnNetwork")
+_INTERNAL_FIELDS = ("groups",)
 
 Definition = ast.FunctionDef | ast.ClassDef
 
@@ -38,7 +58,7 @@ def current_page() -> str:
         definition = _find(name.rpartition(".")[2], ROOT / "tftrain" / file)
         blocks += _section(f"## `{name}`", definition)
         for member in definition.body:
-            if isinstance(member, ast.FunctionDef) and _is_public(member.name):
+            if isinstance(member, ast.FunctionDef) and _is_listed(member):
                 blocks += _section(f"### `{definition.name}.{member.name}`", member)
     introduction = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
     return _formatted(introduction + MARK + "\n" + "\n\n".join(blocks) + "\n")
@@ -56,8 +76,11 @@ def _find(name: str, file: Path) -> Definition:
     return next(node for node in module.body if isinstance(node, Definition) and node.name == name)
 
 
-def _is_public(name: str) -> bool:
-    return not name.startswith("_") or name in ("__init__", "__len__")
+def _is_listed(method: ast.FunctionDef) -> bool:
+    """A method that overrides another is described where that one is."""
+    if any(ast.unparse(decorator) == "override" for decorator in method.decorator_list):
+        return False
+    return not method.name.startswith("_") or method.name in ("__init__", "__len__", "__call__")
 
 
 def _section(heading: str, definition: Definition) -> list[str]:
@@ -74,11 +97,24 @@ def _signature(definition: Definition) -> str:
         returned = ast.unparse(definition.returns) if definition.returns else "None"
         lines.append(f"def {definition.name}({ast.unparse(definition.args)}) -> {returned}: ...")
     else:
-        bases = ", ".join(ast.unparse(base) for base in definition.bases)
+        bases = ", ".join(dict.fromkeys(_public_base(base) for base in definition.bases))
         lines.append(f"class {definition.name}({bases}):" if bases else f"class {definition.name}:")
-        fields = [node for node in definition.body if isinstance(node, ast.AnnAssign)]
+        fields = [node for node in definition.body if _is_field(node)]
         lines += [f"    {ast.unparse(field)}" for field in fields] or ["    ..."]
     return "\n".join(lines)
+
+
+def _public_base(base: ast.expr) -> str:
+    name = ast.unparse(base)
+    return "Task" if name in _INTERNAL_TASKS else name
+
+
+def _is_field(node: ast.stmt) -> bool:
+    """The name `_` is the mark before a dataclass's keyword-only fields."""
+    if not isinstance(node, ast.AnnAssign):
+        return False
+    name = ast.unparse(node.target)
+    return name == "_" or not (name.startswith("_") or name in _INTERNAL_FIELDS)
 
 
 def _as_markdown(paragraph: str) -> str:
