@@ -4,15 +4,21 @@ tests/unit needs no TensorFlow. The other tiers start it in their own conftest.p
 """
 
 import os
+import uuid
 from pathlib import Path
 
 import hypothesis
 import pytest
 
-from tftrain import console
+from support import s3
+from support.relay import Relay
+from tftrain import console, stores
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# Or an S3 client that finds no keys would ask the cloud's metadata address for some.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 _UNIT_TESTS = Path(__file__).parent / "unit"
 
@@ -56,3 +62,26 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("needs the real data sets; set TFTRAIN_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with s3.serving("bucket") as server:
+        yield server
+
+
+@pytest.fixture
+def relay(s3_server, monkeypatch):
+    """Leads this test's requests, and its child processes', through a relay that it may upset."""
+    with Relay(s3_server.port) as relay:
+        for name, value in s3.Server(relay.port).environment().items():
+            monkeypatch.setenv(name, value)
+        stores.forget_connections()
+        yield relay
+        stores.forget_connections()
+
+
+@pytest.fixture
+def url(relay):
+    """A folder on the server that no other test has."""
+    return f"s3://bucket/{uuid.uuid4().hex}"

@@ -13,6 +13,8 @@ from tests import toy
 from tftrain.engine.training import signals
 from tftrain.loading import batches
 from tftrain.rundir import files
+from tftrain.rundir.backup.mirror import Mirror
+from tftrain.rundir.backup.remote import RemoteRun
 from tftrain.rundir.records import Records
 
 
@@ -24,6 +26,14 @@ def kill_before_record(folder, step):
 def kill_during_save(step):
     """Kills the child when a checkpoint has its variables on the disk, but no meta.json."""
     return functools.partial(_kill_during_save, step)
+
+
+def kill_during_backup(step, name):
+    """Lets the backup get a step, and kills the child as a later one's file is about to go there.
+
+    The child trains only two steps further, so that it is known which step that is.
+    """
+    return functools.partial(_kill_during_backup, step, name)
 
 
 def press_ctrl_c_twice(step):
@@ -76,6 +86,36 @@ def _kill_during_save(step):
             signal.raise_signal(signal.SIGKILL)
 
     _before_each_call(files, "write_versioned", hook)
+
+
+def _kill_during_backup(step, name):
+    is_due = threading.Event()
+    has_step = threading.Event()
+    has_stopped = threading.Event()
+    update = Mirror.update
+
+    def hold_the_trainer(records, record):
+        if records.path.parent.name == "train" and record["step"] == step + 1:
+            is_due.set()
+            has_step.wait()
+        if records.path.parent.name == "train" and record["step"] == step + 3:
+            has_stopped.set()
+            _hang()
+
+    def update_twice(mirror):
+        is_due.wait()
+        update(mirror)
+        has_step.set()
+        has_stopped.wait()
+        _before_each_call(RemoteRun, "upload", die_at_the_file)
+        update(mirror)
+
+    def die_at_the_file(remote, uploaded, source):
+        if uploaded.endswith(name):
+            signal.raise_signal(signal.SIGKILL)
+
+    _before_each_call(Records, "append", hold_the_trainer)
+    Mirror.update = update_twice
 
 
 def _press_ctrl_c_twice(step):

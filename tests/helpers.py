@@ -4,6 +4,7 @@ Keyword arguments such as `train__steps=3` are config keys: see `tests.configs`.
 """
 
 import contextlib
+import functools
 import importlib
 import json
 import multiprocessing
@@ -25,6 +26,7 @@ from tftrain.rundir.run import RunDir
 
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 180
+_PASSED_ON = ("TFTRAIN_CACHE", "AWS_", "NO_PROXY", "no_proxy")
 
 # Children fork from a server that has imported TensorFlow but not started it, which saves each of
 # them the import.
@@ -107,26 +109,21 @@ def wait_until(condition, seconds=_PATIENCE_SECONDS):
         time.sleep(_POLL_SECONDS)
 
 
-@contextlib.contextmanager
 def process(name, workdir, *flags, environment=None, prepare=None, **keys):
-    """Yields a running command, and kills it when the block ends.
+    """Gives a `with` block a running command, and kills it when the block ends.
 
     The child's `output` is the file that it prints to. It calls `prepare`, which must be
     picklable, before the command: that is the way to plant a fault at an exact moment.
     """
     arguments = [f"--workdir={workdir}", *flags, *as_flags(keys)]
     output = workdir.parent / f"{name}-{time.monotonic_ns()}.txt"
-    environment = {"TFTRAIN_CACHE": os.environ["TFTRAIN_CACHE"]} | (environment or {})
-    child = _FORKS.Process(
-        target=_run_command, args=(name, arguments, environment, output, prepare)
-    )
-    child.start()
-    child.output = output
-    try:
-        yield child
-    finally:
-        child.kill()
-        child.join()
+    return _child(functools.partial(_run_command, name, arguments, prepare), output, environment)
+
+
+def script(text, folder, environment=None, **names):
+    """Does what `process` does, for Python text that runs in a folder with these globals."""
+    output = folder / f"script-{time.monotonic_ns()}.txt"
+    return _child(functools.partial(_run_text, text, folder, names), output, environment)
 
 
 def exit_status(child, seconds=_PATIENCE_SECONDS):
@@ -144,12 +141,36 @@ def run_script(text, **names):
     assert child.exitcode == 0
 
 
-def _run_command(name, arguments, environment, output, prepare):
+@contextlib.contextmanager
+def _child(work, output, environment):
+    # The server that it forks from has the variables of the first test that needed it.
+    current = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
+    environment = current | (environment or {})
+    child = _FORKS.Process(target=_run_in_child, args=(work, output, environment))
+    child.start()
+    child.output = output
+    try:
+        yield child
+    finally:
+        child.kill()
+        child.join()
+
+
+def _run_in_child(work, output, environment):
     os.environ.update(environment)
     descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
+    work()
+
+
+def _run_text(text, folder, names):
+    os.chdir(folder)
+    exec(text, names)
+
+
+def _run_command(name, arguments, prepare):
     if prepare:
         prepare()
     sys.argv = [name, *arguments]
