@@ -32,6 +32,8 @@ from tftrain.tasks.reid.synthetic import write_identities
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
 _MAX_GPUS = 8
+# Several hosts with several GPUs each would need over 24 GB of this one machine's memory.
+_TOO_LARGE_TO_SHARE = ("video/srtg_r3d_50",)
 _STEPS = 3
 _PATIENCE_SECONDS = 3600
 _QUOTED_LINES = 20
@@ -39,14 +41,14 @@ _STEP_SECONDS = 0.1
 _PACED_RECIPE = "image/resnet50_imagenet"
 _PACED_GPUS = (1, 2, 8)
 _USUAL_THREADS = {"TF_NUM_INTEROP_THREADS": "0"}
-# Few examples, since evaluation loads each at its full size.
+# Just enough examples that each of two hosts has an evaluation batch.
 _WRITERS = {
-    "action": functools.partial(write_actors, multi_label=False, counts=(8, 2)),
-    "image": functools.partial(write_shapes, counts=(8, 2)),
-    "lidar": functools.partial(write_streets, counts=(8, 2)),
-    "points": functools.partial(write_solids, counts=(8, 2)),
-    "reid": functools.partial(write_identities, counts=(32, 2)),
-    "video": functools.partial(write_moving_shapes, counts=(8, 2)),
+    "action": functools.partial(write_actors, multi_label=False, counts=(8, 17)),
+    "image": functools.partial(write_shapes, counts=(8, 84)),
+    "lidar": functools.partial(write_streets, counts=(8, 5)),
+    "points": functools.partial(write_solids, counts=(8, 26)),
+    "reid": functools.partial(write_identities, counts=(32, 33)),
+    "video": functools.partial(write_moving_shapes, counts=(8, 5)),
 }
 
 
@@ -81,7 +83,8 @@ def run_case(case: Case, hosts: int, scratch: Path) -> list[str]:
     resolved = config.resolve(config.load_recipe(case.recipe))
     tower_size = resolved.train.tower_size
     towers = max(resolved.train.batch_size // tower_size, hosts)  # A lone tower is doubled.
-    gpus = min(towers, _MAX_GPUS) // hosts
+    most_gpus = hosts if hosts > 1 and case.recipe in _TOO_LARGE_TO_SHARE else _MAX_GPUS
+    gpus = min(towers, most_gpus) // hosts
     keys = case.keys | {
         "data.root": _data_of(resolved.task, scratch),
         "init.weights": "",
@@ -132,7 +135,7 @@ def _started_hosts(count: int, gpus: int, folder: Path) -> Iterator[list[Host]]:
         hosts = []
         for number, tf_config in enumerate(tf_configs(count) if count > 1 else [""]):
             environment = {"TF_CONFIG": tf_config, "SIMULATED_HOST": str(number)}
-            host = Host(gpus, folder / f"host{number}.txt", environment)
+            host = Host(gpus, folder / f"host{number}.txt", environment, folder.parent / "xla")
             hosts.append(stack.enter_context(contextlib.closing(host)))
         yield hosts
 

@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 
 from simulation import gpus, jobs
-from tests import toy
+from simulation.observer import observing
+from tests import fitted, toy
 from tests.configs import TOY, as_overrides
 from tests.gpus.calls import call
 from tests.helpers import column, command, saved_steps
@@ -146,3 +147,20 @@ def test_an_int32_weight_trains_and_the_run_claims_only_the_gpu_that_it_uses(hos
     status, claimed, (first, _) = call(host, train_a_counter, tmp_path)
     assert status == 0
     assert claimed == [first.uuid]
+
+
+def fit_on_two_gpus(workdir):
+    """Keras makes the model's variables, metrics and slots on the first GPU."""
+    model = fitted.classifier(keras.optimizers.Nadam(global_clipnorm=1), noisy=True)
+    with observing() as observed:
+        overrides = {"train.batch_size": 16}
+        api.fit(model, fitted.rows(), fitted.rows(16), workdir=workdir, overrides=overrides)
+    return observed.summary(2), {each.value.device[-5:] for each in model.optimizer.variables}
+
+
+def test_a_compiled_model_and_its_optimizer_stay_on_the_gpus(host, tmp_path):
+    seen, devices_of_slots = call(host, fit_on_two_gpus, tmp_path)
+    assert seen["faults"] == []
+    assert seen["per_step"]["all_reduces"] == 1
+    assert devices_of_slots == {"GPU:0"}
+    assert column(tmp_path, "step", "eval") == [2]

@@ -11,6 +11,14 @@ from tftrain import api
 from tftrain.errors import RunError
 
 NCCL_SYSTEM_ERROR = 2
+# Gradients or batches of this size would show, if they passed through the host or another GPU.
+LARGE = {
+    "model.hidden": 512,
+    "data.examples": 1024,
+    "train.batch_size": 1024,
+    "train.tower_size": 256,
+    "eval.batch_size": 2,
+}
 
 
 def train_with_failing_nccl(workdir):
@@ -25,8 +33,7 @@ def test_hosts_use_nccl_through_a_resume_and_explain_its_failure(new_host, tmp_p
         new_host(TF_CONFIG=second, SIMULATED_HOST="1") as worker,
     ):
         for steps in (3, 6):
-            # With this width, gradients that passed through the host would show.
-            keys = {"train.steps": steps, "eval.every": 3, "model.hidden": 512}
+            keys = {"train.steps": steps, "eval.every": 3, **LARGE}
             runs = [start(host, jobs.train, TOY, tmp_path, keys, 2) for host in (chief, worker)]
             for seen in map(result, runs):
                 assert seen["faults"] == []

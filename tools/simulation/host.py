@@ -23,16 +23,24 @@ class Host:
         gpus: how many it has.
         output: the file that gets all that it prints.
         environment: further variables, such as TF_CONFIG.
+        cache: a folder for what XLA compiles, to share that with other hosts.
     """
 
-    def __init__(self, gpus: int, output: Path, environment: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self,
+        gpus: int,
+        output: Path,
+        environment: Mapping[str, str] = {},
+        cache: Path | None = None,
+    ) -> None:
         self.output = output
+        cache = cache or output.with_suffix(".xla")
         spawn = multiprocessing.get_context("spawn")
         self._pool = ProcessPoolExecutor(1, spawn, initializer=_prepare, initargs=(output,))
         # One GPU after another, so that the first compiles and the rest find that in the cache.
         compile_once = {
             "TF_NUM_INTEROP_THREADS": "1",
-            "TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={output.with_suffix('.xla')}",
+            "TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={cache}",
         }
         variables = build.environment(gpus) | compile_once | dict(environment)
         earlier = set(multiprocessing.active_children())
