@@ -9,10 +9,19 @@ import os
 import re
 from pathlib import Path
 
-from benchmarks import races, studies
+from benchmarks import races, sharding, studies
 from benchmarks.workloads import Result
 
-_RACES = (races.step, races.r3d, races.image, races.small, races.clips, races.scaling)
+_RACES = (
+    races.step,
+    races.r3d,
+    races.image,
+    races.small,
+    races.fit,
+    races.clips,
+    sharding.shards,
+    races.scaling,
+)
 _STUDIES = (
     studies.towers,
     studies.recompute,
@@ -22,9 +31,12 @@ _STUDIES = (
     studies.lidar,
     studies.seeking,
     studies.listing,
+    sharding.records,
     studies.checkpoint,
     studies.memory,
     studies.retrieval,
+    studies.segmentation,
+    studies.many_classes,
     studies.multigrid,
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*_RACES, *_STUDIES)}
@@ -56,7 +68,7 @@ def _table(name: str, result: Result) -> str:
     for side, figures in result.items():
         if isinstance(figures, dict) and "median" in figures:
             time = f"{figures['median']:8.3g} s ({figures['least']:.3g} to {figures['most']:.3g})"
-            lines.append(f"  {side:<16}{time}, {figures['megabytes']:,.0f} MB")
+            lines.append(f"  {side:<15} {time}, {figures['megabytes']:,.0f} MB")
         else:
             lines.append(f"  {side:<15} {json.dumps(figures)}")
     return "\n".join(lines)

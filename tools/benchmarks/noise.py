@@ -1,4 +1,4 @@
-"""A split for the benchmarks in which loading must not count."""
+"""Splits for the benchmarks in which loading must not count."""
 
 from typing import Any
 
@@ -23,3 +23,19 @@ class RandomPixels(Split):
     def load(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
         row = index % len(self._pixels)
         return {self._name: self._pixels[row], "label": row}
+
+
+class LabelledNoise(Split):
+    """One image of noise with every label in turn, for the image task's training or evaluation."""
+
+    def __init__(self, side: int, count: int, classes: int) -> None:
+        self._count = count
+        self._classes = classes
+        self._image = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @override
+    def load(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
+        return {"image": self._image, "views": self._image[None], "label": index % self._classes}

@@ -11,6 +11,8 @@ from benchmarks.runner import Entry, race
 from benchmarks.workloads import Result
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
+_FIT_STEPS_PER_CALL = 100
+
 
 def step(options: argparse.Namespace) -> Result:
     """Races a step of R(2+1)D-18 against Keras and PyTorch, in time and in memory."""
@@ -49,6 +51,24 @@ def small(options: argparse.Namespace) -> Result:
     images = workloads.SMALL_BATCH * workloads.EPOCH_STEPS
     result["limit_seconds"] = _small_cnn_flops() * images / _flops_per_second(device)
     return result | {"ratios": {"small_model_vs_keras_fit": _speedup(result, "keras")}}
+
+
+def fit(options: argparse.Namespace) -> Result:
+    """Races whole calls of `api.fit` and `model.fit`, on two stock models and the same arrays."""
+    result: Result = {"ratios": {}}
+    for network in ("convolutional", "dense"):
+        times = race(_fit_sides(network, first_device(options.devices)), options.rounds)
+        result |= {f"{network}_{side}": figures for side, figures in times.items()}
+        best = {
+            side: min(times[side]["median"], times[f"{side}_tuned"]["median"])
+            for side in ("tftrain", "keras")
+        }
+        result["ratios"] |= {
+            f"{network}_api_fit_vs_model_fit": best["keras"] / best["tftrain"],
+            f"{network}_api_fit_vs_dataset": times["keras_dataset"]["median"] / best["tftrain"],
+            f"{network}_api_fit_vs_model_fit_untuned": _speedup(times, "keras"),
+        }
+    return result
 
 
 def clips(options: argparse.Namespace) -> Result:
@@ -125,6 +145,26 @@ def _race_steps(model: str, options: argparse.Namespace, *, with_keras: bool = F
         sides["keras"] = _keras_settings("step", device)
     result: Result = race(sides, options.rounds)
     return result | {"limit_seconds": result["tftrain"]["flops"] / _flops_per_second(device)}
+
+
+def _fit_sides(network: str, device: str) -> dict[str, list[Entry]]:
+    """Returns each library with its defaults, and with the settings that may speed it up."""
+
+    def entry(function: str, **arguments: object) -> Entry:
+        return Entry("compiled", function, {"network": network} | arguments, _seeing_only(device))
+
+    return {
+        "tftrain": [entry("with_tftrain", in_one_tower=False)],
+        "keras": [entry("with_keras", xla="auto", steps_per_call=1)],
+        "tftrain_tuned": [entry("with_tftrain", in_one_tower=True)],
+        "keras_dataset": [
+            entry("with_keras", xla=False, steps_per_call=_FIT_STEPS_PER_CALL, as_dataset=True)
+        ],
+        "keras_tuned": [
+            entry("with_keras", xla=xla, steps_per_call=_FIT_STEPS_PER_CALL)
+            for xla in (False, True)
+        ],
+    }
 
 
 def _keras_settings(function: str, device: str, **arguments: object) -> list[Entry]:

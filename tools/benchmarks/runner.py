@@ -23,7 +23,7 @@ _PATIENCE = 1.5  # A peer's setting is given up when it takes this much longer t
 class Entry:
     """A function of one of the modules in contenders/, with its arguments and environment."""
 
-    side: Literal["ours", "stock_keras", "pytorch"]
+    side: Literal["ours", "stock_keras", "compiled", "pytorch", "sharded"]
     function: str
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     environment: Mapping[str, str] = dataclasses.field(default_factory=dict)

@@ -163,6 +163,16 @@ def retrieval(_options: argparse.Namespace) -> Result:
     return {**Entry("ours", "retrieval_memory").run(), "ratios": {}}
 
 
+def segmentation(_options: argparse.Namespace) -> Result:
+    """Compares the memory of scoring a U-Net's IoU on 200 images and on 2,000."""
+    return _memory_of_scoring("segmentation", few=200, many=2000)
+
+
+def many_classes(_options: argparse.Namespace) -> Result:
+    """Compares the memory of scoring 20,000 classes on 2,000 images and on 20,000."""
+    return _memory_of_scoring("many_classes", few=2000, many=20_000)
+
+
 def multigrid(_options: argparse.Namespace) -> Result:
     """Trains three seeds with and without multigrid. The time is the whole command's."""
     results: Result = {name: {"seconds": [], "top1": []} for name in ("plain", "multigrid")}
@@ -195,6 +205,18 @@ def _race_variants(
         name: [Entry("ours", "step", common | {"keys": keys})] for name, keys in variants.items()
     }
     return race(sides, options.rounds)
+
+
+def _memory_of_scoring(function: str, few: int, many: int) -> Result:
+    """Measures the peak of a whole run, for two sizes of its evaluation split."""
+    megabytes = {}
+    for examples in (few, many):
+        result = Entry("ours", function, {"examples": examples}).run()
+        if result["record"]["examples"] != examples:
+            sys.exit(f"{function} did not score all {examples} examples: {result['record']}")
+        megabytes[examples] = result["megabytes"]
+    ratios = {f"{function}_memory_{few}_vs_{many}": megabytes[few] / megabytes[many]}
+    return {"megabytes_by_examples": megabytes, "ratios": ratios}
 
 
 def _write_a_million_images(folder: Path) -> None:

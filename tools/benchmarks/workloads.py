@@ -1,10 +1,10 @@
 """What every contender does, and how it reports. PyTorch's environment imports this too."""
 
 import json
-import resource
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 Result = dict[str, Any]
@@ -69,10 +69,15 @@ def warm_seconds(work: Callable[[], object], count: int = TIMED_STEPS) -> list[f
     return [seconds(work) for _ in range(count)]
 
 
+def peak_megabytes() -> float:
+    """Returns this process's peak resident memory. `getrusage` would start from its parent's."""
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(fields["VmHWM"].split()[0]) * 1024 / 1e6
+
+
 def serve(*contenders: Callable[..., Result]) -> None:
     """Runs the function that the command line names, with JSON arguments, and prints its result."""
     name, arguments = sys.argv[1:]
     by_name = {contender.__name__: contender for contender in contenders}
     result = by_name[name](**json.loads(arguments))
-    peak_kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(json.dumps({"megabytes": peak_kibibytes * 1024 / 1e6} | result))
+    print(json.dumps({"megabytes": peak_megabytes()} | result))

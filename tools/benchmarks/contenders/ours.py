@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 from benchmarks import workloads
-from benchmarks.noise import RandomPixels
+from benchmarks.noise import LabelledNoise, RandomPixels
 from benchmarks.workloads import Result
 from tftrain import Task, api, config, runtime, tasks
 from tftrain.console import log
@@ -31,6 +31,7 @@ from tftrain.loading.loaders import Loaders
 from tftrain.loading.patience import Position
 from tftrain.loading.sequences import training_pipeline
 from tftrain.metrics.retrieval import retrieval_metrics
+from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
 
 
@@ -236,6 +237,30 @@ def retrieval_memory() -> Result:
     return {"gigabytes_beyond_embeddings": peak / 1e9}
 
 
+def segmentation(examples: int) -> Result:
+    """Trains a U-Net for one step, and scores its IoU on this many images."""
+    recipe = config.default_config("benchmarks.segmentation:Segmentation")
+    recipe.data.examples = examples
+    recipe.train.update(steps=1, batch_size=4, tower_size=4)
+    with tempfile.TemporaryDirectory() as scratch:
+        return {"record": api.train(recipe, scratch, {"eval.every": 1}, devices="cpu")}
+
+
+def many_classes(examples: int) -> Result:
+    """Trains the image task on 20,000 classes for one step, and scores and draws these images."""
+    keys = {"data.crop": 16, "data.multi_label": False, "train.steps": 1}
+    task = _task(config.load_recipe("image/small") | keys, eval_every=1)
+    from tftrain.engine.training import trainer
+
+    task.classes = [str(number) for number in range(20_000)]
+    split = LabelledNoise(keys["data.crop"], examples, len(task.classes))
+    task.open_split = lambda name: split  # type: ignore[method-assign]
+    with tempfile.TemporaryDirectory() as scratch:
+        run = RunDir(scratch)
+        trainer.train(task, run, "cpu")
+        return {"record": Records(run.eval).read()[1]}
+
+
 def listing(root: str) -> Result:
     """Times `check --noread`, and notes the memory that TensorFlow had taken before it."""
     task = _task(config.load_recipe("image/small") | {"data.root": root}, eval_every=1)
@@ -326,4 +351,4 @@ def _point_search(model: Any, points: np.ndarray) -> Callable[[], None]:
 if __name__ == "__main__":
     races = (step, recipe_step, matrix_product, epoch, clips, handover)
     studies = (load_forever, lidar_step, checkpoint_stall, retrieval_memory, listing, seeking)
-    workloads.serve(*races, *studies)
+    workloads.serve(*races, *studies, segmentation, many_classes)
