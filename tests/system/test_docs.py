@@ -6,10 +6,12 @@ import shlex
 import shutil
 import sys
 import textwrap
+import types
 
 import numpy as np
 
-from tests.configs import ROOT
+from support.shards import write_split
+from tests.configs import ROOT, make_config
 from tests.helpers import assert_same_state, column, command, exit_status, process, state, train
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
@@ -39,7 +41,8 @@ def test_the_task_in_the_manual_trains_on_two_replicas_with_resume_and_the_daemo
 
 
 def test_the_manuals_optional_methods_work(tmp_path, monkeypatch):
-    task, open_inputs, sampler, *_ = blocks("docs/own_task.md", "python")
+    task, open_inputs, sampler, keys, *_ = blocks("docs/own_task.md", "python")
+    task = re.sub(r" *config.model.hidden = .*\n", "", task) + textwrap.indent(keys, "    ")
     task = task.replace("class Rings", textwrap.indent(sampler, "    ") + "\nclass Rings")
     source = task + textwrap.indent(open_inputs, "    ")
     recipe = tmp_path / "rings_in_full.py"
@@ -51,6 +54,15 @@ def test_the_manuals_optional_methods_work(tmp_path, monkeypatch):
     assert not command("predict", run, f"--input={tmp_path / 'points.npy'}", f"--output={output}")
     entries = json.loads(output.read_text()).values()
     assert [np.argmax(entry["logits"]) for entry in entries] == [0, 1]
+
+
+def test_the_manuals_split_of_shards_loads(tmp_path):
+    names = {}
+    exec(blocks("docs/shards.md", "python")[0], names)
+    write_split(tmp_path, "train", "tfrecord", [{"values": [0.5, 1.5], "label": 3}], count=1)
+    task = types.SimpleNamespace(config=make_config(data__root=tmp_path))
+    example = names["open_split"](task, "train").load(0, None)
+    np.testing.assert_equal(example, {"x": [0.5, 1.5], "label": 3})
 
 
 def test_the_readmes_commands_run(tmp_path, monkeypatch):

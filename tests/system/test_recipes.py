@@ -14,7 +14,7 @@ from tests.helpers import column, records, state, train
 from tftrain.config.recipes import shipped_recipes
 from tftrain.data.videos import decode
 from tftrain.engine.network import Network
-from tftrain.engine.step.optimizer import Optimizer
+from tftrain.engine.step.fused_optimizer import FusedOptimizer
 from tftrain.loading.batches import TowerLoader
 from tftrain.schedules import Schedule
 from tftrain.tasks import make_task
@@ -74,7 +74,7 @@ def test_a_variant_of_such_a_recipe_gives_finite_losses(recipe):
     task = make_task(config)
     split = task.open_split("train")
     network = Network(task, config)
-    Optimizer(config, {name: network.weights[name] for name in network.trained})
+    FusedOptimizer(config, {name: network.weights[name] for name in network.trained})
     assert Schedule(config, len(split)).learning_rate(1) > 0
     size = config.train.tower_size
     batch = TowerLoader(split, config.seed, size, size)(0, 0).arrays

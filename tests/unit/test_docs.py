@@ -13,7 +13,8 @@ from tftrain.tasks import BUILT_IN_TASKS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 KEYS = {name for task in BUILT_IN_TASKS for name in keys_of(task)}
-FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".safetensors", ".py")
+FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".safetensors", ".py", ".keras")
+KERAS_METHODS = {"model.fit", "model.predict"}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -37,7 +38,7 @@ def test_a_generated_page_is_current(tool):
 def test_its_keys_exist(page):
     sections = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
     named = re.findall(rf"(?:`|--config\.)((?:{sections})\.[a-z_0-9]+)[`=]", page.read_text())
-    assert {name for name in named if not name.endswith(FILE_SUFFIXES)} <= KEYS
+    assert {name for name in named if not name.endswith(FILE_SUFFIXES)} <= KEYS | KERAS_METHODS
 
 
 @each_page
