@@ -17,6 +17,7 @@ from tftrain.data.labels.hold_out import held_out_share, report_hold_out, strati
 from tftrain.data.labels.label_files import labelled_files
 from tftrain.data.labels.leftovers import Leftovers
 from tftrain.data.labels.listing import Item, Listing, normal_name
+from tftrain.data.labels.loose_or_shards import LooseOrShards
 from tftrain.data.labels.readings import (
     AUTO,
     CLASS_SPLITS,
@@ -30,7 +31,6 @@ from tftrain.data.labels.readings import (
 )
 from tftrain.data.labels.split_names import SPLIT_NAMES, is_split_name, splits_in
 from tftrain.data.labels.tables import Table, read_table
-from tftrain.data.shards import finding
 from tftrain.data.shards.layout import SHARDS, Media, ShardedSplits, labelled_records
 from tftrain.errors import InputError, abbreviate, suggestion
 
@@ -70,9 +70,9 @@ class Layout:
                 f"{suggestion(self.chosen_layout, known)} Use one of: {', '.join(known)}."
             )
         self.named_paths = [root / data[split] for split in self.split_names if data[split]]
-        self._native_splits = ReadOnce(self._find_native_split)
-        self._loose_splits = ReadOnce(self._find_loose_split)
         self._sharded = ShardedSplits(root, data, self.split_names)
+        self._loose_or_shards = LooseOrShards(self, self._sharded, self._find_loose_split)
+        self._native_splits = ReadOnce(self._loose_or_shards.read)
         self._tables = ReadOnce(self._parse_table)
         self._contents: dict[Path, folders.Contents] = {}
         self._finder = Finder(self)
@@ -249,61 +249,6 @@ class Layout:
         """Whether the user has said which folders are the classes."""
         return self.chosen_layout in (FOLDERS, NESTED)
 
-    def _find_native_split(self, split: str) -> Listing | None:
-        """Loose files go before shards, since a train.tar may be the archive that they came in."""
-        if self.chosen_layout == SHARDS:
-            self._sharded.require_any()
-            return self.read_shards(split)
-        if not self.media or self.chosen_layout != AUTO:
-            return self._loose_splits(split)
-        if finding.format_of(self.data[split]):
-            return self.read_shards(split)
-        try:
-            listing = self._loose_splits(split)
-        except InputError as refusal:
-            if not self._may_be_sharded(split):
-                raise
-            return self._read_shards_despite(refusal, split)
-        if listing is None:
-            return self.read_shards(split) if self._may_be_sharded(split) else None
-        if (
-            split == "train"
-            and listing.source == self.root
-            and (shards := self._shards_near_root())
-        ):
-            log.warning(
-                f"The folders in {self.root} are taken as the classes. To read its shards instead, "
-                f"such as {unused.names_from(self.root, shards[:1])}, set data.layout=shards."
-            )
-        return listing
-
-    def _shards_near_root(self) -> list[Path]:
-        """Looks no further than Hugging Face's data/, since folders of loose files may be huge."""
-        inner = quietly(lambda: finding.named_shards(self.root, "data"))
-        return finding.shards_in(self.root) + (inner or [])
-
-    def _may_be_sharded(self, split: str) -> bool:
-        if self.data[split]:
-            return bool(finding.named_shards(self.root, self.data[split]))
-        if split == "train":  # Data that is only to be scored has no training split at all.
-            return bool(self._sharded.paths("train") or self._sharded.paths("eval"))
-        if not finding.format_of(self.data.train):
-            loose_training = quietly(lambda: self._loose_splits("train"))
-            if loose_training:
-                return False
-        return bool(self._sharded.paths(split))
-
-    def _read_shards_despite(self, refusal: InputError, split: str) -> Listing | None:
-        """If there are loose examples too, their refusal may be the one that the user needs."""
-        if not unused.holds_examples(self.root, self.suffixes):
-            return self.read_shards(split)
-        if not self._sharded.paths(split):
-            raise refusal
-        try:
-            return self.read_shards(split)
-        except InputError as error:
-            raise InputError(f"{refusal}\nNor can its shards be read: {error}") from None
-
     def _find_loose_split(self, split: str) -> Listing | None:
         listing = choose(self._finder.readings(split), split, self._finder.explained)
         if listing:
@@ -404,8 +349,7 @@ class Layout:
             # Another split's list or rows explain files that are left over.
             is_explained = bool(notes) or "split" in table.columns
             notes += leftovers.report_unlisted(self.contents, is_explained=is_explained)
-        shards = self._shards_near_root() if self.media else []
-        if shards:
+        if shards := self._loose_or_shards.shards_near_root:
             names = unused.names_from(self.root, shards)
             notes.append(f"not used without data.layout=shards: {names}")
         return training.noting(*notes)
