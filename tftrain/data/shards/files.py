@@ -77,6 +77,8 @@ class StoredFile(ShardFile):
             neighbours of a record are read before the block is evicted.
     """
 
+    version: tuple[int, str]  # Its size, and the store's own version.
+
     def __init__(self, path: StorePath) -> None:
         status = path.stat()
         self.path = path
@@ -84,7 +86,6 @@ class StoredFile(ShardFile):
         self.version = (status.st_size, status.version)
         self.by_blocks = False
         self._url = str(path)
-        self._stored_version = status.version
 
     @override
     def open(self) -> BinaryIO:
@@ -121,8 +122,9 @@ class StoredFile(ShardFile):
             return os.pread(block.fileno(), min(stop, end) - start, start - first)
 
     def _fetch(self, start: int, stop: int) -> bytes:
+        _, version = self.version
         try:
-            return stores.read_of_version(self._url, start, stop, self._stored_version)
+            return stores.read_of_version(self._url, start, stop, version)
         except FileNotFoundError:
             raise OutageError(f"{self.path} is missing") from None
 

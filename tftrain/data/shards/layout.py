@@ -180,8 +180,8 @@ def labelled_records(splits: ShardedSplits, split: str, media: Media) -> Listing
     cameras = _read_cameras(shards) if are_identities and has_cameras else None
     names = features.of_all(shards)
     notes = [f"{media.feature}s in {abbreviate(names)}", f"labels in {label}"]
-    if split == "train" and splits.unused():
-        notes.append(f"not used: {names_from(splits.root, splits.unused())}")
+    if split == "train" and (unused := splits.unused()):
+        notes.append(f"not used: {names_from(splits.root, unused)}")
     classes = [name for shard in shards.shards for name in class_names(shard, label)]
     return ShardListing(
         source=_pattern_for(paths),
