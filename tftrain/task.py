@@ -35,9 +35,9 @@ class Split(abc.ABC):
     A subclass defines `__len__` and `load`. The other methods have defaults that work.
     """
 
-    # These two are not part of the public interface.
-    _is_remote = False  # Whether the examples come from a store.
-    _mostly_waits = False  # Whether loading needs more threads than cores to keep those busy.
+    # Whether loading needs more threads than cores to keep those busy, as from a store. This is
+    # not part of the public interface.
+    _mostly_waits = False
 
     @abc.abstractmethod
     def __len__(self) -> int:
@@ -111,16 +111,11 @@ class Split(abc.ABC):
         return None
 
     def _fetching(self, indices: Sequence[int]) -> contextlib.AbstractContextManager[None]:
-        """Returns a block for a thread that is about to load these examples from a store.
+        """Returns a block for a thread that is about to load these examples, to ask a store ahead.
 
         This is not part of the public interface.
         """
         return contextlib.nullcontext()
-
-
-def is_remote(split: Split) -> bool:
-    """Whether a split's examples come from a store. A user's split need not be a subclass."""
-    return isinstance(split, Split) and split._is_remote
 
 
 class Scorer(abc.ABC):

@@ -147,9 +147,10 @@ def test_records_that_are_on_the_disk_are_not_fetched_ahead(
     listing = split.listing
     for entry in spill.folder().glob("[!.]*"):
         entry.unlink()
-    assert not listing.is_at_hand(1)
+    last = len(split) - 1
+    assert listing.to_fetch([1, last]) == [1, last]
     listing.file(0).read_bytes()
-    assert listing.is_at_hand(1) and not listing.is_at_hand(len(split) - 1)
+    assert listing.to_fetch([1, last]) == [last]
     relay.requests.clear()
     listing.file(1).read_bytes()
     assert not relay.requests

@@ -8,7 +8,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from tftrain.data.cores import usable_cores
-from tftrain.task import Split, is_remote
+from tftrain.task import Split
 
 T = TypeVar("T")
 _CHUNK_SIZE = 16  # Items in one call to a thread, which keeps the pool's overhead small.
@@ -18,7 +18,7 @@ _MIN_WAITING_THREADS = 16
 
 def threads_for(split: Split, cores: int) -> int:
     """Returns how many threads load a split by default: one a core, or more if they mostly wait."""
-    mostly_waits = is_remote(split) and split._mostly_waits
+    mostly_waits = isinstance(split, Split) and split._mostly_waits
     return max(2 * cores, _MIN_WAITING_THREADS) if mostly_waits else cores
 
 

@@ -18,7 +18,7 @@ from tftrain.loading import outages, patience
 from tftrain.loading.layout import LoadedBatch, Place, Shapes, padded
 from tftrain.loading.patience import Position
 from tftrain.sampling import ShuffledSampler, Stream, generator
-from tftrain.task import Arrays, Example, Split, is_remote
+from tftrain.task import Arrays, Example, Split
 
 SEEDS = "_seeds"  # The batch's entry that holds a seed for each random layer, shape [layers, 2].
 BN_GROUPS = "_bn_groups"  # If present, its length is the number of batch-norm groups.
@@ -250,7 +250,8 @@ def _read_in_order(
 
 
 def _fetching(split: Split, indices: Sequence[int]) -> contextlib.AbstractContextManager[None]:
-    return split._fetching(indices) if is_remote(split) else contextlib.nullcontext()
+    """A user's split need not be a subclass."""
+    return split._fetching(indices) if isinstance(split, Split) else contextlib.nullcontext()
 
 
 def _read_in_bulk(

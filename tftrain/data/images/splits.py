@@ -48,8 +48,7 @@ class ImageSplit(LabelledSplit):
     def _fetching(self, indices: Sequence[int]) -> contextlib.AbstractContextManager[None]:
         if isinstance(self.listing, PixelListing):
             return contextlib.nullcontext()
-        wanted = [index for index in indices if index not in self._in_memory]
-        wanted = [index for index in wanted if not self.listing.is_at_hand(index)]
+        wanted = self.listing.to_fetch(index for index in indices if index not in self._in_memory)
         return fetching.ahead(self, wanted, lambda index: self.listing.file(index).read_bytes())
 
     def original(self, index: int) -> np.ndarray:

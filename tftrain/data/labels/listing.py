@@ -54,9 +54,9 @@ class Listing:
         """Returns an item's file."""
         return self.folder / self.items[index].path
 
-    def is_at_hand(self, index: int) -> bool:
-        """Whether an item in a store can be read with no request."""
-        return False
+    def to_fetch(self, indices: Iterable[int]) -> list[int]:
+        """Returns those of these items whose bytes take a request to a store just now."""
+        return list(indices) if self.asks_for_each() else []
 
     def asks_for_each(self) -> bool:
         """Whether reading an item's bytes takes a request to a store every time."""

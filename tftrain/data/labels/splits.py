@@ -18,8 +18,7 @@ class LabelledSplit(Split):
     def __init__(self, listing: Listing, labels: np.ndarray) -> None:
         self.listing = listing
         self.labels = labels
-        self._is_remote = isinstance(listing.folder, StorePath)
-        self._mostly_waits = self._is_remote
+        self._mostly_waits = isinstance(listing.folder, StorePath)
 
     @override
     def __len__(self) -> int:

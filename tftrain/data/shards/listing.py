@@ -149,8 +149,9 @@ class ShardListing(Listing):
         return self.items.file(index)
 
     @override
-    def is_at_hand(self, index: int) -> bool:
-        return self.items.shards.is_at_hand(int(self.items.chosen[index]))
+    def to_fetch(self, indices: Iterable[int]) -> list[int]:
+        records = self.items
+        return [index for index in indices if records.shards.must_fetch(records.chosen[index])]
 
     @override
     def asks_for_each(self) -> bool:

@@ -40,8 +40,7 @@ class ShardSet:
 
     Attributes:
         shards: In order.
-        is_remote: Whether they are in a store.
-        asks_for_each: Whether each record takes a request there, since none is kept on the disk.
+        asks_for_each: Whether each record takes a request to a store, since none is kept.
 
     Raises:
         InputError: A shard is cut off, or the spill folder is too small for this order.
@@ -56,7 +55,7 @@ class ShardSet:
         check: Callable[[Shard], None] = lambda shard: None,
         shuffle_block: int | None = None,
     ) -> None:
-        self.is_remote = isinstance(paths[0], StorePath)
+        self._is_remote = isinstance(paths[0], StorePath)
         self.shards = [open_shard(path) for path in paths]
         self._names = [_name_from(root, path) for path in paths]
         stored = [shard.file for shard in self.shards if isinstance(shard.file, StoredFile)]
@@ -83,10 +82,12 @@ class ShardSet:
         position = self._position_of(number)
         return self.shards[position], number - self._starts[position]
 
-    def is_at_hand(self, number: int) -> bool:
-        """Whether a record of stored shards can be read with no request."""
-        shard, row = self.locate(number)
-        return shard.is_at_hand(row)
+    def must_fetch(self, number: int) -> bool:
+        """Whether a record takes a request to a store just now."""
+        if not self._is_remote:
+            return False
+        shard, row = self.locate(int(number))
+        return not shard.is_at_hand(row)
 
     def name(self, number: int) -> str:
         """Names a record by its shard and its number there, as in train-00003.tar#17."""
@@ -118,7 +119,7 @@ class ShardSet:
 
         first, *others = self.shards
         index(first)
-        pool = ThreadPoolExecutor(_THREADS_FOR_A_STORE if self.is_remote else usable_cores())
+        pool = ThreadPoolExecutor(_THREADS_FOR_A_STORE if self._is_remote else usable_cores())
         done = pool.map(index, others)
         try:
             for _ in tqdm(

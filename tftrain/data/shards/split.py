@@ -41,7 +41,6 @@ class ShardSplit(Split):
                 f"{SUFFIXES}, or set data.{name}."
             )
         self._shards = splits.open(name)
-        self._is_remote = self._shards.is_remote
         self._mostly_waits = self._shards.asks_for_each
 
     @override
@@ -83,7 +82,7 @@ class ShardSplit(Split):
     @override
     def _fetching(self, indices: Sequence[int]) -> contextlib.AbstractContextManager[None]:
         records = (int(index) for index in indices if index < len(self._shards))
-        wanted = [index for index in records if not self._shards.is_at_hand(index)]
+        wanted = list(filter(self._shards.must_fetch, records))
         return fetching.ahead(self, wanted, self._read_record)
 
     def _read_record(self, index: int) -> dict[str, Any]:
