@@ -6,7 +6,8 @@ import contextlib
 import functools
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tftrain.errors import InputError, OutageError
@@ -15,8 +16,10 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 T = TypeVar("T")
+Details = dict[str, Any]  # An entry of a listing, as fsspec gives it.
 
 MAX_IN_FLIGHT = 128  # Requests of one process.
+PART_BYTES = 2**24  # Of one request for a large object.
 
 _SCHEME = re.compile(r"(\w+::)*(?P<scheme>[A-Za-z][\w+.-]*)://")
 _EXTRAS = {"s3": "s3", "gs": "gcs"}  # By scheme.
@@ -27,6 +30,10 @@ _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "creat
 
 class StoreError(OutageError):
     """A store does not answer, or refuses a request."""
+
+
+class ChangedError(OutageError):
+    """An object is no longer of the version that was listed."""
 
 
 def is_url(text: str) -> bool:
@@ -94,15 +101,43 @@ def read(url: str, start: int = 0, stop: int | None = None) -> bytes:
 
 
 def read_of_version(url: str, start: int, stop: int, version: str) -> bytes:
-    """Does what `read` does, but raises an `OutageError` if the object is of another version."""
+    """Does what `read` does, but raises a `ChangedError` if the object is of another version."""
     if url.startswith("s3:"):
         data, present = request(url, lambda store: _read_with_etag(store, url, start, stop))
     else:
         data = read(url, start, stop)
-        present = version_of(request(url, lambda store: store.info(url)))
+        present = version_of(details_of(url))
     if present != version:
-        raise OutageError(f"{url} has changed since the run started")
+        raise ChangedError(f"{url} has changed since the run started")
     return data
+
+
+def read_in_parts(url: str, size: int, version: str, at_once: int = 1) -> Iterator[bytes]:
+    """Yields an object of any size, part after part. It raises as `read_of_version`."""
+
+    def read_part(start: int) -> bytes:
+        return read_of_version(url, start, min(start + PART_BYTES, size), version)
+
+    starts = range(0, size, PART_BYTES)
+    for first in range(0, len(starts), at_once):
+        with ThreadPoolExecutor(at_once) as pool:
+            parts = list(pool.map(read_part, starts[first : first + at_once]))
+        yield from parts
+
+
+def details_of(url: str) -> Details:
+    """Returns what the store says of an object or a folder. It raises as `request`."""
+    return request(url, lambda store: store.info(url))
+
+
+def entries(url: str) -> dict[str, Details]:
+    """Returns what lies directly in a folder, by name. It raises as `request`."""
+    return _by_name(url, request(url, lambda store: store.ls(f"{url}/", detail=True)))
+
+
+def objects_below(url: str) -> dict[str, Details]:
+    """Returns all objects below a folder, by their paths from there. It raises as `request`."""
+    return _by_name(url, request(url, lambda store: store.find(url, detail=True)).values())
 
 
 def require_bucket(url: str, what: str) -> None:
@@ -118,7 +153,7 @@ def require_bucket(url: str, what: str) -> None:
         ) from None
 
 
-def version_of(details: dict[str, Any]) -> str:
+def version_of(details: Details) -> str:
     """Returns text that changes when an object does, from its entry in a listing."""
     versions = (details[name] for name in _VERSION_FIELDS if details.get(name))
     return str(next(versions, "")).strip('"')
@@ -127,6 +162,13 @@ def version_of(details: dict[str, Any]) -> str:
 def forget_connections() -> None:
     """Has the next request connect anew, with the endpoint and credentials that hold by then."""
     _file_system.cache_clear()
+
+
+def _by_name(url: str, listed: Iterable[Details]) -> dict[str, Details]:
+    prefix = f"{url.partition('://')[2]}/"
+    by_name = {details["name"].removeprefix(prefix): details for details in listed}
+    by_name.pop("", None)  # Consoles mark a folder with an object that has its name and a slash.
+    return by_name
 
 
 @functools.cache

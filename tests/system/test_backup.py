@@ -188,9 +188,27 @@ def test_a_restore_that_is_cut_off_is_done_again(stored, tmp_path, relay, monkey
     with pytest.raises(RunError, match="Only the store can say"):
         look_at_backup(run, url)
     relay.is_away = False
-    monkeypatch.setattr(remote, "_PART_BYTES", 1000)
+    monkeypatch.setattr(stores, "PART_BYTES", 1000)
     restore(run, look_at_backup(run, url).ahead)
     assert files_of(tmp_path) == files_of(unbroken)
+
+
+def test_a_file_that_is_replaced_between_two_parts_is_fetched_anew(
+    url, bucket, tmp_path, monkeypatch
+):
+    bucket.write("log.txt", b"a" * 30)
+    read = stores.read_of_version
+
+    def read_and_replace(*arguments):
+        part = read(*arguments)
+        bucket.write("log.txt", b"b" * 45)
+        return part
+
+    monkeypatch.setattr(stores, "read_of_version", read_and_replace)
+    monkeypatch.setattr(stores, "PART_BYTES", 10)
+    monkeypatch.setattr(remote, "_PARTS_AT_ONCE", 1)
+    RemoteRun(url).download("log.txt", 30, tmp_path / "log.txt")
+    assert (tmp_path / "log.txt").read_bytes() == b"b" * 45
 
 
 def test_a_run_does_not_wait_for_a_slow_store(stored, tmp_path, url, bucket, monkeypatch):

@@ -20,7 +20,6 @@ from tftrain import stores
 from tftrain.data import spill
 
 _COLLAPSED_SCHEME = re.compile(r"^(\w+):/")  # pathlib drops the second slash.
-_DOWNLOAD_BYTES = 2**24  # Of one request.
 _LISTING_THREADS = 32
 
 
@@ -148,12 +147,10 @@ class StorePath(PosixPath):
     def copy_to(self, file: BinaryIO) -> None:
         """Downloads the file, without holding all of it in memory."""
         status = self.stat()
-        for start in range(0, status.st_size, _DOWNLOAD_BYTES):
-            stop = min(start + _DOWNLOAD_BYTES, status.st_size)
-            try:
-                file.write(stores.read_of_version(str(self), start, stop, status.version))
-            except FileNotFoundError:
-                raise self._error(errno.ENOENT) from None
+        try:
+            file.writelines(stores.read_in_parts(str(self), status.st_size, status.version))
+        except FileNotFoundError:
+            raise self._error(errno.ENOENT) from None
 
     def exists_now(self) -> bool:
         """Asks the store, whatever it has said before."""
@@ -183,7 +180,7 @@ class StorePath(PosixPath):
         url = str(self)
         if stores.is_url(url):  # The parents of a bucket are none.
             with contextlib.suppress(FileNotFoundError):
-                status = _status_of(stores.request(url, lambda store: store.info(url)))
+                status = _status_of(stores.details_of(url))
                 _looked_up[url] = status
                 return status
         return None
@@ -192,14 +189,10 @@ class StorePath(PosixPath):
         url = str(self)
         if url not in _listings and self.is_dir():
             with contextlib.suppress(FileNotFoundError):
-                entries = stores.request(url, lambda store: store.ls(f"{url}/", detail=True))
-                prefix = f"{url.partition('://')[2]}/"
-                by_name = {entry["name"].removeprefix(prefix): entry for entry in entries}
-                # Consoles mark a folder with an object that has its name and a slash.
                 _listings[url] = {
-                    name: _status_of(entry)
-                    for name, entry in by_name.items()
-                    if name not in ("", ".", "..") and "/" not in name
+                    name: _status_of(details)
+                    for name, details in stores.entries(url).items()
+                    if name not in (".", "..") and "/" not in name
                 }
         return _listings.get(url, {})
 
@@ -207,7 +200,7 @@ class StorePath(PosixPath):
         return OSError(number, os.strerror(number), str(self))
 
 
-def _status_of(details: dict[str, Any]) -> Status:
+def _status_of(details: stores.Details) -> Status:
     modified = details.get("LastModified") or details.get("mtime")
     return Status(
         is_folder=details["type"] == "directory",

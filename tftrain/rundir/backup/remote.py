@@ -1,14 +1,14 @@
 """The files of a run in an object store. They have the names that they have in its directory."""
 
-import functools
+import contextlib
 import os
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
 from tftrain import stores
+from tftrain.errors import RunError
 from tftrain.rundir import files
 from tftrain.rundir.run import META_FILE
 
@@ -26,7 +26,7 @@ _OF_RUN = re.compile(
     """,
     re.VERBOSE,
 )
-_PART_BYTES = 2**24
+_DOWNLOAD_TRIES = 3
 _PARTS_AT_ONCE = 8
 _UPLOAD_SECONDS = 20
 _SLOWEST_BYTES_PER_SECOND = 250_000
@@ -77,20 +77,16 @@ class RemoteRun:
 
     def listing(self) -> Listing:
         """Returns the run's files as they are now."""
-        found = stores.request(self.url, lambda store: store.find(self.url, detail=True))
-        prefix = f"{self.url.partition('://')[2]}/"
-        sizes = {path.removeprefix(prefix): details["size"] for path, details in found.items()}
-        return {name: size for name, size in sizes.items() if is_of_run(name)}
+        found = stores.objects_below(self.url)
+        return {name: details["size"] for name, details in found.items() if is_of_run(name)}
 
     def entries(self) -> list[str]:
         """Returns the names of whatever lies directly in the folder, and refuses a lost bucket."""
         try:
-            paths = stores.request(self.url, lambda store: store.ls(f"{self.url}/"))
+            return list(stores.entries(self.url))
         except FileNotFoundError:
             stores.require_bucket(self.url, self.flag)
             return []
-        prefix = f"{self.url.partition('://')[2]}/"
-        return list(filter(None, (path.removeprefix(prefix) for path in paths)))
 
     def read(self, name: str) -> bytes:
         """Returns a small file, or raises a `FileNotFoundError`."""
@@ -99,16 +95,12 @@ class RemoteRun:
     def download(self, name: str, size: int, path: Path) -> None:
         """Replaces a local file at once, or raises a `FileNotFoundError` if the store has none."""
         partial = path.with_name(f".{path.name}.partial")
-        with files.writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(b"")
-        read_part = functools.partial(self._read_part, name, size)
-        starts = range(0, max(size, 1), _PART_BYTES)
-        with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
-            for first in range(0, len(starts), _PARTS_AT_ONCE):
-                parts = list(pool.map(read_part, starts[first : first + _PARTS_AT_ONCE]))
-                with files.writing(path), partial.open("ab") as file:
-                    file.writelines(parts)
+        for _ in range(_DOWNLOAD_TRIES):
+            with contextlib.suppress(stores.ChangedError):  # Its trainer has just replaced it.
+                _write_parts(self._parts(name, size), partial, path)
+                break
+        else:
+            raise RunError(f"{self.url}/{name} keeps changing while it is copied. Try again.")
         with files.writing(path):
             files.sync(partial)
             partial.replace(path)
@@ -131,7 +123,21 @@ class RemoteRun:
         url = f"{self.url}/{name}"
         stores.request(url, lambda store: store.rm_file(url))
 
-    def _read_part(self, name: str, size: int, start: int) -> bytes:
-        if size <= _PART_BYTES:  # As a whole, since it may have been replaced since the listing.
-            return self.read(name)
-        return stores.read(f"{self.url}/{name}", start, min(start + _PART_BYTES, size))
+    def _parts(self, name: str, listed_size: int) -> Iterable[bytes]:
+        """Goes by the file as it is now, since it may have been replaced since the listing."""
+        if listed_size <= stores.PART_BYTES:
+            return [self.read(name)]
+        url = f"{self.url}/{name}"
+        details = stores.details_of(url)
+        version = stores.version_of(details)
+        return stores.read_in_parts(url, details["size"], version, _PARTS_AT_ONCE)
+
+
+def _write_parts(parts: Iterable[bytes], partial: Path, path: Path) -> None:
+    """Only the writes are in `files.writing`, which would blame the disk for a missing object."""
+    with files.writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(b"")
+    for part in parts:
+        with files.writing(path), partial.open("ab") as file:
+            file.write(part)
