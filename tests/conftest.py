@@ -82,6 +82,11 @@ def relay(s3_server, monkeypatch):
 
 
 @pytest.fixture
+def no_back_off(monkeypatch):
+    monkeypatch.setattr(stores, "_BACK_OFF_SECONDS", (0, 0, 0))
+
+
+@pytest.fixture
 def url(relay):
     """A folder on the server that no other test has."""
     return f"s3://bucket/{uuid.uuid4().hex}"

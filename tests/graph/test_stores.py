@@ -55,11 +55,6 @@ def sharded(shapes, tmp_path, s3_server, url):
     return s3_server.upload(tmp_path, url)
 
 
-@pytest.fixture
-def no_back_off(monkeypatch):
-    monkeypatch.setattr(stores, "_BACK_OFF_SECONDS", (0, 0, 0))
-
-
 @pytest.mark.parametrize("task", WRITERS)
 def test_every_task_reads_loose_files_from_a_url(task, tmp_path, s3_server, url):
     WRITERS[task](tmp_path)

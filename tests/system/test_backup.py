@@ -87,11 +87,6 @@ def stored(s3_server, tmp_path_factory):
         return train(tmp_path_factory.mktemp("unbroken"), checkpoint__backup=url, **KEYS), url
 
 
-@pytest.fixture
-def no_back_off(monkeypatch):
-    monkeypatch.setattr(stores, "_BACK_OFF_SECONDS", ())
-
-
 def files_of(run):
     """Returns what a backup should hold, but for the log, which goes on after the last copy."""
     by_name = {path.relative_to(run).as_posix(): data for path, data in disk_contents(run).items()}
