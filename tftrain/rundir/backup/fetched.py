@@ -22,6 +22,7 @@ from tftrain.rundir.backup.remote import (
 from tftrain.rundir.run import META_FILE, RunDir
 
 _TRIES = 3
+_HISTORY = ("train/", "log.txt")
 
 
 def open_run(text: str | Path, flag: str = "--workdir") -> RunDir:
@@ -38,18 +39,24 @@ class FetchedRun(RunDir):
     """A temporary copy, which goes when this object does.
 
     It starts with the config and the records. Weights are fetched only when `at_hand` asks.
+
+    Args:
+        remote: The run.
+        listing: Its files.
+        with_history: Whether to fetch the training records and the log, which may be large.
     """
 
     is_copy = True
 
-    def __init__(self, remote: RemoteRun, listing: Listing) -> None:
+    def __init__(self, remote: RemoteRun, listing: Listing, *, with_history: bool = True) -> None:
         super().__init__(tempfile.mkdtemp(prefix="tftrain-run-"))
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
         self.remote = remote
         self.listing = listing
         self._fetched: set[Path] = set()
         for name in filter(_is_fetched_at_once, listing):
-            remote.download(name, listing[name], self.path / name)
+            if with_history or not name.startswith(_HISTORY):
+                remote.download(name, listing[name], self.path / name)
         for step in whole_steps(listing):
             self.checkpoint_folder(step).mkdir(parents=True)
 

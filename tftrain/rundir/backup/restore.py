@@ -27,7 +27,8 @@ class Found:
 
     Attributes:
         run_id: That of the stored run, if there is one.
-        ahead: The stored run, if the work directory has none or has not come as far.
+        ahead: The stored run, if the work directory has none or has not come as far. It has
+            only what it takes to compare the two.
     """
 
     run_id: str | None = None
@@ -115,5 +116,5 @@ def _compare(run: RunDir, remote: RemoteRun) -> Found:
         identity.require_same_run(run, remote, run_id)
     listing = remote.listing()
     if CONFIG_FILE in listing and (not run.exists() or lead_of_backup(run, remote, listing)):
-        return Found(run_id, FetchedRun(remote, listing))
+        return Found(run_id, FetchedRun(remote, listing, with_history=False))
     return Found(run_id)
