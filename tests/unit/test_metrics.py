@@ -10,7 +10,7 @@ from tftrain.metrics import retrieval
 from tftrain.metrics.classification import (
     accuracy_and_loss,
     box_metrics,
-    class_accuracy,
+    mean_class_accuracy,
     outcomes_of,
 )
 from tftrain.metrics.precision import multi_label_metrics
@@ -65,7 +65,13 @@ def test_mean_class_accuracy_matches_scikit_learn():
     scores = rng.normal(size=(50, 3))
     labels = rng.choice(3, size=50, p=[0.7, 0.2, 0.1])
     expected = balanced_accuracy_score(labels, scores.argmax(axis=1))
-    assert class_accuracy(outcomes_of(scores, labels), labels) == pytest.approx(expected)
+    assert mean_class_accuracy(outcomes_of(scores, labels)) == pytest.approx(expected)
+    of_boxes = box_metrics(scores, np.eye(3)[labels], multi_label=False)
+    assert of_boxes["mean_class_accuracy"] == pytest.approx(expected)
+
+
+def test_a_class_that_does_not_occur_is_no_part_of_the_mean():
+    assert mean_class_accuracy(outcomes_of(np.eye(4)[[0, 0, 0]], np.array([0, 0, 3]))) == 0.5
 
 
 def test_a_video_is_scored_by_the_mean_of_its_views():

@@ -19,6 +19,7 @@ def test_accuracy_and_loss_match_scikit_learn():
     expected = {
         "top1": reference.accuracy_score(labels, logits.argmax(axis=1)),
         "top5": reference.top_k_accuracy_score(labels, logits, k=5),
+        "mean_class_accuracy": reference.balanced_accuracy_score(labels, logits.argmax(axis=1)),
         "loss": reference.log_loss(labels, probabilities),
     }
     assert single_label_metrics(logits, labels) == pytest.approx(expected)

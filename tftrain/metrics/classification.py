@@ -55,20 +55,21 @@ def outcomes_of(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         labels: [n].
 
     Returns:
-        [n], with the fields "rank", which counts the classes that are ahead of the label, "loss",
-        and "view_ranks", which has the rank in each view if there are several.
+        [n], with the fields "label", "rank", which counts the classes that are ahead of the label,
+        "loss", and "view_ranks", which has the rank in each view if there are several.
     """
     return _per_row(_outcomes, logits, labels)
 
 
 def accuracy_and_loss(outcomes: np.ndarray) -> dict[str, float]:
-    """Returns "top1", "top5" and "loss", from `outcomes_of`.
+    """Returns "top1", "top5", "mean_class_accuracy" and "loss", from `outcomes_of`.
 
     With several views, "clip_top1" and "clip_top5" score each view on its own.
     """
     metrics = {
         "top1": float(np.mean(outcomes["rank"] < 1)),
         "top5": float(np.mean(outcomes["rank"] < 5)),
+        "mean_class_accuracy": mean_class_accuracy(outcomes),
         "loss": float(np.mean(outcomes["loss"])),
     }
     if outcomes["view_ranks"].size:
@@ -77,10 +78,12 @@ def accuracy_and_loss(outcomes: np.ndarray) -> dict[str, float]:
     return metrics
 
 
-def class_accuracy(outcomes: np.ndarray, labels: np.ndarray) -> float:
+def mean_class_accuracy(outcomes: np.ndarray) -> float:
     """Returns the mean of each class's top-1 accuracy, over the classes that occur."""
-    is_right = outcomes["rank"] < 1
-    return float(np.mean([np.mean(is_right[labels == label]) for label in set(labels)]))
+    examples = np.bincount(outcomes["label"])
+    right = np.bincount(outcomes["label"], weights=outcomes["rank"] < 1)
+    occurs = examples > 0
+    return float(np.mean(right[occurs] / examples[occurs]))
 
 
 def box_metrics(
@@ -93,7 +96,11 @@ def box_metrics(
     """
     if not multi_label:
         labels = multi_hot.argmax(axis=1)
-        return {"accuracy": top_k(logits, labels, k=1), "loss": cross_entropy(logits, labels)}
+        return {
+            "accuracy": top_k(logits, labels, k=1),
+            "mean_class_accuracy": mean_class_accuracy(outcomes_of(logits, labels)),
+            "loss": cross_entropy(logits, labels),
+        }
     is_positive = multi_hot == 1
     is_right = ((logits > 0) == is_positive) & ~np.isnan(logits)
     losses = binary_cross_entropies(logits, is_positive).sum(axis=1, dtype=np.float64)
@@ -132,8 +139,9 @@ def _outcomes(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         views = list(logits.swapaxes(0, 1)) if logits.shape[1] > 1 else []
         # The logarithm of the sum of the views' probabilities, whose softmax is their mean.
         logits = np.logaddexp.reduce(_log_softmax(logits), axis=1)
-    fields = np.dtype([("rank", float), ("loss", float), ("view_ranks", float, (len(views),))])
-    outcomes = np.empty(len(labels), fields)
+    scalars = [("label", int), ("rank", float), ("loss", float)]
+    outcomes = np.empty(len(labels), np.dtype([*scalars, ("view_ranks", float, (len(views),))]))
+    outcomes["label"] = labels
     outcomes["rank"] = _label_ranks(logits, labels)
     outcomes["loss"] = _cross_entropies(logits, labels)
     for number, view in enumerate(views):

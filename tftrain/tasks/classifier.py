@@ -77,8 +77,7 @@ class Classifier(Task):
 
     def _outcomes(self, predictions: Arrays) -> Arrays:
         """Reduces any rows of predictions to what `_summarize` needs of each."""
-        labels = predictions["label"]
-        return {"label": labels, "logits": outcomes_of(predictions["logits"], labels)}
+        return {"logits": outcomes_of(predictions["logits"], predictions["label"])}
 
     def _summarize(self, outcomes: Arrays) -> dict[str, float]:
         """Returns the metrics, from the `_outcomes` of all examples."""

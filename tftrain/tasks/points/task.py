@@ -11,7 +11,7 @@ from typing_extensions import override
 from tftrain.data.labels.folders import unlabelled
 from tftrain.data.labels.layout import Layout
 from tftrain.data.roots import data_root
-from tftrain.metrics.classification import class_accuracy, softmax
+from tftrain.metrics.classification import softmax
 from tftrain.models.pointnet import PointClassifier
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
@@ -101,8 +101,9 @@ class PointsTask(TakesOwnNetwork, Classifier):
 
     @override
     def _summarize(self, outcomes: Arrays) -> dict[str, float]:
-        by_class = class_accuracy(outcomes["logits"], outcomes["label"])
-        return super()._summarize(outcomes) | {"class_accuracy": by_class}
+        metrics = super()._summarize(outcomes)
+        # Stored runs may pick their best checkpoint by this name.
+        return metrics | {"class_accuracy": metrics["mean_class_accuracy"]}
 
     @property
     def _votes(self) -> int:
