@@ -204,3 +204,11 @@ def test_ten_crops_are_the_centre_the_corners_and_their_mirrors():
     mirrored = [np.fliplr(crop) for crop in upright]
     crops = [window.cut(image, (1, 3)) for window in transforms.evaluation_windows(10, image.shape)]
     assert_array_equal(crops, upright + mirrored)
+
+
+@pytest.mark.parametrize("side", [20, 100])
+def test_bicubic_resizing_is_pillows(augmented, side):
+    noise = np.random.default_rng(0).integers(0, 256, RAMPS.shape, np.uint8)
+    size = {"data__crop": side, "data__resize": f"{side},{side}"}
+    (image,) = augmented(noise, [0], data__interpolation="bicubic", **size)
+    assert_array_equal(image, Image.fromarray(noise).resize((side, side), Image.Resampling.BICUBIC))

@@ -101,6 +101,13 @@ PIXEL_KEYS = (
         minimum=1,
         maximum=4096,
     ),
+    Key(
+        "data.interpolation",
+        "bilinear",
+        "How frames and images are resized. `bicubic` is Pillow's, which is slower, and is what "
+        "most published transformers were trained on.",
+        choices=("bilinear", "bicubic"),
+    ),
     Key("data.flip", True, "Whether half of the training examples are flipped horizontally."),
     Key(
         "data.color_jitter",

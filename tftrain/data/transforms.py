@@ -5,19 +5,27 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from PIL import Image
 
 cv2.setNumThreads(0)  # Examples are loaded in parallel instead.
+
+BILINEAR = "bilinear"
+BICUBIC = "bicubic"
 
 _MAX_ASPECT_RATIO = 16  # Without a limit, a sliver of an image would grow without bound.
 _LUMA = np.array([0.299, 0.587, 0.114])  # The weights of red, green and blue in ITU-R BT.601.
 
 
-def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Returns the image at this size.
+def resize(image: np.ndarray, height: int, width: int, interpolation: str = BILINEAR) -> np.ndarray:
+    """Returns the image at this size. It is RGB, if the interpolation is bicubic."""
+    if interpolation == BILINEAR:
+        return _resize_bilinear(image, height, width)
+    # Unlike OpenCV's, Pillow's filter widens as it shrinks. Published transformers were fed by it.
+    return np.array(Image.fromarray(image).resize((width, height), Image.Resampling.BICUBIC))
 
-    It is halved by area while it can be, which avoids aliasing at a fraction of the cost of
-    INTER_AREA all the way.
-    """
+
+def _resize_bilinear(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Halves by area first, which avoids aliasing at a fraction of the cost of INTER_AREA."""
     channels = image.shape[2]
     while image.shape[0] >= 2 * height and image.shape[1] >= 2 * width:
         half_height = image.shape[0] // 2
@@ -34,16 +42,16 @@ def sides(size: Sequence[int]) -> tuple[int, int]:
     return size[0], size[-1]
 
 
-def resize_to(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
+def resize_to(image: np.ndarray, size: Sequence[int], interpolation: str = BILINEAR) -> np.ndarray:
     """Resizes to a height and a width, or to a short side at the image's own aspect ratio."""
     if len(size) == 2:
-        return resize(image, *size)
+        return resize(image, *sides(size), interpolation)
     short_side = size[0]
     scale = short_side / min(image.shape[:2])
     longest = _MAX_ASPECT_RATIO * short_side
     height = min(round(image.shape[0] * scale), longest)
     width = min(round(image.shape[1] * scale), longest)
-    return resize(image, height, width)
+    return resize(image, height, width, interpolation)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Random changes to a training image. Each takes and returns uint8 [height, width, 3]."""
 
 import math
-from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -15,19 +14,19 @@ _MAX_ERASED_ASPECT = 10 / 3
 
 
 def random_resized_crop(
-    image: np.ndarray, size: Sequence[int], min_area: float, rng: np.random.Generator
+    image: np.ndarray, data: ConfigDict, rng: np.random.Generator
 ) -> np.ndarray:
-    """Takes a window of `min_area` to all of the image, stretched by up to 4:3, as in Inception."""
+    """Takes `data.min_area` to all of the image, stretched by up to 4:3, as in Inception."""
     image_height, image_width = image.shape[:2]
-    height, width = transforms.sides(size)
-    area = image_height * image_width * rng.uniform(min_area, 1)
+    height, width = transforms.sides(data.crop)
+    area = image_height * image_width * rng.uniform(data.min_area, 1)
     aspect = width / height * _random_ratio(_MAX_CROP_STRETCH, rng)
     window_height = math.sqrt(area / aspect)
     window_width = math.sqrt(area * aspect)
     shrink_to_fit = min(1, image_height / window_height, image_width / window_width)
     window_size = [max(int(side * shrink_to_fit), 1) for side in (window_height, window_width)]
     window = transforms.random_window(rng, may_flip=False)
-    return transforms.resize(window.cut(image, window_size), height, width)
+    return transforms.resize(window.cut(image, window_size), height, width, data.interpolation)
 
 
 def distort(image: np.ndarray, data: ConfigDict, rng: np.random.Generator) -> np.ndarray:

@@ -67,7 +67,7 @@ class ImageSplit(LabelledSplit):
         """Returns an image at `data.resize`. The array may be shared, so do not write to it."""
         image = self._in_memory.get(index)
         if image is None:
-            image = transforms.resize_to(self.original(index), self._size)
+            image = transforms.resize_to(self.original(index), self._size, self.data.interpolation)
             if self._fits_in_memory:
                 self._in_memory[index] = image
         return image
@@ -87,7 +87,7 @@ class TrainingImages(ImageSplit):
         data = self.data
         window = transforms.random_window(rng, may_flip=data.flip)
         if data.min_area < 1:
-            image = augment.random_resized_crop(self.original(index), data.crop, data.min_area, rng)
+            image = augment.random_resized_crop(self.original(index), data, rng)
         else:
             image = self.resized(index)
         image = window.cut(image, data.crop)

@@ -37,7 +37,7 @@ def augment_clip(
     window = transforms.random_window(rng, may_flip=data.flip)
     height, width = transforms.sides(crop)
     cuts = [window.cut(frame, window_size) for frame in frames]
-    pixels = np.stack([transforms.resize(cut, height, width) for cut in cuts])
+    pixels = np.stack([transforms.resize(cut, height, width, data.interpolation) for cut in cuts])
     if data.color_jitter:
         pixels = transforms.jitter_colour(pixels, data.color_jitter, rng)
     return AugmentedClip(pixels, window, window_size)

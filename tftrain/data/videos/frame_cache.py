@@ -8,7 +8,7 @@ import numpy as np
 from tftrain.data.array_cache import ArrayCache
 from tftrain.data.images.value_range import ValueReport
 from tftrain.data.packed import MediaFile
-from tftrain.data.transforms import resize_to
+from tftrain.data.transforms import BILINEAR, resize_to
 from tftrain.data.videos import frames
 
 _MAX_VIDEO_BYTES = 2**27  # A video that is larger when decoded and resized is never cached.
@@ -23,6 +23,7 @@ class FrameCache:
         size: A short side, or a height and a width.
         gigabytes: The data set's budget.
         other_sizes: Those of the run's other splits, whose entries must stay.
+        interpolation: As `data.interpolation`.
 
     Attributes:
         values: Hears of the frames whose values do not fit their type.
@@ -34,16 +35,18 @@ class FrameCache:
         size: Sequence[int],
         gigabytes: float,
         other_sizes: Iterable[Sequence[int]] = (),
+        interpolation: str = BILINEAR,
     ) -> None:
         self.values = ValueReport()
         self._size = tuple(size)
+        self._interpolation = interpolation
         self._cache = ArrayCache(
             data_folder,
             gigabytes,
             self._decode_all,
-            _settings(size),
+            _settings(size, interpolation),
             modified=frames.modified,
-            other_settings=map(_settings, other_sizes),
+            other_settings=[_settings(other, interpolation) for other in other_sizes],
         )
 
     def count(self, path: MediaFile) -> int:
@@ -65,7 +68,7 @@ class FrameCache:
         return frames.read_frames(
             path,
             numbers,
-            lambda frame: resize_to(frame, self._size),
+            lambda frame: resize_to(frame, self._size, self._interpolation),
             # With both sides given, the shape of a pixel makes no difference to the result.
             square_pixels=len(self._size) == 1,
             on_misfit=self.values.add_misfit,
@@ -79,5 +82,5 @@ class FrameCache:
         return np.stack(self.decode(path, range(count)))
 
 
-def _settings(size: Sequence[int]) -> object:
-    return _DECODING_VERSION, tuple(size)
+def _settings(size: Sequence[int], interpolation: str) -> object:
+    return _DECODING_VERSION, tuple(size), interpolation

@@ -61,6 +61,7 @@ class _ActionSplit(Split):
             transforms.sides(frame_size),
             data.cache_gb,
             other_sizes=[transforms.sides(largest_size(data)), transforms.sides(data.crop)],
+            interpolation=data.interpolation,
         )
 
     @abc.abstractmethod

@@ -65,7 +65,7 @@ class _Clips(LabelledSplit):
         self._data = data
         folder = data_set_folder(data, listing.folder)
         both_sizes = (largest_size(data), _evaluation_size(data))
-        self._videos = FrameCache(folder, size, data.cache_gb, both_sizes)
+        self._videos = FrameCache(folder, size, data.cache_gb, both_sizes, data.interpolation)
         self._frame_counts: dict[int, int] = {}  # Of the clips that were inspected.
         self._traits: dict[str, set[str]] = {}  # The clips that have each.
 
