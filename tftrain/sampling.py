@@ -23,6 +23,8 @@ class Stream(enum.IntEnum):
     IDENTITIES = 7
     GALLERY = 8
     EVALUATION_LAYERS = 9
+    WITHIN_CLASS = 10
+    VIEWS = 11
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:
@@ -62,6 +64,35 @@ class ShuffledSampler:
             pieces.append(piece)
             start += len(piece)
         return np.concatenate(pieces)
+
+
+class BalancedSampler:
+    """Takes one example of each class in a round, and the classes in a new order each round.
+
+    Each class goes through its own examples, epoch by epoch, so a rare one repeats them sooner.
+    """
+
+    def __init__(self, labels: np.ndarray, batch_size: int, seed: int) -> None:
+        _, counts = np.unique(labels, return_counts=True)
+        members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
+        self._counts = counts.tolist()
+        self._batch_size = batch_size
+        self._classes = ShuffledSampler(len(counts), batch_size, seed)
+
+        @functools.lru_cache(maxsize=2 * len(counts))
+        def permutation(number: int, epoch: int) -> np.ndarray:
+            return generator(seed, Stream.WITHIN_CLASS, number, epoch).permutation(members[number])
+
+        self._permutation = permutation
+
+    def __call__(self, step: int) -> np.ndarray:
+        """Returns the indices of a step's batch."""
+        indices = []
+        for position, number in enumerate(self._classes(step).tolist(), step * self._batch_size):
+            rounds = position // len(self._counts)
+            epoch, offset = divmod(rounds, self._counts[number])
+            indices.append(self._permutation(number, epoch)[offset])
+        return np.array(indices)
 
 
 def _permutation_by_blocks(size: int, block: int, rng: np.random.Generator) -> np.ndarray:

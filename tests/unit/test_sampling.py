@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tftrain.sampling import ShuffledSampler, Stream, generator
+from tftrain.sampling import BalancedSampler, ShuffledSampler, Stream, generator
 
 
 @given(st.integers(1, 200), st.integers(1, 70), st.integers(0, 2**31 - 1), st.integers(0, 5))
@@ -57,3 +57,17 @@ def test_batches_are_those_of_the_first_release():
     sampler = ShuffledSampler(size=6, batch_size=4, seed=7)
     batches = [sampler(step).tolist() for step in range(3)]
     assert batches == [[3, 0, 2, 1], [4, 5, 4, 1], [0, 3, 2, 5]]
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=40), st.integers(1, 9), st.integers(0, 99))
+def test_a_balanced_order_has_each_class_once_a_round_and_goes_through_each(labels, size, seed):
+    labels = np.array(labels)
+    classes = np.unique(labels)
+    sampler = BalancedSampler(labels, size, seed)
+    steps = len(labels) * len(classes)
+    order = np.concatenate([sampler(step) for step in range(steps)])
+    assert (np.sort(labels[order].reshape(-1, len(classes))) == classes).all()
+    for label in classes:
+        members = np.flatnonzero(labels == label)
+        assert sorted(order[labels[order] == label][: len(members)]) == members.tolist()
+    np.testing.assert_array_equal(BalancedSampler(labels, size, seed)(steps - 1), order[-size:])
