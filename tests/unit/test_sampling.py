@@ -49,7 +49,10 @@ def test_each_stream_draws_what_the_first_release_drew():
         "HOLD_OUT": 125211,
         "IDENTITIES": 699561,
         "GALLERY": 183059,
-        "EVALUATION_LAYERS": 178697,  # The first release did not have this one.
+        # The first release did not have these.
+        "EVALUATION_LAYERS": 178697,
+        "WITHIN_CLASS": 224937,
+        "VIEWS": 558596,
     }
 
 
