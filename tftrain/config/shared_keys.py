@@ -192,6 +192,52 @@ IMAGE_MODEL_KEYS = (
 )
 
 
+# Of the tasks on whole images or clips, which have no boxes that would have to move along.
+VIEW_KEYS = (
+    Key(
+        "data.rand_augment",
+        0,
+        "The number of RandAugment's operations that each training example gets. 2 is usual.",
+        maximum=100,
+    ),
+    Key(
+        "data.rand_magnitude",
+        9.0,
+        "The strength of RandAugment's operations, from 0 to 30.",
+        maximum=30,
+    ),
+    Key(
+        "data.views",
+        0,
+        "The number of fixed views of each training example, of which a step takes one. The first "
+        "is the centre, and the rest are augmented. With 0, it is augmented anew each time.",
+        maximum=10**4,
+    ),
+)
+
+
+# Of the tasks that classify whole images or clips.
+MIXING_KEYS = (
+    Key(
+        "train.mixup",
+        0.0,
+        "Mixup draws each example's share from a beta distribution with this alpha. With 0, there "
+        "is no mixup.",
+    ),
+    Key(
+        "train.cutmix",
+        0.0,
+        "CutMix draws the area of each example's box from a beta distribution with this alpha. "
+        "With 0, there is no CutMix. With mixup too, half of the examples get each.",
+    ),
+    Key(
+        "data.balance",
+        False,
+        "Whether training draws every class equally often, and so repeats the rare ones' examples.",
+    ),
+)
+
+
 CROPS_KEY = Key(
     "eval.crops",
     1,

@@ -2,8 +2,6 @@
 
 import tensorflow as tf
 
-from tftrain.task import Tensors
-
 
 def masked_mean(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Returns the mean of the values where `mask` is true, or 0 if it is true nowhere."""
@@ -42,14 +40,6 @@ def softmax_cross_entropy(logits: tf.Tensor, targets: tf.Tensor, smoothing: floa
 def softmax_loss(logits: tf.Tensor, targets: tf.Tensor, smoothing: float) -> tf.Tensor:
     """Returns the mean of `softmax_cross_entropy`."""
     return tf.reduce_mean(softmax_cross_entropy(logits, targets, smoothing))
-
-
-def class_loss_and_accuracy(
-    logits: tf.Tensor, labels: tf.Tensor, smoothing: float
-) -> tuple[Tensors, Tensors]:
-    """Returns what `Task.losses` does, for a model with one softmax and one label an example."""
-    loss = softmax_loss(logits, labels, smoothing)
-    return {"class": loss}, {"accuracy": accuracy(logits, labels)}
 
 
 def sigmoid_loss(

@@ -14,7 +14,9 @@ from tftrain.data.images.decode import read_image
 from tftrain.data.images.value_range import ValueReport
 from tftrain.data.labels.listing import Listing, PixelListing
 from tftrain.data.labels.splits import LabelledSplit
+from tftrain.data.rand_augment import rand_augment
 from tftrain.data.settings import plain_settings
+from tftrain.data.training_pixels import TrainingPixels
 from tftrain.task import Example
 
 _MEMORY_BYTES = 2**28  # Resized images stay in memory if the whole split fits in about this.
@@ -73,18 +75,16 @@ class ImageSplit(LabelledSplit):
         return image
 
 
-class TrainingImages(ImageSplit):
-    """Gives "image", uint8 [height, width, 3], "label", and with mixup its own share as "mix"."""
+class TrainingImages(ImageSplit, TrainingPixels):
+    """Gives "image", uint8 [height, width, 3]."""
 
-    def __init__(
-        self, listing: Listing, labels: np.ndarray, data: ConfigDict, mixup: float = 0
-    ) -> None:
-        super().__init__(listing, labels, data)
-        self._mixup = mixup
+    entry = "image"
 
     @override
-    def load(self, index: int, rng: np.random.Generator) -> Example:
+    def pixels(self, index: int, rng: np.random.Generator | None) -> np.ndarray:
         data = self.data
+        if rng is None:
+            return transforms.Window().cut(self.resized(index), data.crop)
         window = transforms.random_window(rng, may_flip=data.flip)
         if data.min_area < 1:
             image = augment.random_resized_crop(self.original(index), data, rng)
@@ -95,12 +95,11 @@ class TrainingImages(ImageSplit):
             image = augment.distort(image, data, rng)
         if data.color_jitter:
             image = transforms.jitter_colour(image, data.color_jitter, rng)
+        if data.rand_augment:
+            image = rand_augment(image, data.rand_augment, data.rand_magnitude, rng)
         if data.erase and rng.random() < data.erase:
             image = augment.erase(image, rng)
-        example = {"image": image, "label": self.labels[index]}
-        if self._mixup:
-            example["mix"] = np.float32(rng.beta(self._mixup, self._mixup))
-        return example
+        return image
 
 
 class EvaluationImages(ImageSplit):

@@ -31,13 +31,33 @@ def augment_clip(
     so that a multigrid clip shows as much of the scene as a full-size one.
     """
     scale = rng.uniform(1, data.scale_jitter)
-    # Frames come at the largest scale, where a smaller scale is a larger window.
-    enlargement = data.scale_jitter / scale
-    window_size = [int(side * enlargement) for side in transforms.sides(data.crop)]
+    window_size = _window_size(data, scale)
     window = transforms.random_window(rng, may_flip=data.flip)
-    height, width = transforms.sides(crop)
-    cuts = [window.cut(frame, window_size) for frame in frames]
-    pixels = np.stack([transforms.resize(cut, height, width, data.interpolation) for cut in cuts])
+    pixels = _cut(frames, window, window_size, crop, data.interpolation)
     if data.color_jitter:
         pixels = transforms.jitter_colour(pixels, data.color_jitter, rng)
     return AugmentedClip(pixels, window, window_size)
+
+
+def centre_of_clip(frames: Sequence[np.ndarray], data: ConfigDict) -> np.ndarray:
+    """Returns the part of frames of the `largest_size` that evaluation's centre crop shows."""
+    window_size = _window_size(data, scale=1)
+    return _cut(frames, transforms.Window(), window_size, data.crop, data.interpolation)
+
+
+def _window_size(data: ConfigDict, scale: float) -> list[int]:
+    """Frames come at the largest scale, where a smaller scale is a larger window."""
+    enlargement = data.scale_jitter / scale
+    return [int(side * enlargement) for side in transforms.sides(data.crop)]
+
+
+def _cut(
+    frames: Sequence[np.ndarray],
+    window: transforms.Window,
+    window_size: Sequence[int],
+    crop: Sequence[int],
+    interpolation: str,
+) -> np.ndarray:
+    height, width = transforms.sides(crop)
+    cuts = [window.cut(frame, window_size) for frame in frames]
+    return np.stack([transforms.resize(cut, height, width, interpolation) for cut in cuts])

@@ -8,8 +8,10 @@ from tftrain.config.shared_keys import (
     CROPS_KEY,
     IMAGE_MODEL_KEYS,
     LAYOUT_KEYS,
+    MIXING_KEYS,
     PIXEL_KEYS,
     SHARED_KEYS,
+    VIEW_KEYS,
     check_geometry,
     check_image_model,
     check_pixel_range,
@@ -41,12 +43,6 @@ _KEYS = (
         "Use only this many evaluation images, from the start of the split. With 0, all are used.",
     ),
     Key(
-        "train.mixup",
-        0.0,
-        "Mixup draws each image's share from a beta distribution with this alpha. With 0, there is "
-        "no mixup.",
-    ),
-    Key(
         "train.focal_gamma",
         0.0,
         "With several labels per image, use the focal loss with this exponent. With 0, the loss is "
@@ -74,6 +70,15 @@ def _check_probes(config: ConfigDict) -> None:
 
 SPEC = TaskSpec(
     headline="top1, or map with several labels",
-    keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
+    keys=(
+        *SHARED_KEYS,
+        *CLASS_KEYS,
+        *LAYOUT_KEYS,
+        *PIXEL_KEYS,
+        *VIEW_KEYS,
+        *MIXING_KEYS,
+        *IMAGE_MODEL_KEYS,
+        *_KEYS,
+    ),
     rules=(check_geometry, check_image_model, check_pixel_range, _check_probes),
 )

@@ -14,6 +14,7 @@ from tftrain.data.images.listing import unlabelled_images
 from tftrain.data.images.splits import EvaluationImages, TrainingImages
 from tftrain.data.labels.layout import Layout
 from tftrain.data.labels.listing import Listing
+from tftrain.data.mixing import Mixing
 from tftrain.data.roots import data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
@@ -28,6 +29,7 @@ from tftrain.tasks.image.layouts import ImageLayout
 from tftrain.tasks.image.multi_label import IGNORED, PRESENT, MultiLabelListing
 from tftrain.tasks.image.synthetic import write_shapes
 from tftrain.tasks.losses import accuracy, sigmoid_loss, smooth_labels, softmax_loss
+from tftrain.tasks.mixing import mixed_pixels, mixed_targets, partners
 from tftrain.tasks.own_network import TakesOwnNetwork
 
 _ONLY_HEAD = "class"
@@ -60,7 +62,9 @@ class ImageTask(TakesOwnNetwork, Classifier):
             self._detect_multi_label(listing)
         labels = self._labels_of(listing)
         if name == "train":
-            return TrainingImages(listing, labels, data, self.config.train.mixup)
+            split = TrainingImages(listing, labels, data)
+            split.mixing = from_keys(Mixing, self.config.train)
+            return split
         return EvaluationImages(listing, labels, data, self.config.eval.crops)
 
     @override
@@ -76,9 +80,7 @@ class ImageTask(TakesOwnNetwork, Classifier):
 
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        images = batch["image"]
-        if self.config.train.mixup:
-            images = _mix_up(tf.cast(images, tf.float32), batch["mix"])
+        images = mixed_pixels(batch["image"], batch)
         return self.losses_from_outputs(model(images, training=True), batch)
 
     def losses_from_outputs(self, outputs: Any, batch: Tensors) -> tuple[Tensors, Tensors]:
@@ -87,7 +89,7 @@ class ImageTask(TakesOwnNetwork, Classifier):
         Args:
             outputs: The logits, [batch, classes]. With `model.probes`, a dict of them by stage.
             batch: "image" and "label", which is a class number, or with several labels a row of 1,
-                0 and -1 for present, absent and ignored. With `train.mixup`, the model saw the
+                0 and -1 for present, absent and ignored. With mixup or CutMix, the model saw the
                 share "mix" of image `i`, and the rest of image `-1 - i`.
         """
         train = self.config.train
@@ -97,9 +99,9 @@ class ImageTask(TakesOwnNetwork, Classifier):
         else:
             targets = tf.one_hot(labels, len(self.classes))
         label_mask = labels != IGNORED
-        if train.mixup:
-            targets = _mix_up(targets, batch["mix"])
-            label_mask &= _mixup_partners(label_mask)
+        if "mix" in batch:
+            targets = mixed_targets(targets, batch)
+            label_mask &= partners(label_mask)
 
         losses = {}
         metrics = {}
@@ -222,14 +224,3 @@ class ImageTask(TakesOwnNetwork, Classifier):
 
 def _by_head(outputs: tf.Tensor | Tensors) -> Tensors:
     return outputs if isinstance(outputs, dict) else {_ONLY_HEAD: outputs}
-
-
-def _mixup_partners(rows: tf.Tensor) -> tf.Tensor:
-    """Pairs each row with its mirror in the tower, which is as good as a random partner."""
-    return tf.reverse(rows, [0])
-
-
-def _mix_up(rows: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
-    """Takes each row's share [n] of that row, and the rest from its partner."""
-    shares = tf.reshape(shares, [-1] + [1] * (rows.shape.rank - 1))
-    return shares * rows + (1 - shares) * _mixup_partners(rows)

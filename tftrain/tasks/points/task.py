@@ -16,7 +16,7 @@ from tftrain.models.pointnet import PointClassifier
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, with_scores
-from tftrain.tasks.losses import class_loss_and_accuracy
+from tftrain.tasks.losses import accuracy, softmax_loss
 from tftrain.tasks.own_network import TakesOwnNetwork
 from tftrain.tasks.points.decode import CLOUD_SUFFIXES
 from tftrain.tasks.points.layouts import CloudLayout
@@ -67,7 +67,8 @@ class PointsTask(TakesOwnNetwork, Classifier):
             outputs: The logits, [batch, classes].
             batch: "points", [batch, points, 3], and the class number "label".
         """
-        return class_loss_and_accuracy(outputs, batch["label"], self.config.train.label_smoothing)
+        loss = softmax_loss(outputs, batch["label"], self.config.train.label_smoothing)
+        return {"class": loss}, {"accuracy": accuracy(outputs, batch["label"])}
 
     @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:

@@ -9,6 +9,7 @@ from tftrain.config.shared_keys import (
     LAYOUT_KEYS,
     PIXEL_KEYS,
     SHARED_KEYS,
+    VIEW_KEYS,
     check_geometry,
     check_image_model,
     check_pixel_range,
@@ -101,6 +102,14 @@ def _check_rotations(config: ConfigDict) -> None:
 
 SPEC = TaskSpec(
     headline="map",
-    keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *IMAGE_MODEL_KEYS, *_KEYS),
+    keys=(
+        *SHARED_KEYS,
+        *CLASS_KEYS,
+        *LAYOUT_KEYS,
+        *PIXEL_KEYS,
+        *VIEW_KEYS,
+        *IMAGE_MODEL_KEYS,
+        *_KEYS,
+    ),
     rules=(check_geometry, check_image_model, check_pixel_range, _check_rotations),
 )

@@ -20,7 +20,6 @@ from tftrain.data.shards.layout import SHARDS
 from tftrain.errors import InputError, abbreviate
 from tftrain.metrics.retrieval import has_match
 from tftrain.sampling import Sampler, Stream, generator
-from tftrain.task import Example
 from tftrain.tasks.reid.layouts import ReidLayout
 from tftrain.tasks.reid.samplers import IdentitySampler, PairSampler
 
@@ -46,11 +45,10 @@ class IdentityImages(TrainingImages):
         super().__init__(repeated, np.concatenate(labels), data)
 
     @override
-    def load(self, index: int, rng: np.random.Generator) -> Example:
+    def pixels(self, index: int, rng: np.random.Generator | None) -> np.ndarray:
         rotation, file_index = divmod(index, self._file_count)
         right_angles = rotation * 4 // self.data.turns
-        upright = super().load(file_index, rng)["image"]
-        return {"image": np.rot90(upright, right_angles), "label": self.labels[index]}
+        return np.rot90(super().pixels(file_index, rng), right_angles)
 
     @override
     def classes_of(self, index: int) -> Sequence[int]:

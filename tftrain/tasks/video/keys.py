@@ -8,10 +8,12 @@ from tftrain.config.shared_keys import (
     CLIP_KEYS,
     CROPS_KEY,
     LAYOUT_KEYS,
+    MIXING_KEYS,
     PIXEL_KEYS,
     PIXEL_RANGE_KEY,
     SHARED_KEYS,
     VIDEO_BACKBONES,
+    VIEW_KEYS,
     check_clips,
     check_geometry,
     check_pixel_range,
@@ -103,6 +105,10 @@ def _check_multigrid(config: ConfigDict) -> None:
             f"Multigrid needs the batch-norm groups of tftrain's own networks, and model.name is "
             f"{config.model.name}. Turn off multigrid.long_cycle and multigrid.short_cycle."
         )
+    if config.data.views or config.data.balance:
+        raise InputError(
+            "Multigrid has its own shapes and order. Set data.views=0 and data.balance=false."
+        )
     if config.train.steps_per_call > 1:
         raise InputError("Multigrid changes shape at every step. Set train.steps_per_call=1.")
     if config.bn.sync:
@@ -117,6 +123,15 @@ def _check_multigrid(config: ConfigDict) -> None:
 
 SPEC = TaskSpec(
     headline="top1",
-    keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
+    keys=(
+        *SHARED_KEYS,
+        *CLASS_KEYS,
+        *LAYOUT_KEYS,
+        *PIXEL_KEYS,
+        *VIEW_KEYS,
+        *MIXING_KEYS,
+        *CLIP_KEYS,
+        *_KEYS,
+    ),
     rules=(check_geometry, check_clips, check_pixel_range, _check_multigrid),
 )

@@ -25,7 +25,7 @@ class MultigridLoader(TowerLoader):
         train = config.train
         super().__init__(split, config.seed, train.batch_size, train.tower_size)
         # How many leading axes of each array change in size from step to step.
-        self.open_sizes = {"clip": 4, "label": 1, BN_GROUPS: 1}
+        self.open_sizes = {"clip": 4, "label": 1, "mix": 1, "box": 1, BN_GROUPS: 1}
         self._schedule = schedule
         self._order = ShuffledSampler(
             len(split), train.batch_size, config.seed, config.data.shuffle_block

@@ -13,7 +13,9 @@ from tftrain.data.array_cache import data_set_folder
 from tftrain.data.labels.listing import Listing
 from tftrain.data.labels.splits import LabelledSplit
 from tftrain.data.packed import MediaFile
-from tftrain.data.videos.augment import augment_clip, largest_size
+from tftrain.data.rand_augment import rand_augment
+from tftrain.data.training_pixels import TrainingPixels
+from tftrain.data.videos.augment import augment_clip, centre_of_clip, largest_size
 from tftrain.data.videos.frame_cache import FrameCache
 from tftrain.data.videos.frames import is_folder
 from tftrain.data.videos.geometry import is_square
@@ -62,7 +64,7 @@ class _Clips(LabelledSplit):
         self, listing: Listing, classes: Sequence[str], data: ConfigDict, size: Sequence[int]
     ) -> None:
         super().__init__(listing, listing.labels(classes))
-        self._data = data
+        self.data = data
         folder = data_set_folder(data, listing.folder)
         both_sizes = (largest_size(data), _evaluation_size(data))
         self._videos = FrameCache(folder, size, data.cache_gb, both_sizes, data.interpolation)
@@ -81,7 +83,7 @@ class _Clips(LabelledSplit):
         self._frame_counts[index] = total
         for trait in _traits_of(path):
             self._traits.setdefault(trait, set()).add(self.name(index))
-        span = _span(self._data.frames, min(self._data.stride))
+        span = _span(self.data.frames, min(self.data.stride))
         if total < span:
             return [f"too short: {path} has {total} frames and a clip spans {span}, so it loops"]
         return []
@@ -97,8 +99,10 @@ class _Clips(LabelledSplit):
         return lines + self._videos.values.summary()
 
 
-class TrainingClips(_Clips):
-    """Gives "clip", uint8 [frames, height, width, 3], and "label"."""
+class TrainingClips(_Clips, TrainingPixels):
+    """Gives "clip", uint8 [frames, height, width, 3]."""
+
+    entry = "clip"
 
     def __init__(self, listing: Listing, classes: Sequence[str], data: ConfigDict) -> None:
         super().__init__(listing, classes, data, largest_size(data))
@@ -113,19 +117,27 @@ class TrainingClips(_Clips):
         return other
 
     @override
-    def load(self, index: int, rng: np.random.Generator) -> Example:
-        path = self.listing.file(index)
+    def pixels(self, index: int, rng: np.random.Generator | None) -> np.ndarray:
+        data = self.data
+        if rng is None:
+            return centre_of_clip(self._read(index, data.stride[0], position=0.5), data)
         stride = self._random_stride(rng)
-        numbers = frame_numbers(self._videos.count(path), self._frames, stride, rng.random())
-        frames = self._videos.read(path, numbers)
-        clip = augment_clip(frames, self._crop, self._data, rng)
-        return {"clip": clip.pixels, "label": self.labels[index]}
+        frames = self._read(index, stride, position=rng.random())
+        clip = augment_clip(frames, self._crop, data, rng).pixels
+        if data.rand_augment:
+            clip = rand_augment(clip, data.rand_augment, data.rand_magnitude, rng)
+        return clip
+
+    def _read(self, index: int, stride: int, position: float) -> list[np.ndarray]:
+        path = self.listing.file(index)
+        numbers = frame_numbers(self._videos.count(path), self._frames, stride, position)
+        return self._videos.read(path, numbers)
 
     def _random_stride(self, rng: np.random.Generator) -> int:
-        strides = self._data.stride
+        strides = self.data.stride
         shortest = strides[rng.integers(len(strides))]
         # With fewer frames, a longer stride can still span what the full clip does.
-        longest = shortest * self._data.frames // self._frames
+        longest = shortest * self.data.frames // self._frames
         return int(rng.integers(shortest, longest, endpoint=True))
 
 
@@ -142,7 +154,7 @@ class EvaluationClips(_Clips):
 
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        data = self._data
+        data = self.data
         path = self.listing.file(index)
         total = self._videos.count(path)
         numbers = []

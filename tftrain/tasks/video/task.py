@@ -10,6 +10,7 @@ from typing_extensions import override
 
 from tftrain.canvas import film_strip
 from tftrain.data.labels.layout import Layout
+from tftrain.data.mixing import Mixing
 from tftrain.data.roots import data_root
 from tftrain.data.shards.layout import unlabelled_records
 from tftrain.data.transforms import sides
@@ -20,7 +21,8 @@ from tftrain.schedules import Schedule
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
-from tftrain.tasks.losses import class_loss_and_accuracy
+from tftrain.tasks.losses import accuracy, softmax_loss
+from tftrain.tasks.mixing import mixed_pixels, mixed_targets
 from tftrain.tasks.own_network import TakesOwnNetwork
 from tftrain.tasks.video.layouts import VideoLayout
 from tftrain.tasks.video.multigrid import MultigridSchedule, is_multigrid, make_schedule
@@ -44,7 +46,9 @@ class VideoTask(TakesOwnNetwork, Classifier):
     def open_split(self, name: str) -> Split:
         listing = self.layout.listing(name)
         if name == "train":
-            return TrainingClips(listing, self.classes, self.config.data)
+            split = TrainingClips(listing, self.classes, self.config.data)
+            split.mixing = from_keys(Mixing, self.config.train)
+            return split
         return EvaluationClips(listing, self.classes, self.config)
 
     @override
@@ -61,16 +65,21 @@ class VideoTask(TakesOwnNetwork, Classifier):
 
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        return self.losses_from_outputs(model(batch["clip"], training=True), batch)
+        clips = mixed_pixels(batch["clip"], batch)
+        return self.losses_from_outputs(model(clips, training=True), batch)
 
     def losses_from_outputs(self, outputs: tf.Tensor, batch: Tensors) -> tuple[Tensors, Tensors]:
         """Returns what `losses` does, from the model's outputs. Extend it to add a loss.
 
         Args:
             outputs: The logits, [batch, classes].
-            batch: "clip", [batch, frames, height, width, 3], and the class number "label".
+            batch: "clip", [batch, frames, height, width, 3], and the class number "label". With
+                mixup or CutMix, the model saw the share "mix" of clip `i`, and the rest of clip
+                `-1 - i`.
         """
-        return class_loss_and_accuracy(outputs, batch["label"], self.config.train.label_smoothing)
+        targets = mixed_targets(tf.one_hot(batch["label"], outputs.shape[-1]), batch)
+        loss = softmax_loss(outputs, targets, self.config.train.label_smoothing)
+        return {"class": loss}, {"accuracy": accuracy(outputs, tf.argmax(targets, -1))}
 
     @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
