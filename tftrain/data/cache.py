@@ -14,11 +14,16 @@ from tftrain.errors import InputError
 
 def cache_root() -> Path:
     """Returns $TFTRAIN_CACHE, or else tftrain's folder in the user's cache."""
+    return Path(cache_location())
+
+
+def cache_location() -> str:
+    """Returns `cache_root` as text, which is quick enough to ask for with each example."""
     chosen = os.environ.get("TFTRAIN_CACHE")
     if chosen:
-        return Path(chosen)
-    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(user_cache) / "tftrain"
+        return chosen
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return f"{user_cache}/tftrain"
 
 
 def digest(value: object) -> str:

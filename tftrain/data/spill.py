@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 import filelock
 
-from tftrain.data.cache import cache_root, digest
+from tftrain.data.cache import cache_location, cache_root, digest
 from tftrain.errors import InputError, RunError
 
 Write = Callable[[BinaryIO], object]
@@ -74,7 +74,7 @@ def writing(name: str) -> Iterator[None]:
 
 
 def _entry(name: str, version: object) -> str:
-    return f"{cache_root()}/{_NAME}/{digest((name, version))}"  # Joining paths takes longer.
+    return f"{cache_location()}/{_NAME}/{digest((name, version))}"
 
 
 def _add(entry: Path, name: str, write: Write) -> None:
