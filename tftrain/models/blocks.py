@@ -1,7 +1,7 @@
 """The pieces that the residual networks share."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Protocol
 
 import keras
@@ -63,6 +63,19 @@ def relu(x: Tensor) -> Tensor:
     return keras.ops.relu(x)
 
 
+def drop_rates(last: float, blocks: int) -> list[float]:
+    """Returns each block's rate of stochastic depth (Huang et al., 2016), rising evenly from 0."""
+    return [last * index / max(blocks - 1, 1) for index in range(blocks)]
+
+
+def drop_path(branch: Tensor, rate: float) -> Tensor:
+    """Has training drop a residual branch, for each example as a whole."""
+    if not rate:
+        return branch
+    whole_examples = (None, *[1] * (len(branch.shape) - 1))
+    return keras.layers.Dropout(rate, noise_shape=whole_examples)(branch)
+
+
 @dataclasses.dataclass(frozen=True)
 class ConvNorm:
     """Makes convolutions that are each followed by batch norm or group norm."""
@@ -87,6 +100,12 @@ class ConvNorm:
             pointwise = [1] * len(strides)
             x = self(x, "shortcut", filters, pointwise, strides)
         return relu(x + branch)
+
+
+def resnet_drop_rates(last: float, depth: int) -> Iterator[float]:
+    """Yields `drop_rates` for a ResNet's blocks, which take one each as they are built."""
+    check_choice("depth", depth, BLOCKS_PER_STAGE)
+    return iter(drop_rates(last, sum(BLOCKS_PER_STAGE[depth])))
 
 
 def residual_stage(x: Tensor, stage: int, depth: int, block: Block) -> Tensor:

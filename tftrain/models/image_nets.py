@@ -26,10 +26,12 @@ from tftrain.models.blocks import (
     Tensor,
     check_choice,
     classifier,
+    drop_path,
     global_average_pool,
     nested,
     relu,
     residual_stages,
+    resnet_drop_rates,
 )
 
 _SMALL_CNN_CONVS_PER_STAGE = (1, 2, 2)
@@ -54,6 +56,7 @@ class ImageBackbone:
         width: the number of filters in the first stage. Each later stage doubles it.
         norm: "batch" or "group".
         last_stride: the stride of the ResNet's last stage, 1 or 2.
+        stochastic_depth: the rate at which training drops the branch of the ResNet's last block.
     """
 
     name: str = "resnet"
@@ -61,6 +64,7 @@ class ImageBackbone:
     width: int = 64
     norm: str = "batch"
     last_stride: int = 2
+    stochastic_depth: float = 0.0
 
     def __post_init__(self) -> None:
         check_choice("image backbone", self.name, BACKBONES)
@@ -85,6 +89,7 @@ class ImageBackbone:
 def _resnet(x: Tensor, settings: ImageBackbone) -> dict[str, Tensor]:
     """Applies a ResNet as torchvision has it, where a bottleneck strides in its 3x3 kernel."""
     conv_norm = ConvNorm(settings.norm, PYTORCH_EPSILON)
+    rates = resnet_drop_rates(settings.stochastic_depth, settings.depth)
 
     def stem(x: Tensor) -> Tensor:
         return relu(conv_norm(x, "conv", settings.width, (7, 7), (2, 2)))
@@ -101,7 +106,7 @@ def _resnet(x: Tensor, settings: ImageBackbone) -> dict[str, Tensor]:
             branch = relu(conv_norm(x, "conv1", filters, (1, 1), (1, 1)))
             branch = relu(conv_norm(branch, "conv2", filters, (3, 3), strides))
             branch = conv_norm(branch, "conv3", BOTTLENECK_EXPANSION * filters, (1, 1), (1, 1))
-        return conv_norm.add_shortcut(x, branch, strides)
+        return conv_norm.add_shortcut(x, drop_path(branch, next(rates)), strides)
 
     stem_map = nested("stem", stem, x)
     stage_maps = residual_stages(MaxPool(3)(stem_map), settings.depth, block)

@@ -18,11 +18,13 @@ from tftrain.models.blocks import (
     Tensor,
     check_choice,
     classifier,
+    drop_path,
     global_average_pool,
     nested,
     relu,
     residual_stage,
     residual_stages,
+    resnet_drop_rates,
 )
 
 _CLIP_SHAPE = (None, None, None, 3)
@@ -52,6 +54,7 @@ class VideoResNet:
         srtg_gate: whether those apply only to clips that pass their test of cycle consistency.
         zero_init_residual: whether each branch's last normalisation starts with a scale of 0, so
             that a block starts as its shortcut (Goyal et al., 2017).
+        stochastic_depth: the rate at which training drops the last block's branch.
     """
 
     name: str = "r2plus1d"
@@ -65,6 +68,7 @@ class VideoResNet:
     srtg: bool = False
     srtg_gate: bool = False
     zero_init_residual: bool = False
+    stochastic_depth: float = 0.0
 
     def __post_init__(self) -> None:
         check_choice("video backbone", self.name, ("r2plus1d", "r3d", "mc3"))
@@ -107,6 +111,7 @@ class _Backbone:
         self._conv_norm = ConvNorm(settings.norm, epsilon)
         last_scale = "zeros" if settings.zero_init_residual else "ones"
         self._last_conv_norm = ConvNorm(settings.norm, epsilon, last_scale)  # Of each branch.
+        self._drop_rates = resnet_drop_rates(settings.stochastic_depth, settings.depth)
 
     def on_clips(self, clips: Tensor, stage_count: int = STAGES) -> Tensor:
         """Returns the map after `stage_count` stages, [batch, time, height, width, channels]."""
@@ -168,7 +173,7 @@ class _Backbone:
             branch = relu(conv_norm(x, "conv1", filters, _POINTWISE, _UNSTRIDED))
             branch = relu(main_conv(branch, "conv2", strides))
             branch = self._last_conv_norm(branch, "conv3", expanded, _POINTWISE, _UNSTRIDED)
-        x = conv_norm.add_shortcut(x, branch, strides)
+        x = conv_norm.add_shortcut(x, drop_path(branch, next(self._drop_rates)), strides)
         if settings.srtg:
             x = SRTG(gate=settings.srtg_gate, name="recurrent")(x)
         return x
