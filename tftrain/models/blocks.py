@@ -37,7 +37,7 @@ class Backbone(Protocol):
         """What the whole model is called."""
 
     def __call__(self, inputs: Tensor, /) -> dict[str, Tensor]:
-        """Maps a task's inputs to a dict that holds at least "pool": [batch, channels]."""
+        """Maps a task's inputs to "pool", [batch, channels], and any maps "stage1", "stage2"..."""
 
 
 def check_choice(what: str, value: Any, choices: Collection[Any]) -> None:

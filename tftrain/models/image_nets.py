@@ -22,6 +22,7 @@ from tftrain.models.blocks import (
     NORMS,
     PYTORCH_EPSILON,
     STAGES,
+    Backbone,
     ConvNorm,
     Tensor,
     check_choice,
@@ -144,7 +145,7 @@ BACKBONES: dict[str, Callable[[Tensor, ImageBackbone], dict[str, Tensor]]] = {
 
 
 def image_classifier(
-    backbone: ImageBackbone, size: Sequence[int], classes: int, dropout: float = 0.0
+    backbone: Backbone, size: Sequence[int], classes: int, dropout: float = 0.0
 ) -> keras.Model:
     """Builds a model that maps RGB images in 0..255, [batch, *size, 3], to logits."""
     images = keras.Input((*size, 3), name="images")
@@ -153,7 +154,7 @@ def image_classifier(
 
 
 def linear_probes(
-    backbone: ImageBackbone, size: Sequence[int], classes: int, probes: Sequence[str]
+    backbone: Backbone, size: Sequence[int], classes: int, probes: Sequence[str]
 ) -> keras.Model:
     """Builds a model that maps images to a dict of logits, one for each stage in `probes`.
 

@@ -67,7 +67,7 @@ class UsersNetwork:
         network.name = "backbone"  # Last, since its own name tells which pixels it expects.
 
     def __call__(self, inputs: Tensor) -> dict[str, Tensor]:
-        """Returns the network's output, pooled to a feature vector, as "pool"."""
+        """Returns the network's output, pooled, as "pool". Its maps of pixels are "stage1"."""
         if len(self._output_shape) < 2 or self._output_shape[-1] is None:
             raise self._refusal(
                 f"gives {_shape_text(self._output_shape)}. Give a vector or maps for each example, "
@@ -77,7 +77,7 @@ class UsersNetwork:
         if len(output.shape) == 2:
             return {"pool": output}
         if self.pixels:
-            return {"pool": global_average_pool(output)}
+            return {"pool": global_average_pool(output), "stage1": output}
         return {"pool": keras.ops.max(output, axis=tuple(range(1, len(output.shape) - 1)))}
 
     def features(self, inputs: Tensor, classes: int) -> Tensor:

@@ -1,0 +1,122 @@
+"""One vision transformer, which is ViT, DINOv2 or VideoMAE by its settings."""
+
+import dataclasses
+
+import keras
+
+from tftrain.layers.normalization import IMAGENET_DEVIATION, IMAGENET_MEAN, NormalizePixels
+from tftrain.layers.tokens import INITIAL_DEVIATION, Attention, LayerScale, Tokens
+from tftrain.models.blocks import (
+    PYTORCH_EPSILON,
+    Tensor,
+    check_choice,
+    drop_path,
+    drop_rates,
+    nested,
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VisionTransformer:
+    """The settings of a transformer for images or clips of one size. It is a `Backbone`.
+
+    Attributes:
+        name: "vit", "dinov2", which adds LayerScale, or "videomae". That takes clips, and has
+            fixed positions and no class token.
+        width: the length of a token.
+        depth: the number of blocks.
+        heads: the number of attention heads.
+        hidden: the width inside each block's MLP.
+        gated: whether that MLP is a SwiGLU, in place of one with GELU.
+        patch: the side of a patch, in pixels.
+        tube: the number of frames in a patch of a clip.
+        epsilon: that of the layer norms.
+        pool: the features are the "first" token, the "mean" of all, or "first_and_mean", which is
+            the first beside the mean of the rest.
+        stochastic_depth: the rate at which training drops a branch of the last block.
+    """
+
+    name: str
+    width: int
+    depth: int
+    heads: int
+    hidden: int
+    gated: bool
+    patch: int
+    tube: int
+    epsilon: float
+    pool: str
+    stochastic_depth: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_choice("transformer", self.name, ("vit", "dinov2", "videomae"))
+        check_choice("pooling", self.pool, ("first", "mean", "first_and_mean"))
+
+    def __call__(self, pixels: Tensor) -> dict[str, Tensor]:
+        """Maps RGB in 0..255 to the features "pool", and the map of the patches' tokens "stage1"."""
+        return nested("backbone", self._apply, pixels)
+
+    def describe(self) -> str:
+        """Says what the network is, for the plan."""
+        patch = f"{self.patch}x{self.patch}"
+        if self.name == "videomae":
+            patch = f"{self.tube}x{patch}"
+        return (
+            f"{self.name}, with {self.depth} blocks of width {self.width}, {self.heads} heads and "
+            f"patches of {patch}"
+        )
+
+    def _apply(self, pixels: Tensor) -> dict[str, Tensor]:
+        x = NormalizePixels(IMAGENET_MEAN, IMAGENET_DEVIATION, name="pixels")(pixels)
+        cells = self._patches(x)
+        for_images = self.name != "videomae"
+        tokens = Tokens(has_class_token=for_images, learns_positions=for_images, name="tokens")
+        x = tokens(cells)
+        for number, rate in enumerate(drop_rates(self.stochastic_depth, self.depth), start=1):
+            x = nested(f"block{number}", self._block, x, rate)
+
+        if self.pool == "mean":  # As in VideoMAE, which normalises after it has pooled.
+            pooled = _norm("norm", PYTORCH_EPSILON)(keras.ops.mean(x, axis=1))
+        else:
+            x = _norm("norm", self.epsilon)(x)
+            pooled = x[:, 0]
+        if self.pool == "first_and_mean":
+            pooled = keras.ops.concatenate([pooled, keras.ops.mean(x[:, 1:], axis=1)], axis=-1)
+        patch_tokens = x[:, 1:] if tokens.has_class_token else x
+        return {"pool": pooled, "stage1": keras.ops.reshape(patch_tokens, (-1, *cells.shape[1:]))}
+
+    def _patches(self, x: Tensor) -> Tensor:
+        window: tuple[int, ...] = (self.patch, self.patch)
+        convolution = keras.layers.Conv2D
+        if self.name == "videomae":
+            window = (self.tube, *window)
+            convolution = keras.layers.Conv3D
+        return convolution(self.width, window, strides=window, name="patches")(x)
+
+    def _block(self, x: Tensor, drop_rate: float) -> Tensor:
+        for name, apply in (("attention", self._attention), ("mlp", self._mlp)):
+            branch = apply(_norm(f"{name}_norm", self.epsilon)(x))
+            if self.name == "dinov2":
+                branch = LayerScale(name=f"{name}_scale")(branch)
+            x = x + drop_path(branch, drop_rate)
+        return x
+
+    def _attention(self, x: Tensor) -> Tensor:
+        projected = [_dense(x, name, self.width) for name in ("query", "key", "value")]
+        return _dense(Attention(self.heads)(projected), "attention_out", self.width)
+
+    def _mlp(self, x: Tensor) -> Tensor:
+        if self.gated:
+            inside = _dense(x, "mlp_gate", self.hidden, "silu") * _dense(x, "mlp_in", self.hidden)
+        else:
+            inside = _dense(x, "mlp_in", self.hidden, "gelu")
+        return _dense(inside, "mlp_out", self.width)
+
+
+def _dense(x: Tensor, name: str, units: int, activation: str | None = None) -> Tensor:
+    initializer = keras.initializers.TruncatedNormal(stddev=INITIAL_DEVIATION)
+    return keras.layers.Dense(units, activation, kernel_initializer=initializer, name=name)(x)
+
+
+def _norm(name: str, epsilon: float) -> keras.Layer:
+    return keras.layers.LayerNormalization(epsilon=epsilon, name=name)
