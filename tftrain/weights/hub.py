@@ -1,6 +1,7 @@
 """Fetches weights named as hf://owner/name[@revision][/file] from the Hugging Face Hub."""
 
 import dataclasses
+import json
 import re
 import urllib.parse
 from collections.abc import Sequence
@@ -14,8 +15,16 @@ from tftrain.errors import InputError
 
 SCHEME = "hf://"
 SETTINGS_FILES = ("config.json", "preprocessor_config.json")
+INDEX_SUFFIX = ".index.json"  # After the name of weights that are in several files.
 
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.weights.h5")  # By preference.
+_WHOLE_FILES = ("model.safetensors", "pytorch_model.bin", "model.weights.h5")
+WEIGHT_FILES = (  # By preference.
+    "model.safetensors",
+    f"model.safetensors{INDEX_SUFFIX}",
+    "pytorch_model.bin",
+    f"pytorch_model.bin{INDEX_SUFFIX}",
+    "model.weights.h5",
+)
 # As in the hub's own addresses, any other revision writes its slashes as %2F.
 _ADDRESS = re.compile(
     SCHEME
@@ -46,19 +55,39 @@ def download(source: str) -> ModelFiles:
     if not address:
         raise InputError(f"{source} should look like hf://timm/resnet18.a1_in1k.")
     revision = address["revision"] and urllib.parse.unquote(address["revision"])
-    names = [address["file"]] if address["file"] else _WEIGHT_FILES
+    names = [address["file"]] if address["file"] else WEIGHT_FILES
     try:
         files = _fetch_model(address["repository"], revision, names)
+    except InputError:
+        raise
     except Exception as error:  # The client lets through the errors of its own libraries.
         raise InputError(
             f"Cannot fetch {source}: {_reason_of(error)} Check the name and the network."
         ) from None
     if files is None:
+        wanted = address["file"] or " or ".join(_WHOLE_FILES)
         raise InputError(
-            f"Cannot fetch {' or '.join(names)} of {source}. Check the name and the network, "
+            f"Cannot fetch {wanted} of {source}. Check the name and the network, "
             "or download the file and give its path."
         )
     return files
+
+
+def parts_named_in(weights: Path) -> list[str]:
+    """Returns the names of the files beside an index of sharded weights. Any other file has none.
+
+    Raises:
+        InputError: if the index is damaged.
+    """
+    if not weights.name.endswith(INDEX_SUFFIX):
+        return []
+    try:
+        names = sorted(set(json.loads(weights.read_bytes())["weight_map"].values()))
+        if not names or any(PurePosixPath(name).name != name for name in names):
+            raise ValueError("it must name files in its own folder")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{weights} is no index of weights ({error}). Fetch it again.") from None
+    return names
 
 
 def _fetch_model(repository: str, revision: str | None, names: Sequence[str]) -> ModelFiles | None:
@@ -68,6 +97,9 @@ def _fetch_model(repository: str, revision: str | None, names: Sequence[str]) ->
             weights = huggingface_hub.hf_hub_download(repository, name, revision=revision)
         except errors.EntryNotFoundError:
             continue
+        for part in parts_named_in(Path(weights)):
+            part_name = str(PurePosixPath(name).with_name(part))
+            huggingface_hub.hf_hub_download(repository, part_name, revision=revision)
         return ModelFiles(Path(weights), _fetch_settings(repository, revision, name))
     return None
 

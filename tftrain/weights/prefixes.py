@@ -25,9 +25,9 @@ class FoundNetwork:
 
     arrays: dict[str, Any]  # Without their prefix.
     is_recognized: bool  # Whether any of them has a name that the model knows.
-    unused: list[str]  # The arrays that lie beside the network.
-    skipped: list[str]  # The checkpoint's other entries that hold arrays.
-    notes: list[str]  # What was taken, in sentences.
+    unused: list[str] = dataclasses.field(default_factory=list)  # Arrays beside the network.
+    skipped: list[str] = dataclasses.field(default_factory=list)  # Other entries with arrays.
+    notes: list[str] = dataclasses.field(default_factory=list)  # What was taken, in sentences.
 
 
 def find_network(

@@ -72,7 +72,7 @@ def convert(
     paired = set(pairs.values())
     weights = SourceWeights({name: array for name, array in foreign.items() if name not in paired})
     for name, foreign_name in pairs.items():
-        array = _to_keras_layout(foreign[foreign_name])
+        array = to_keras_layout(foreign[foreign_name])
         wanted_shape = variables[name].shape
         if array.ndim == 4 and len(wanted_shape) == 5:
             array = inflate(array, taps=wanted_shape[0], mode=config.init.inflate)
@@ -90,7 +90,7 @@ def convert(
     return weights
 
 
-def _to_keras_layout(array: np.ndarray) -> np.ndarray:
+def to_keras_layout(array: np.ndarray) -> np.ndarray:
     """Casts to float32, and takes a kernel from [out, in, *window] to [*window, in, out]."""
     array = np.asarray(array, np.float32)
     if array.ndim < 2:

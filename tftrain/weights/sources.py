@@ -4,6 +4,7 @@ import contextlib
 import json
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import keras
 import ml_dtypes  # noqa: F401 (It teaches NumPy the name "bfloat16", which safetensors asks for.)
@@ -11,18 +12,17 @@ import numpy as np
 import safetensors.numpy
 from ml_collections import ConfigDict
 
-from tftrain import stores
-from tftrain.config.rules import local_path
-from tftrain.errors import InputError
+from tftrain.errors import InputError, abbreviate
 from tftrain.rundir import checkpoint
+from tftrain.rundir.backup.fetched import open_run
 from tftrain.rundir.checkpoint import DamagedCheckpointError
-from tftrain.rundir.run import RunDir
 from tftrain.rundir.store import CheckpointStore
-from tftrain.weights import hub, stored
+from tftrain.weights import architectures, hub, locating, transformers
+from tftrain.weights.architectures import Settings
 from tftrain.weights.contents import Contents, code_refusal
 from tftrain.weights.keras_file import read_keras_weights
 from tftrain.weights.names import named_weights
-from tftrain.weights.prefixes import SELECTOR, find_network
+from tftrain.weights.prefixes import FoundNetwork, find_network
 from tftrain.weights.resnets import SourceWeights, check_form, convert
 from tftrain.weights.torch_file import damage_refusal, read_pickled_weights
 from tftrain.weights.warm_start import LoadReport, warm_start
@@ -41,34 +41,46 @@ _DAMAGE_ERRORS = (
 )
 
 
+def transformer_in(source: str) -> dict[str, Any]:
+    """Returns `model.name` and the `transformer.*` keys of a source that holds a transformer.
+
+    Raises:
+        InputError: if the source is missing, or its settings do not fit our transformer.
+    """
+    source, _ = locating.split_selector(source)
+    settings = architectures.read_settings(locating.locate(source))
+    return architectures.transformer_keys(settings, source)
+
+
 def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadReport:
     """Returns the source's arrays that fit the model, and the report. The model is not changed.
 
     Raises:
         InputError: if the source is missing, damaged or unsafe, or does not fit the model.
     """
-    source, selected = _split_selector(source)
-    if source.startswith(hub.SCHEME) or not stores.is_url(source):
-        return _load(_locate(source), source, selected, model, config)
-    with stored.fetched(source) as path:
-        return _load(_with_settings(path), source, selected, model, config)
-
-
-def _load(
-    files: hub.ModelFiles, source: str, selected: str | None, model: keras.Model, config: ConfigDict
-) -> LoadReport:
-    path = files.weights
+    source, selected = locating.split_selector(source)
+    files = locating.locate(source)
+    settings = architectures.read_settings(files)
     variables = named_weights(model)
-    contents = Contents(_read_run(path)) if path.is_dir() else _read_file(path, model)
-    network = find_network(contents, variables, source, selected)
-    if contents.module and not network.is_recognized:
-        raise code_refusal(path, contents.module)
-    if path.is_dir():
-        weights = SourceWeights(network.arrays)
+    is_ours = files.weights.is_dir()
+    contents = Contents(_read_run(files.weights)) if is_ours else _read_parts(files.weights, model)
+
+    is_transformer = architectures.is_transformer(settings) and transformers.POSITIONS in variables
+    if is_transformer and transformers.has_patches(contents.arrays):
+        network = FoundNetwork(arrays=contents.arrays, is_recognized=True)
+        weights = transformers.convert(network.arrays, settings, variables, source, selected)
     else:
-        weights = convert(network.arrays, variables, config, source)
-        if weights.has_pixel_normalization:
-            _apply_saved_normalization(weights, files.settings)
+        network = find_network(contents, variables, source, selected)
+        if not network.is_recognized:
+            _explain_misfit(contents, settings, files.weights, source)
+        weights = SourceWeights(network.arrays)
+        if not is_ours:
+            weights = convert(network.arrays, variables, config, source)
+    if weights.has_pixel_normalization and not is_ours:
+        _apply_saved_normalization(weights, files.settings)
+    transformers.fit_positions(weights, variables)
+    if is_transformer:
+        transformers.require_whole_backbone(weights, variables, source)
     check_form(weights, variables, source)
     return warm_start(
         variables,
@@ -81,47 +93,57 @@ def _load(
     )
 
 
-def _split_selector(source: str) -> tuple[str, str | None]:
-    """Splits FILE#PREFIX, unless all of it is the name of a file or folder."""
-    file, selector, prefix = source.rpartition(SELECTOR)
-    if not selector:
-        return source, None
-    if stores.is_url(source):
-        return file, prefix
-    is_whole_name = local_path(source, "init.weights").exists()
-    if is_whole_name or not local_path(file, "init.weights").exists():
-        return source, None
-    return file, prefix
-
-
-def _locate(source: str) -> hub.ModelFiles:
-    if source.startswith(hub.SCHEME):
-        return hub.download(source)
-    path = local_path(source, "init.weights")
-    if not path.exists():
+def _explain_misfit(contents: Contents, settings: Settings, path: Path, source: str) -> None:
+    """Refuses a source none of whose names is known, if there is more to say than that."""
+    if contents.module:
+        raise code_refusal(path, contents.module)
+    name = architectures.architecture_name(settings)
+    if architectures.is_transformer(settings):
         raise InputError(
-            f"The weights {source} do not exist. "
-            "Name a run, a checkpoint, a file or hf://owner/name."
+            f"{source} holds {name}, which this model is not. The tasks image, reid and video "
+            "build it, unless model.name is a function."
         )
-    return _with_settings(path)
-
-
-def _with_settings(path: Path) -> hub.ModelFiles:
-    return hub.ModelFiles(path, [path.parent / name for name in hub.SETTINGS_FILES])
+    if name and "resnet" not in name:
+        raise InputError(
+            f"{source} holds {name}, an architecture that tftrain lacks. It has "
+            f"{architectures.KNOWN}. Bring any other as model.name=module:function."
+        )
+    if transformers.has_patches(contents.arrays):
+        raise InputError(
+            f"{source} holds a transformer, whose shape only its config.json tells. Put that "
+            "beside it, as transformers' save_pretrained wrote it."
+        )
 
 
 def _read_run(path: Path) -> dict[str, np.ndarray]:
     """Reads a checkpoint's folder, or the latest checkpoint of a run's folder."""
     try:
         if (path / checkpoint.META_FILE).is_file():
-            return checkpoint.read(path).inference_weights()
+            with locating.on_disk(path) as folder:
+                return checkpoint.read(folder).inference_weights()
         if (path / "checkpoints").is_dir():
-            return CheckpointStore(RunDir(path)).read().inference_weights()
+            return CheckpointStore(open_run(str(path), locating.KEY)).read().inference_weights()
     except DamagedCheckpointError as error:
         raise InputError(f"The weights cannot be loaded: {error}") from None
     raise InputError(
-        f"{path} is neither a run nor a checkpoint's folder. Name the weights file in it."
+        f"{path} is neither a run nor a checkpoint's folder, and has no model.safetensors. Name "
+        "the weights file in it."
     )
+
+
+def _read_parts(weights: Path, model: keras.Model) -> Contents:
+    """Reads a file, or all the files of an index."""
+    with locating.on_disk(weights) as path:
+        parts = [path.with_name(name) for name in hub.parts_named_in(path)]
+        if not parts:
+            return _read_file(path, model)
+        missing = [part.name for part in parts if not part.is_file()]
+        if missing:
+            raise InputError(f"{weights.parent} lacks {abbreviate(missing)}. Fetch all shards.")
+        arrays = {}
+        for part in parts:
+            arrays |= _read_file(part, model).arrays
+        return Contents(arrays)
 
 
 def _read_file(path: Path, model: keras.Model) -> Contents:
@@ -155,7 +177,9 @@ def _apply_saved_normalization(weights: SourceWeights, settings_files: list[Path
         with contextlib.suppress(*_DAMAGE_ERRORS):
             settings = json.loads(path.read_bytes())
             timm_settings = settings.get("pretrained_cfg")
-            if timm_settings:
+            if settings.get("do_normalize") is False:
+                saved = [[0] * 3, [1] * 3]
+            elif timm_settings:
                 saved = [timm_settings["mean"], timm_settings["std"]]
             else:
                 saved = [settings["image_mean"], settings["image_std"]]
