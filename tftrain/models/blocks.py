@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import keras
 
 from tftrain.layers.convolution import Conv
-from tftrain.layers.normalization import make_norm
+from tftrain.layers.normalization import BATCH_NORM_MOMENTUM, BatchNorm, make_norm
 
 Tensor = Any  # A symbolic Keras tensor.
 Block = Callable[[Tensor, int, int], Tensor]  # Takes its input, its stage from 0, and its stride.
@@ -130,6 +130,14 @@ def global_average_pool(x: Tensor) -> Tensor:
     """Averages over all axes between the batch and the channels."""
     inner_axes = tuple(range(1, len(x.shape) - 1))
     return keras.ops.mean(x, axis=inner_axes)
+
+
+def standardize(x: Tensor, name: str) -> Tensor:
+    """Applies batch norm with no scale and no shift, which a linear head would only repeat."""
+    norm = BatchNorm(
+        momentum=BATCH_NORM_MOMENTUM, epsilon=PYTORCH_EPSILON, scale=False, center=False, name=name
+    )
+    return norm(x)
 
 
 def classifier(features: Tensor, classes: int, dropout: float) -> Tensor:

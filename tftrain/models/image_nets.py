@@ -9,10 +9,8 @@ from collections.abc import Callable, Sequence
 import keras
 
 from tftrain.layers.normalization import (
-    BATCH_NORM_MOMENTUM,
     IMAGENET_DEVIATION,
     IMAGENET_MEAN,
-    BatchNorm,
     NormalizePixels,
 )
 from tftrain.layers.pooling import GridPool, MaxPool
@@ -33,6 +31,7 @@ from tftrain.models.blocks import (
     relu,
     residual_stages,
     resnet_drop_rates,
+    standardize,
 )
 
 _SMALL_CNN_CONVS_PER_STAGE = (1, 2, 2)
@@ -173,12 +172,5 @@ def linear_probes(
 def _probe(x: Tensor, stage: str, classes: int) -> Tensor:
     if stage != "pool":
         x = GridPool(**_PROBE_POOLS[stage])(x)
-    standardize = BatchNorm(
-        momentum=BATCH_NORM_MOMENTUM,
-        epsilon=PYTORCH_EPSILON,
-        scale=False,
-        center=False,
-        name="norm",
-    )
-    x = standardize(x)
+    x = standardize(x, "norm")
     return classifier(keras.layers.Flatten()(x), classes, dropout=0)
