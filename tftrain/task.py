@@ -303,6 +303,15 @@ class Task(abc.ABC):
             )
         return inputs
 
+    def _keys_from_weights(self, source: str, stored: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Returns the values of keys that were left to the initial weights, for the run to store.
+
+        Args:
+            source: The weights, as `init.weights` names them, or nothing.
+            stored: The config of the run that is resumed or forked, which has settled them.
+        """
+        return {}
+
     def _keys_from_data(self) -> dict[str, Any]:
         """Returns the values of keys that were left to the data, for the run to store."""
         return {}

@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from tftrain.config.key import Key
+from tftrain.config.transformer_keys import IMAGE_TRANSFORMERS, TRANSFORMER_KEYS
 from tftrain.errors import InputError, abbreviate
 from tftrain.references import is_reference
 
@@ -140,8 +141,23 @@ OUR_NETWORKS_KEYS = (
     "model.srtg",
     "model.srtg_gate",
     "model.stem_pool",
+    "model.stochastic_depth",
     "model.width",
     "model.zero_init_residual",
+)
+
+
+# Of the tasks that take any backbone.
+BACKBONE_KEYS = (
+    PIXEL_RANGE_KEY,
+    Key(
+        "model.stochastic_depth",
+        0.0,
+        "The rate at which training drops the residual branches of the last block. It falls evenly "
+        "to 0 at the first.",
+        maximum=0.99,
+    ),
+    *TRANSFORMER_KEYS,
 )
 
 
@@ -150,11 +166,12 @@ IMAGE_MODEL_KEYS = (
     Key(
         "model.name",
         "resnet",
-        "The image backbone, or a function that returns your own network.",
-        choices=("resnet", "small_cnn"),
+        "The image backbone, or a function that returns your own network. A transformer in "
+        "`init.weights` takes the place of a built-in one.",
+        choices=("resnet", "small_cnn", *IMAGE_TRANSFORMERS),
         takes_function=True,
     ),
-    PIXEL_RANGE_KEY,
+    *BACKBONE_KEYS,
     Key("model.depth", 18, "The depth of the ResNet.", choices=(10, 18, 34, 50, 101, 152)),
     Key(
         "data.min_area",
@@ -348,3 +365,5 @@ def check_image_model(config: ConfigDict) -> None:
     """Refuses a crop that the backbone would shrink to nothing."""
     if config.model.name == "small_cnn" and min(config.data.crop) < 8:
         raise InputError("small_cnn halves its input three times. Set data.crop to 8 or more.")
+    if config.model.name == "small_cnn" and config.model.stochastic_depth:
+        raise InputError("small_cnn has no residual branches. Set model.stochastic_depth=0.")

@@ -275,7 +275,7 @@ def score_weights(task: Task, source: str, devices: str, predictions: Destinatio
         devices: as `--devices` names them.
         predictions: a folder for the prediction on each example, if that is wanted.
     """
-    settled = task._keys_from_data()
+    settled = task._keys_from_data() | task._keys_from_weights(source, stored=None)
     if task.config.bn.precise_batches is None:
         settled["bn.precise_batches"] = 0  # The file's statistics stand.
     config = with_values(task.config, settled)

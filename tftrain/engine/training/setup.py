@@ -5,7 +5,8 @@ import dataclasses
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.config import with_values
+from tftrain.config import Flat, with_values
+from tftrain.config.rules import check_combinations
 from tftrain.config.task_spec import per_host_names
 from tftrain.console import log
 from tftrain.data.bulk import StreamedSplit
@@ -38,6 +39,7 @@ class TrainingSetup:
         cluster: where to train it.
         first_step: where the run will probably start. Nothing earlier is loaded.
         stored_xla: what an earlier start of this run made of an automatic `train.xla`.
+        from_weights: the task's `_keys_from_weights`, if the caller has them.
 
     Attributes:
         config: the config that the run stores, in which nothing is left open.
@@ -50,8 +52,19 @@ class TrainingSetup:
     """
 
     def __init__(
-        self, task: Task, cluster: Cluster, *, first_step: int = 0, stored_xla: bool | None = None
+        self,
+        task: Task,
+        cluster: Cluster,
+        *,
+        first_step: int = 0,
+        stored_xla: bool | None = None,
+        from_weights: Flat | None = None,
     ) -> None:
+        if from_weights is None:
+            from_weights = task._keys_from_weights(task.config.init.weights, stored=None)
+        if from_weights:
+            task.config = with_values(task.config, from_weights)
+            check_combinations(task.config)
         choose_kernels(task.config)
         self.task = task
         self.cluster = cluster

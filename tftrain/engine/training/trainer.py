@@ -83,7 +83,7 @@ def train(
 
         url = task.config.checkpoint.backup
         backup = cluster.together(lambda: _look_at_backup(run, url, fork)) if url else Found()
-        setup = cluster.together(lambda: _build_setup(task, cluster, backup.ahead or run, fork))
+        setup = _build_setup(task, cluster, backup.ahead or run, fork)
         if setup.evaluator:
             stack.callback(setup.evaluator.close)
         stack.callback(setup.loaders.close)
@@ -228,16 +228,20 @@ def _catch_up(
 
 
 def _build_setup(task: Task, cluster: Cluster, run: RunDir, fork: Fork | None) -> TrainingSetup:
-    saved_steps = CheckpointStore(run).steps()
+    first_step = cluster.together(lambda: max(CheckpointStore(run).steps(), default=0))
+    forked = fork[0] if fork else None
+    earlier = run if first_step else forked
+    stored = cluster.together(lambda: earlier.read().config if earlier else None)
     # A run that moves between GPUs and CPUs stays the run that it was.
-    stored_xla = None
-    if saved_steps:
-        stored_xla = run.read().values.get("train.xla")
-    elif fork:
-        source, _ = fork
-        stored_xla = source.read().values.get("train.xla")
-    first_step = max(saved_steps, default=0)
-    return TrainingSetup(task, cluster, first_step=first_step, stored_xla=stored_xla)
+    stored_xla = stored["train"].get("xla") if stored else None
+    # Only the chief needs to have the initial weights.
+    from_weights = _on_chief(cluster, task._keys_from_weights, task.config.init.weights, stored)
+    from_weights = cluster.gather(from_weights)[0]
+    return cluster.together(
+        lambda: TrainingSetup(
+            task, cluster, first_step=first_step, stored_xla=stored_xla, from_weights=from_weights
+        )
+    )
 
 
 def _start_recording(

@@ -20,9 +20,10 @@ from tftrain.data.transforms import sides
 from tftrain.errors import InputError
 from tftrain.metrics.classification import accuracy_and_loss, outcomes_of, sigmoid, softmax
 from tftrain.metrics.precision import multi_label_metrics
-from tftrain.models.image_nets import ImageBackbone, image_classifier, linear_probes
+from tftrain.models.image_nets import image_classifier, linear_probes
 from tftrain.outputs import write_by_name
 from tftrain.task import Arrays, Example, Split, Tensors
+from tftrain.tasks.backbones import TakesBackbone
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
 from tftrain.tasks.image.layouts import ImageLayout
@@ -30,13 +31,12 @@ from tftrain.tasks.image.multi_label import IGNORED, PRESENT, MultiLabelListing
 from tftrain.tasks.image.synthetic import write_shapes
 from tftrain.tasks.losses import accuracy, sigmoid_loss, smooth_labels, softmax_loss
 from tftrain.tasks.mixing import mixed_pixels, mixed_targets, partners
-from tftrain.tasks.own_network import TakesOwnNetwork
 
 _ONLY_HEAD = "class"
 _PICTURE_HEIGHT = 128
 
 
-class ImageTask(TakesOwnNetwork, Classifier):
+class ImageTask(TakesBackbone, Classifier):
     """Classifies images, with one label each or several.
 
     The model has a head for each of `model.probes`, or else the one head "class". Losses and
@@ -73,7 +73,7 @@ class ImageTask(TakesOwnNetwork, Classifier):
         size = sides(self.config.data.crop)
         if self._has_own_network:
             return self._own_classifier("images", (*size, 3))
-        backbone = from_keys(ImageBackbone, keys)
+        backbone = self._backbone((*size, 3))
         if keys.probes:
             return linear_probes(backbone, size, len(self.classes), keys.probes)
         return image_classifier(backbone, size, len(self.classes), keys.dropout)

@@ -18,14 +18,12 @@ from tftrain.data.roots import data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
 from tftrain.metrics.retrieval import retrieval_metrics
-from tftrain.models.blocks import Backbone
 from tftrain.models.embedder import embedder
-from tftrain.models.image_nets import ImageBackbone
 from tftrain.outputs import write_by_name
 from tftrain.task import Arrays, Example, Split, Tensors
-from tftrain.tasks.common import from_keys, random_pixels
+from tftrain.tasks.backbones import TakesBackbone
+from tftrain.tasks.common import random_pixels
 from tftrain.tasks.losses import accuracy, softmax_loss
-from tftrain.tasks.own_network import TakesOwnNetwork
 from tftrain.tasks.reid.layouts import ReidLayout
 from tftrain.tasks.reid.losses import pair_loss, proxy_nca_loss, triplet_loss
 from tftrain.tasks.reid.pictures import rank_lists
@@ -37,7 +35,7 @@ _LOSSES_THAT_NEED_MATCHES = ("pair", "triplet")  # They need a tower to repeat a
 _PICTURE_HEIGHT = 128
 
 
-class ReidTask(TakesOwnNetwork):
+class ReidTask(TakesBackbone):
     """Learns an embedding of images, and scores it by searching among identities it never saw.
 
     The classes are the training identities. Only the losses that `train.losses` selects are
@@ -63,11 +61,7 @@ class ReidTask(TakesOwnNetwork):
     def build_model(self) -> keras.Model:
         keys = self.config.model
         size = sides(self.config.data.crop)
-        backbone: Backbone
-        if self._has_own_network:
-            backbone = self._own_backbone((*size, 3))
-        else:
-            backbone = from_keys(ImageBackbone, keys)
+        backbone = self._backbone((*size, 3))
         identities = len(self.classes) * self.config.data.turns
         losses = list(self._loss_weights)
         bn_neck = keys.get("bn_neck", False)  # A user's subclass may have a config from before it.

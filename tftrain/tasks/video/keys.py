@@ -4,13 +4,13 @@ from ml_collections import ConfigDict
 
 from tftrain.config.key import Key
 from tftrain.config.shared_keys import (
+    BACKBONE_KEYS,
     CLASS_KEYS,
     CLIP_KEYS,
     CROPS_KEY,
     LAYOUT_KEYS,
     MIXING_KEYS,
     PIXEL_KEYS,
-    PIXEL_RANGE_KEY,
     SHARED_KEYS,
     VIDEO_BACKBONES,
     VIEW_KEYS,
@@ -19,18 +19,28 @@ from tftrain.config.shared_keys import (
     check_pixel_range,
 )
 from tftrain.config.task_spec import TaskSpec
+from tftrain.config.transformer_keys import IMAGE_TRANSFORMERS, VIDEOMAE
 from tftrain.errors import InputError
 from tftrain.references import is_reference
+
+_FRAME_BACKBONES = ("resnet", *IMAGE_TRANSFORMERS)
 
 _KEYS = (
     Key(
         "model.name",
         default="r2plus1d",
-        help="The video backbone, or a function that returns your own network.",
-        choices=VIDEO_BACKBONES,
+        help="The backbone, or a function that returns your own network. `resnet`, `vit` and "
+        "`dinov2` run on each frame, under a temporal head. A transformer in `init.weights` takes "
+        "the place of a built-in backbone.",
+        choices=(*VIDEO_BACKBONES, VIDEOMAE, *_FRAME_BACKBONES),
         takes_function=True,
     ),
-    PIXEL_RANGE_KEY,
+    *BACKBONE_KEYS,
+    Key(
+        "model.per_frame",
+        default=False,
+        help="Whether your own network takes single frames, and gets a temporal head.",
+    ),
     Key(
         "data.fold",
         default=1,
@@ -100,9 +110,9 @@ def _check_multigrid(config: ConfigDict) -> None:
         )
     if not multigrid.long_cycle and not multigrid.short_cycle:
         return
-    if is_reference(config.model.name):
+    if config.model.name not in VIDEO_BACKBONES:
         raise InputError(
-            f"Multigrid needs the batch-norm groups of tftrain's own networks, and model.name is "
+            f"Multigrid needs the batch-norm groups of tftrain's 3D ResNets, and model.name is "
             f"{config.model.name}. Turn off multigrid.long_cycle and multigrid.short_cycle."
         )
     if config.data.views or config.data.balance:
@@ -121,6 +131,17 @@ def _check_multigrid(config: ConfigDict) -> None:
         )
 
 
+def _check_per_frame(config: ConfigDict) -> None:
+    if config.model.per_frame and not is_reference(config.model.name):
+        raise InputError(
+            "model.per_frame is for your own network. Turn it off. Of ours, model.name=resnet, vit "
+            "and dinov2 run on each frame."
+        )
+    takes_frames = config.model.per_frame or config.model.name in _FRAME_BACKBONES
+    if takes_frames and config.data.frames < 2:
+        raise InputError("The temporal head compares frames. Set data.frames to 2 or more.")
+
+
 SPEC = TaskSpec(
     headline="top1",
     keys=(
@@ -133,5 +154,5 @@ SPEC = TaskSpec(
         *CLIP_KEYS,
         *_KEYS,
     ),
-    rules=(check_geometry, check_clips, check_pixel_range, _check_multigrid),
+    rules=(check_geometry, check_clips, check_pixel_range, _check_multigrid, _check_per_frame),
 )

@@ -9,6 +9,8 @@ from ml_collections import ConfigDict
 from typing_extensions import override
 
 from tftrain.canvas import film_strip
+from tftrain.config.shared_keys import VIDEO_BACKBONES
+from tftrain.config.transformer_keys import VIDEOMAE
 from tftrain.data.labels.layout import Layout
 from tftrain.data.mixing import Mixing
 from tftrain.data.roots import data_root
@@ -16,14 +18,15 @@ from tftrain.data.shards.layout import unlabelled_records
 from tftrain.data.transforms import sides
 from tftrain.data.videos.listing import VIDEOS, unlabelled_clips
 from tftrain.metrics.classification import softmax
+from tftrain.models.clip_nets import clip_classifier, frame_classifier
 from tftrain.models.video_resnet import VideoResNet
 from tftrain.schedules import Schedule
 from tftrain.task import Arrays, Example, Split, Tensors
+from tftrain.tasks.backbones import TakesBackbone
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
 from tftrain.tasks.losses import accuracy, softmax_loss
 from tftrain.tasks.mixing import mixed_pixels, mixed_targets
-from tftrain.tasks.own_network import TakesOwnNetwork
 from tftrain.tasks.video.layouts import VideoLayout
 from tftrain.tasks.video.multigrid import MultigridSchedule, is_multigrid, make_schedule
 from tftrain.tasks.video.multigrid_loader import MultigridLoader
@@ -31,8 +34,8 @@ from tftrain.tasks.video.splits import EvaluationClips, TrainingClips
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
 
-class VideoTask(TakesOwnNetwork, Classifier):
-    """Classifies videos with a 3D ResNet, by the mean softmax over each video's views."""
+class VideoTask(TakesBackbone, Classifier):
+    """Classifies videos, by the mean softmax over each video's views."""
 
     unit = "clips"
 
@@ -58,10 +61,15 @@ class VideoTask(TakesOwnNetwork, Classifier):
 
     @override
     def build_model(self) -> keras.Model:
-        if self._has_own_network:
-            shape = (self.config.data.frames, *sides(self.config.data.crop), 3)
+        keys = self.config.model
+        if keys.name in VIDEO_BACKBONES:
+            return from_keys(VideoResNet, keys).build(len(self.classes))
+        shape = (self.config.data.frames, *sides(self.config.data.crop), 3)
+        if self._has_own_network and not keys.per_frame:
             return self._own_classifier("clips", shape)
-        return from_keys(VideoResNet, self.config.model).build(len(self.classes))
+        if keys.name == VIDEOMAE:
+            return clip_classifier(self._backbone(shape), shape, len(self.classes), keys.dropout)
+        return frame_classifier(self._backbone(shape[1:]), shape, len(self.classes), keys.dropout)
 
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
