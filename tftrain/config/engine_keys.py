@@ -289,6 +289,14 @@ ENGINE_KEYS = (
         "matches its name.",
     ),
     Key(
+        "optimizer.layer_decay",
+        1.0,
+        "The factor by which the learning rate falls with each block, from the head down to the "
+        "input. With 1, all have the same rate.",
+        minimum=0.01,
+        maximum=1,
+    ),
+    Key(
         "schedule.name",
         "cosine",
         "The learning-rate schedule. `step` drops the rate every `schedule.every`, and "

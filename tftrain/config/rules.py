@@ -172,6 +172,10 @@ def _check_optimizer(optimizer: ConfigDict) -> None:
             f"optimizer.lr_multipliers needs one of {', '.join(FUSED_RULES)}. Clear it. Among "
             "Keras's optimizers, MultiOptimizer gives groups of weights their own rates."
         )
+    if optimizer.layer_decay < 1 and not is_fused:
+        raise InputError(
+            f"optimizer.layer_decay needs one of {', '.join(FUSED_RULES)}. Set it to 1."
+        )
 
 
 def _check_schedule(schedule: ConfigDict) -> None:

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from typing_extensions import override
 
 from tftrain.config.rules import lr_multipliers
-from tftrain.engine.step.optimizer import Optimizer, Variables, decayed_names, group
+from tftrain.engine.step.optimizer import Optimizer, Variables, decayed_names, group, layer_factors
 from tftrain.internals import apply_kernel
 
 UPDATES = "optimizer/updates"  # The number of steps that were applied.
@@ -34,10 +34,16 @@ class FusedOptimizer(Optimizer):
     """Applies SGD, Adam or LAMB to the `trained` weights.
 
     Beside Keras's rules, which the tests hold them to, these are quicker to trace and to run. They
-    also take rate multipliers, and name each slot after its weight.
+    also take rate multipliers, and name each slot after its weight. `all_names` includes the frozen
+    weights, whose blocks count for `optimizer.layer_decay` too.
     """
 
-    def __init__(self, config: ConfigDict, trained: Mapping[str, keras.Variable]) -> None:
+    def __init__(
+        self,
+        config: ConfigDict,
+        trained: Mapping[str, keras.Variable],
+        all_names: Sequence[str] = (),
+    ) -> None:
         settings = config.optimizer
         self._settings = settings
         self._trained = trained
@@ -47,6 +53,11 @@ class FusedOptimizer(Optimizer):
         self._multipliers = dict.fromkeys(trained, 1.0)
         for pattern, names in self.groups.items():
             self._multipliers |= dict.fromkeys(names, multipliers[pattern])
+        if settings.layer_decay < 1:
+            factors = layer_factors(all_names or list(trained), settings.layer_decay)
+            self._multipliers = {
+                name: own * factors[name] for name, own in self._multipliers.items()
+            }
         decayed = decayed_names(trained, settings)
         self.l2_decayed = decayed if settings.name in ("sgd", "adam") else set()
         self._decoupled = decayed - self.l2_decayed

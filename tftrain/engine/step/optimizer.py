@@ -2,6 +2,7 @@
 
 import abc
 import fnmatch
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 import keras
@@ -12,6 +13,8 @@ from ml_collections import ConfigDict
 from tftrain.errors import InputError, abbreviate
 
 Variables = Mapping[str, tf.Variable]
+
+_BLOCK = re.compile(r".*?block_?\d+[a-z]?(?![a-z\d])")  # Also as keras.applications names them.
 
 
 class Optimizer(abc.ABC):
@@ -53,6 +56,33 @@ def decayed_names(trained: Mapping[str, keras.Variable], settings: ConfigDict) -
     if not settings.decay_norm_and_bias:
         excluded.update(name for name, weight in trained.items() if len(weight.shape) < 2)
     return set(trained) - excluded if settings.weight_decay else set()
+
+
+def layer_factors(names: Sequence[str], decay: float) -> dict[str, float]:
+    """Returns each weight's factor on the rate, as in BEiT (Bao et al., 2022).
+
+    It is 1 after the last block, `decay` in it, and so on down to what precedes the first.
+
+    Args:
+        names: all weights, in the model's order. A block is told by its name, such as "block3".
+        decay: the value of `optimizer.layer_decay`.
+    """
+    factors = {}
+    blocks_above: set[str] = set()
+    pending = []  # Weights below the last block seen. Those below all are one step further down.
+    for name in reversed(names):
+        if block := _BLOCK.match(name):
+            blocks_above.add(block[0])
+            pending.clear()
+        else:
+            pending.append(name)
+        factors[name] = decay ** len(blocks_above)
+    if not blocks_above:
+        raise InputError(
+            "optimizer.layer_decay needs layers whose names have block1, block2 and so on, unlike "
+            f"{abbreviate(names, 3)}. Set it to 1, and use optimizer.lr_multipliers."
+        )
+    return factors | dict.fromkeys(pending, decay ** (len(blocks_above) + 1))
 
 
 def group(names: Collection[str], patterns: Sequence[str], key: str) -> dict[str, list[str]]:

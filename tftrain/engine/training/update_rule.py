@@ -29,7 +29,7 @@ def make_optimizer(config: ConfigDict, network: Network) -> Optimizer:
     """Returns the optimizer of `optimizer.name`, for the network's trained weights."""
     trained = {name: network.weights[name] for name in network.trained}
     if config.optimizer.name in FUSED_RULES:
-        return FusedOptimizer(config, trained)
+        return FusedOptimizer(config, trained, list(network.weights))
     if config.optimizer.name == COMPILED:
         optimizer = _without_loss_scale(network.model.optimizer)
     else:
