@@ -12,6 +12,7 @@ from tftrain.layers.normalization import BATCH_NORM_MOMENTUM, BatchNorm, make_no
 Tensor = Any  # A symbolic Keras tensor.
 Block = Callable[[Tensor, int, int], Tensor]  # Takes its input, its stage from 0, and its stride.
 
+FEATURES = "features"  # The name of the layer between a backbone and its heads.
 STAGES = 4
 BLOCKS_PER_STAGE = {
     10: (1, 1, 1, 1),
@@ -130,6 +131,11 @@ def global_average_pool(x: Tensor) -> Tensor:
     """Averages over all axes between the batch and the channels."""
     inner_axes = tuple(range(1, len(x.shape) - 1))
     return keras.ops.mean(x, axis=inner_axes)
+
+
+def as_features(x: Any) -> Any:
+    """Marks the tensors at which a head takes over. If all below is frozen, they can be cached."""
+    return keras.layers.Identity(autocast=False, name=FEATURES)(x)
 
 
 def standardize(x: Tensor, name: str) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import keras
 
 from tftrain.layers.motion import ClipSummary
-from tftrain.models.blocks import Backbone, Tensor, classifier, nested, standardize
+from tftrain.models.blocks import Backbone, Tensor, as_features, classifier, nested, standardize
 
 _TREND_WEIGHT = 0.5  # In a short clip it is mostly noise, which a small data set would learn.
 
@@ -16,7 +16,7 @@ def clip_classifier(
 ) -> keras.Model:
     """Builds a model that maps RGB clips in 0..255, [batch, *shape], to logits."""
     clips = keras.Input(shape, name="clips")
-    logits = classifier(backbone(clips)["pool"], classes, dropout)
+    logits = classifier(as_features(backbone(clips)["pool"]), classes, dropout)
     return keras.Model(clips, logits, name=backbone.name)
 
 
@@ -35,7 +35,7 @@ def frame_classifier(
         return keras.ops.reshape(x, (-1, frames, *x.shape[1:]))
 
     summary = ClipSummary(dtype="float32", name="summary")(by_clip(features), by_clip(last_map))
-    logits = nested("head", _temporal_head, summary, classes, dropout)
+    logits = nested("head", _temporal_head, as_features(summary), classes, dropout)
     return keras.Model(clips, logits, name=f"{backbone.name}_frames")
 
 

@@ -6,7 +6,7 @@ import keras
 
 from tftrain.layers.embedding_heads import PairScores, ProxyDistances
 from tftrain.layers.normalization import BATCH_NORM_MOMENTUM, BatchNorm
-from tftrain.models.blocks import PYTORCH_EPSILON, Backbone, Tensor, classifier
+from tftrain.models.blocks import PYTORCH_EPSILON, Backbone, Tensor, as_features, classifier
 
 _NECK_HEAD_DEVIATION = 0.001
 
@@ -37,7 +37,7 @@ def embedder(
             dict then also holds "before_neck", and the softmax's layer has no bias.
     """
     images = keras.Input((*size, 3), name="images")
-    x = backbone(images)["pool"]
+    x = as_features(backbone(images)["pool"])
     if dropout:
         x = keras.layers.Dropout(dropout)(x)
     if width:

@@ -23,6 +23,7 @@ from tftrain.models.blocks import (
     Backbone,
     ConvNorm,
     Tensor,
+    as_features,
     check_choice,
     classifier,
     drop_path,
@@ -148,7 +149,7 @@ def image_classifier(
 ) -> keras.Model:
     """Builds a model that maps RGB images in 0..255, [batch, *size, 3], to logits."""
     images = keras.Input((*size, 3), name="images")
-    logits = classifier(backbone(images)["pool"], classes, dropout)
+    logits = classifier(as_features(backbone(images)["pool"]), classes, dropout)
     return keras.Model(images, logits, name=backbone.name)
 
 
@@ -161,16 +162,17 @@ def linear_probes(
     """
     images = keras.Input((*size, 3), name="images")
     maps = backbone(images)
-    logits = {}
-    for stage in probes:
-        logits[stage] = nested(f"probe_{stage}", _probe, maps[stage], stage, classes)
+    pooled = as_features({stage: _pool_for_probe(maps[stage], stage) for stage in probes})
+    logits = {stage: nested(f"probe_{stage}", _probe, pooled[stage], classes) for stage in probes}
     model = keras.Model(images, logits, name=f"{backbone.name}_probes")
     model.get_layer("backbone").trainable = False
     return model
 
 
-def _probe(x: Tensor, stage: str, classes: int) -> Tensor:
-    if stage != "pool":
-        x = GridPool(**_PROBE_POOLS[stage])(x)
+def _pool_for_probe(x: Tensor, stage: str) -> Tensor:
+    return x if stage == "pool" else GridPool(**_PROBE_POOLS[stage])(x)
+
+
+def _probe(x: Tensor, classes: int) -> Tensor:
     x = standardize(x, "norm")
     return classifier(keras.layers.Flatten()(x), classes, dropout=0)

@@ -53,7 +53,7 @@ class VisionTransformer:
         check_choice("pooling", self.pool, ("first", "mean", "first_and_mean"))
 
     def __call__(self, pixels: Tensor) -> dict[str, Tensor]:
-        """Maps RGB in 0..255 to the features "pool", and the map of the patches' tokens "stage1"."""
+        """Maps RGB in 0..255 to the features "pool", and the patches' tokens as a map, "stage1"."""
         return nested("backbone", self._apply, pixels)
 
     def describe(self) -> str:

@@ -16,6 +16,7 @@ from tftrain.models.blocks import (
     STAGES,
     ConvNorm,
     Tensor,
+    as_features,
     check_choice,
     classifier,
     drop_path,
@@ -82,7 +83,8 @@ class VideoResNet:
         """
         clips = keras.Input(_CLIP_SHAPE, name="clips")
         features = global_average_pool(nested("backbone", _Backbone(self).on_clips, clips))
-        return keras.Model(clips, classifier(features, classes, self.dropout), name=self.name)
+        logits = classifier(as_features(features), classes, self.dropout)
+        return keras.Model(clips, logits, name=self.name)
 
 
 def box_classifier(network: VideoResNet, classes: int, grid: int) -> keras.Model:

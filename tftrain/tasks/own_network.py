@@ -15,7 +15,7 @@ from tftrain.config.loading import flatten
 from tftrain.config.shared_keys import OUR_NETWORKS_KEYS, PIXEL_RANGE_KEY
 from tftrain.config.task_spec import keys_of
 from tftrain.errors import InputError, suggestion
-from tftrain.models.blocks import classifier
+from tftrain.models.blocks import as_features, classifier
 from tftrain.models.users_network import UsersNetwork
 from tftrain.references import find_callable
 from tftrain.task import Task
@@ -54,7 +54,7 @@ class TakesOwnNetwork(Task):
         if gives_logits:
             logits = network.logits(inputs, classes)
         else:
-            logits = classifier(network.features(inputs, classes), classes, dropout)
+            logits = classifier(as_features(network.features(inputs, classes)), classes, dropout)
         if gives_logits and dropout and "config" not in function.arguments:
             self._network_description += f"; model.dropout={as_typed(dropout)} is not used"
         return keras.Model(inputs, logits, name=network.name)
