@@ -1,4 +1,4 @@
-"""A bounded local folder for what cannot be read where it lies: downloads, and unpacked shards.
+"""A bounded local folder for what is slow to get again: downloads, unpacked shards, features.
 
 All processes of a user share it. An entry appears whole, by renaming, and the oldest go first.
 """
@@ -41,6 +41,13 @@ def folder() -> Path:
 def has_entry(name: str, version: object) -> bool:
     """Whether `open_entry` would have nothing to write."""
     return os.access(_entry(name, version), os.F_OK)
+
+
+def read_entry(name: str, version: object) -> bytes | None:
+    """Returns a small entry, or None if it is not there."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return Path(_entry(name, version)).read_bytes()
+    return None
 
 
 def open_entry(name: str, version: object, write: Write) -> BinaryIO:

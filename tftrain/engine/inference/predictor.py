@@ -1,8 +1,6 @@
 """Applies a task's `predict` to every example of a split."""
 
-import contextlib
 import dataclasses
-import math
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
@@ -11,7 +9,7 @@ from ml_collections import ConfigDict
 
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.layer_metrics import Calls, recorded
-from tftrain.engine.inference.runner import BatchRunner, Results
+from tftrain.engine.inference.runner import BatchRunner, Results, in_rounds
 from tftrain.engine.network import Network
 from tftrain.errors import InputError, RunError
 from tftrain.loading.batches import SEEDS
@@ -38,14 +36,23 @@ class PredictedBatch:
 class Predictor:
     """Predicts this worker's share of a split, in batches of `eval.batch_size`.
 
+    For a split of features, `head` takes the place of the model.
+
     Attributes:
         batch_count: the number of this worker's batches.
         loaders: the threads or processes that load them.
     """
 
     def __init__(
-        self, task: Task, split: Split, network: Network, cluster: Cluster, config: ConfigDict
+        self,
+        task: Task,
+        split: Split,
+        network: Network,
+        cluster: Cluster,
+        config: ConfigDict,
+        head: Callable[..., Any] | None = None,
     ) -> None:
+        self._model = head or network.model
         self._task = task
         self._network = network
         self._cluster = cluster
@@ -54,7 +61,7 @@ class Predictor:
         self._has_batch_values = task._evaluates_unpadded()
         self._is_unpadded = self._has_batch_values or bool(network.metrics)  # They count each row.
         batches = EvaluationBatches(split, config.seed, self._batch_size)
-        self._rounds = math.ceil(batches.count / cluster.size)
+        self._count = batches.count
         self._runner = BatchRunner(self._predict, batches, network, cluster, config, self._inputs)
         self.loaders = self._runner.loaders
         self.batch_count = len(self._runner.numbers)
@@ -82,24 +89,10 @@ class Predictor:
     ) -> bool:
         """Passes the batches of all workers to `take`, in the order of the split.
 
-        Batches are dealt to the workers in turn. So a round, in which each predicts one, is a
-        stretch of the split, and no worker holds more than that.
-
         Returns:
             Whether it came to the end, which it does not if `should_stop` holds on any worker.
         """
-        own_batches = self.batches(weights)
-        with contextlib.closing(own_batches):
-            for _ in range(self._rounds):
-                # In the last round, a worker may have no batch.
-                own_batch = self._cluster.together(lambda: next(own_batches, None))
-                gathered = self._cluster.gather((own_batch, should_stop()))
-                if any(has_stopped for _, has_stopped in gathered):
-                    return False
-                for batch, _ in gathered:
-                    if batch:
-                        take(batch)
-        return True
+        return in_rounds(self._cluster, self.batches(weights), self._count, take, should_stop)
 
     def is_own(self, index: int) -> bool:
         """Whether an example is in one of this worker's batches."""
@@ -128,7 +121,7 @@ class Predictor:
         size = next(iter(batch.values())).shape[0]
         network = self._network
         with network.scope(weights, seeds) as scope, recorded(network.metrics, scope) as calls:
-            predictions = self._task.predict(network.model, batch)
+            predictions = self._task.predict(self._model, batch)
         per_batch = self._per_batch_names(predictions)
         for name, value in predictions.items():
             if name not in per_batch and not value.shape[:1].is_compatible_with([size]):

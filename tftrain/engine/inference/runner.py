@@ -1,8 +1,12 @@
 """Runs a pure function of (weights, batch) over numbered batches, on all devices of a cluster."""
 
+import contextlib
+import functools
+import hashlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -19,13 +23,28 @@ from tftrain.loading.sequences import Batches, Passes, first_readable
 from tftrain.loading.tensors import host_tensors
 from tftrain.task import Arrays, Tensors
 
+T = TypeVar("T")
 Results = dict[str, Any]  # Tensors or arrays by name, or nests of them.
+_Round = list[tuple[int, LoadedBatch]]  # A numbered batch for each device.
 _Shapes = frozenset[tuple[str, tuple[int, ...]]]
 
 _OUT_OF_MEMORY = (
     "The device ran out of memory in evaluation. Lower eval.batch_size, "
     "or give the evaluator a device of its own."
 )
+
+
+class Memory(Protocol):
+    """Keeps the results of batches from one pass to another."""
+
+    def key_of(self, batch: LoadedBatch) -> object:
+        """Returns all that a batch's results depend on."""
+
+    def recall(self, key: object) -> Results | None:
+        """Returns the results that were kept, if they still are."""
+
+    def keep(self, key: object, results: Results) -> None:
+        """Stores results."""
 
 
 class BatchRunner:
@@ -78,21 +97,33 @@ class BatchRunner:
         if not self._is_eager:
             self._run_round = tf.function(self._one_batch_per_device, autograph=False)
 
-    def __call__(self, weights: Mapping[str, Any]) -> Iterator[tuple[LoadedBatch, Results]]:
-        """Yields what was loaded and the function's result, for each of this worker's batches."""
+    def __call__(
+        self, weights: Mapping[str, Any], memory: Memory | None = None
+    ) -> Iterator[tuple[LoadedBatch, Results]]:
+        """Yields what was loaded and the function's result, for each of this worker's batches.
+
+        It does not compute a result that `memory` has.
+        """
         with failures.explained(_OUT_OF_MEMORY):
             weights_per_device = [_copy_to(device, weights) for device in self._devices]
+        run = functools.partial(self._run, weights_per_device)
         numbered = zip(self.numbers, self._passes, strict=True)
         while sources := list(itertools.islice(numbered, len(self._devices))):
-            batches = []
-            for number, source in sources:
-                arrays = self._prepare(number, source)
-                self.check(arrays)  # Here, so that no device's scope is part of the trace.
-                batches.append(host_tensors(arrays))
-            with failures.explained(_OUT_OF_MEMORY):
-                results = self._run_round(weights_per_device[: len(batches)], batches)
-            for (_, source), result in zip(sources, results, strict=True):
-                yield source, _map(_to_host, result)
+            results = _remembered(run, sources, memory) if memory else run(sources)
+            yield from zip((source for _, source in sources), results, strict=True)
+
+    def describe_computation(self) -> bytes:
+        """Returns a hash that changes with the function's operations, whatever they are named."""
+        graph = self._traced(self._whole_batch).graph
+        numbers = {op: number for number, op in enumerate(graph.get_operations())}
+        digest = hashlib.sha256(graph.as_graph_def().library.SerializeToString(deterministic=True))
+        for op in numbers:
+            inputs = [(numbers[tensor.op], tensor.value_index) for tensor in op.inputs]
+            digest.update(repr((op.type, inputs)).encode())
+            for name, value in sorted(op.node_def.attr.items()):
+                if not name.startswith("_"):
+                    digest.update(value.SerializeToString(deterministic=True))
+        return digest.digest()
 
     def check(self, arrays: Arrays) -> None:
         """Traces the function for arrays of these shapes, so that its errors come now."""
@@ -106,6 +137,16 @@ class BatchRunner:
     def close(self) -> None:
         """Stops loading."""
         self._passes.close()
+
+    def _run(self, weights_per_device: list[Tensors], sources: _Round) -> list[Results]:
+        batches = []
+        for number, source in sources:
+            arrays = self._prepare(number, source)
+            self.check(arrays)  # Here, so that no device's scope is part of the trace.
+            batches.append(host_tensors(arrays))
+        with failures.explained(_OUT_OF_MEMORY):
+            results = self._run_round(weights_per_device[: len(batches)], batches)
+        return [_map(_to_host, result) for result in results]
 
     def _one_batch_per_device(
         self, weights_per_device: list[Tensors], batches: list[Tensors]
@@ -139,6 +180,47 @@ class BatchRunner:
     def _trace(self, arrays: Arrays, *, compiled: bool) -> Any:
         function = tf.function(self._function, jit_compile=compiled, autograph=False)
         return function.get_concrete_function(self._weight_specs, specs_of(arrays))
+
+
+def in_rounds(
+    cluster: Cluster,
+    own_batches: Generator[T, None, None],
+    count: int,
+    take: Callable[[T], None],
+    should_stop: Callable[[], bool],
+) -> bool:
+    """Passes the `count` batches of all workers to `take`, in order.
+
+    Batches are dealt to the workers in turn. So a round, in which each gives one, is a stretch of
+    the split, and no worker holds more than that.
+
+    Returns:
+        Whether it came to the end, which it does not if `should_stop` holds on any worker.
+    """
+    with contextlib.closing(own_batches):
+        for _ in range(math.ceil(count / cluster.size)):
+            # In the last round, a worker may have no batch.
+            own_batch = cluster.together(lambda: next(own_batches, None))
+            gathered = cluster.gather((own_batch, should_stop()))
+            if any(has_stopped for _, has_stopped in gathered):
+                return False
+            for batch, _ in gathered:
+                if batch:
+                    take(batch)
+    return True
+
+
+def _remembered(
+    run: Callable[[_Round], list[Results]], sources: _Round, memory: Memory
+) -> list[Results]:
+    keys = [memory.key_of(source) for _, source in sources]
+    recalled = [memory.recall(key) for key in keys]
+    if all(recalled):
+        return list(filter(None, recalled))
+    results = run(sources)  # The devices work at once, so leaving one out would save nothing.
+    for key, result in zip(keys, results, strict=True):
+        memory.keep(key, result)
+    return results
 
 
 def _shapes_of(batch: Arrays | Tensors) -> _Shapes:
