@@ -303,6 +303,15 @@ class Task(abc.ABC):
             )
         return inputs
 
+    def _feature_obstacle(self) -> str | None:
+        """Says why a frozen backbone's features cannot be cached, or gives "" if they can.
+
+        If so, the training split is `TrainingPixels`, evaluation has its pixels as "views", and
+        `losses` and `predict` do nothing with pixels but give them to the model. A task that never
+        caches returns None.
+        """
+        return None
+
     def _keys_from_weights(self, source: str, stored: Mapping[str, Any] | None) -> dict[str, Any]:
         """Returns the values of keys that were left to the initial weights, for the run to store.
 

@@ -230,6 +230,11 @@ VIEW_KEYS = (
         "is the centre, and the rest are augmented. With 0, it is augmented anew each time.",
         maximum=10**4,
     ),
+    Key(
+        "train.cache_features",
+        True,
+        "Whether a frozen backbone's features are computed only once, which needs `data.views`.",
+    ),
 )
 
 

@@ -1,6 +1,9 @@
 """What the training splits of images and of clips have in common: order, views and mixing."""
 
 import abc
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +13,7 @@ from tftrain.data.labels.splits import LabelledSplit
 from tftrain.data.mixing import Mixing
 from tftrain.errors import InputError
 from tftrain.sampling import BalancedSampler, Sampler, Stream, generator
-from tftrain.task import Example
+from tftrain.task import Example, Split
 
 
 class TrainingPixels(LabelledSplit):
@@ -60,3 +63,32 @@ class TrainingPixels(LabelledSplit):
                 "train.focal_alpha weighs the positive ones."
             )
         return BalancedSampler(self.labels, batch_size, seed)
+
+
+class AllViews(Split):
+    """Each fixed view of each example of a split, as an example of its own."""
+
+    def __init__(self, split: TrainingPixels) -> None:
+        self._split = split
+        self._count = split.data.views
+        self._mostly_waits = split._mostly_waits
+
+    @override
+    def __len__(self) -> int:
+        return len(self._split) * self._count
+
+    @override
+    def load(self, index: int, rng: np.random.Generator) -> Example:
+        return self._split.load_view(*divmod(index, self._count))
+
+    @override
+    def name(self, index: int) -> str:
+        return self._split.name(index // self._count)
+
+    @override
+    def file_of(self, index: int) -> Path | None:
+        return self._split.file_of(index // self._count)
+
+    @override
+    def _fetching(self, indices: Sequence[int]) -> contextlib.AbstractContextManager[None]:
+        return self._split._fetching([index // self._count for index in indices])

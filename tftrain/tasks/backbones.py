@@ -19,13 +19,14 @@ from tftrain.errors import InputError
 from tftrain.models.blocks import Backbone
 from tftrain.models.image_nets import ImageBackbone
 from tftrain.models.transformer import VisionTransformer
-from tftrain.tasks import is_built_in
+from tftrain.tasks import is_built_in, is_ours
 from tftrain.tasks.common import from_keys
 from tftrain.tasks.own_network import TakesOwnNetwork
 from tftrain.weights.architectures import keys_of_run
 from tftrain.weights.sources import transformer_in
 
 _NAME = "model.name"
+_METHODS_THAT_SEE_PIXELS = ("open_split", "losses", "losses_from_outputs", "predict")
 
 
 class TakesBackbone(TakesOwnNetwork):
@@ -69,6 +70,21 @@ class TakesBackbone(TakesOwnNetwork):
                 "set model.name=vit."
             )
         return {}
+
+    @override
+    def _feature_obstacle(self) -> str:
+        train = self.config.train
+        for method in _METHODS_THAT_SEE_PIXELS:
+            owner = next(kind for kind in type(self).__mro__ if method in vars(kind))
+            if not is_ours(owner.__module__):
+                return f"{owner.__name__}.{method} may need the pixels"
+        if not train.cache_features:
+            return "train.cache_features is off"
+        if not self.config.data.views:
+            return "data.views is 0, so each example is augmented anew"
+        if train.get("mixup") or train.get("cutmix"):
+            return "mixup and CutMix change the pixels at each step"
+        return ""
 
     def _stated_shape(self) -> Flat:
         """The `transformer.*` keys that are not auto."""

@@ -16,6 +16,8 @@ from tftrain.data.faults import are_too_many_to_score
 from tftrain.engine import eager
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
+from tftrain.engine.inference.features import FeatureSplit, for_reading_features
+from tftrain.engine.inference.frozen import find_frozen_backbone
 from tftrain.engine.inference.layer_metrics import LayerMetrics
 from tftrain.engine.inference.precise_bn import PreciseBatchNorm
 from tftrain.engine.inference.predictor import PredictedBatch, Predictor
@@ -71,7 +73,15 @@ class Evaluator:
         self._cluster = cluster
         self._config = config
         self.split = open_split(task, "eval") if split is None else split
-        self._predictor = Predictor(task, self.split, network, cluster, config)
+        self._features: FeatureSplit | None = None
+        backbone, _ = find_frozen_backbone(task, network)
+        if backbone:
+            features = FeatureSplit(self.split, backbone, network, cluster, config, training=False)
+            reading = for_reading_features(config)
+            self._predictor = Predictor(task, features, network, cluster, reading, backbone.head)
+            self._features = features
+        else:
+            self._predictor = Predictor(task, self.split, network, cluster, config)
         self.loaders = self._predictor.loaders
         self._layer_metrics = LayerMetrics(network.metrics, is_eager=eager.is_wanted(config))
         self._precise_bn: PreciseBatchNorm | None = None
@@ -122,7 +132,8 @@ class Evaluator:
 
     def needed_weights(self) -> set[str]:
         """Returns the names of the weights that a score depends on."""
-        return self._predictor.needed_weights()
+        frozen = self._features.backbone.weight_names if self._features else ()
+        return self._predictor.needed_weights().union(frozen)
 
     def check_metric(self) -> None:
         """Finds a wrong scorer or a mistyped `eval.metric` now, and not hours from now."""
@@ -162,6 +173,8 @@ class Evaluator:
     def close(self) -> None:
         """Stops loading."""
         self._predictor.close()
+        if self._features:
+            self._features.close()
         if self._precise_bn:
             self._precise_bn.close()
 
@@ -186,6 +199,8 @@ class Evaluator:
         """Scores the split, and again if it lacks an example that was only away for a while."""
         weights = self._network.weights_of(checkpoint)
         for _ in range(_MAX_PASSES):
+            if self._features and not self._features.fill(weights, should_stop):
+                return None
             scoring = Scoring(self._task, self.split, self._layer_metrics, keep_rows=keep_rows)
             if not self._predictor.whole_split(weights, scoring.add, should_stop):
                 return None

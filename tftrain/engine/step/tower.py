@@ -80,6 +80,7 @@ class Tower:
         network: the task's model.
         config: the run's config.
         example: one tower's arrays, on which an eager tower is tried. The default is zeros.
+        head: takes the place of the model, if the batches hold features and not pixels.
 
     Attributes:
         synchronized: whether batch norm takes its statistics across replicas.
@@ -87,13 +88,19 @@ class Tower:
     """
 
     def __init__(
-        self, task: Task, network: Network, config: ConfigDict, example: Arrays | None = None
+        self,
+        task: Task,
+        network: Network,
+        config: ConfigDict,
+        example: Arrays | None = None,
+        head: Callable[..., Any] | None = None,
     ) -> None:
         refusals.check_model(network.model)
         self.synchronized = network.synchronized
         self.is_eager = eager.is_wanted(config)
         self._example = example
         self._task = task
+        self._head = head
         self._network = network
         self._train = config.train
         self._recomputed = layers_named(network.model, config.train.recompute)
@@ -258,7 +265,7 @@ class Tower:
     def _losses(self, batch: Tensors, scope: Scope) -> tuple[Tensors, Tensors]:
         """Returns the task's losses and metrics, with those of the model's layers."""
         model = self._network.model
-        result = self._task.losses(model, batch)
+        result = self._task.losses(self._head or model, batch)
         if not isinstance(result, tuple) or len(result) != 2 or not result[0]:
             raise InputError('Task.losses must return two dicts, such as {"class": loss}, {}.')
         losses, metrics = map(_as_scalars, result)

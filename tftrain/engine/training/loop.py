@@ -17,7 +17,7 @@ from tftrain.engine.training.recorder import Recorder
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.engine.training.signals import StopRequest
 from tftrain.errors import RunError
-from tftrain.rundir.checkpoint import Checkpoint
+from tftrain.rundir.checkpoint import MODEL, Checkpoint
 
 T = TypeVar("T")
 
@@ -75,6 +75,8 @@ class Loop:
         signal = self._evaluate_start_if_missed()
         if signal or self._has_ended():
             return signal
+        if signal := self._fill_features():
+            return signal
         feed = setup.make_feed(self.step)
         progress = Progress(self.step, self._schedule.steps, setup.task.unit, self._config.data)
         with contextlib.closing(feed), contextlib.closing(progress):
@@ -94,6 +96,13 @@ class Loop:
                     statuses = [self._status(feed)]  # Only a lone worker can be caught short.
                 signal = self._stop_if_asked(statuses) or self._evaluate_if_due()
         return signal
+
+    def _fill_features(self) -> int:
+        """Gets a frozen backbone's features. Returns the signal that cut that short, or 0."""
+        features = self._setup.features
+        if not features or features.fill(self._checkpoint().section(MODEL), self._stop.is_set):
+            return 0
+        return max(self._cluster.gather(self._stop.signal))
 
     def _has_ended(self) -> bool:
         if self.step == self._schedule.steps:

@@ -70,6 +70,7 @@ def describe_plan(setup: TrainingSetup) -> str:
         *setup.task._lines_for_plan(),
         _describe_model(setup),
         _describe_frozen(setup),
+        _describe_features(setup),
         *_describe_multipliers(setup),
         setup.schedule.describe(),
     ]
@@ -166,8 +167,17 @@ def _describe_frozen(setup: TrainingSetup) -> str:
     return f"Frozen: {abbreviate(_shortest_prefixes(frozen, setup.changing), _MAX_FROZEN_NAMES)}"
 
 
+def _describe_features(setup: TrainingSetup) -> str:
+    if setup.features:
+        size = setup.features.size_in_bytes / 1e6
+        return f"Features: computed once and cached, {size:,.1f} MB for training"
+    obstacle = setup.feature_obstacle
+    return f"Features: computed at each step, since {obstacle}" if obstacle else ""
+
+
 def _describe_multipliers(setup: TrainingSetup) -> list[str]:
-    lines = []
+    decay = setup.config.optimizer.layer_decay
+    lines = [f"Rate x{decay:g} more with each block below the head"] if decay < 1 else []
     for pattern, multiplier in lr_multipliers(setup.config).items():
         names = setup.optimizer.groups[pattern]
         size = f"{len(names)} variables, {_parameters(setup.network, names):,} parameters"

@@ -12,6 +12,8 @@ from tftrain.console import log
 from tftrain.data.bulk import StreamedSplit
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.evaluator import Evaluator
+from tftrain.engine.inference.features import FeatureSplit, for_reading_features
+from tftrain.engine.inference.frozen import find_frozen_backbone
 from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network, specs_of
 from tftrain.engine.step.launcher import Step
@@ -43,6 +45,9 @@ class TrainingSetup:
 
     Attributes:
         config: the config that the run stores, in which nothing is left open.
+        features: what training reads in place of the split, if a frozen backbone's features are
+            cached. The owner fills and closes it.
+        feature_obstacle: why they are not, if the backbone is frozen.
         towers: loads any tower of any step, in this process.
         template: the arrays of one tower from `towers`.
         traced_tower: the tower's graph for the shapes that the config states.
@@ -78,6 +83,13 @@ class TrainingSetup:
         self.optimizer = make_optimizer(self.config, self.network)
         self.schedule.curve = keras_curve(self.config, self.optimizer)
 
+        self.features: FeatureSplit | None = None
+        backbone, self.feature_obstacle = find_frozen_backbone(task, self.network)
+        if backbone:
+            self.features = FeatureSplit(
+                self.split, backbone, self.network, cluster, self.config, training=True
+            )
+
         if isinstance(self.split, StreamedSplit):
             first_step = 0  # It cannot go back, if the run turns out to start earlier.
         fixed_towers = self._fixed_shape_towers()
@@ -97,7 +109,8 @@ class TrainingSetup:
             self.towers = fixed_towers
             self.template = fixed_template
 
-        self.loaders = Loaders(self.split, self.config.data, cluster.devices, for_training=True)
+        data = (for_reading_features(self.config) if self.features else self.config).data
+        self.loaders = Loaders(self.towers.loader.split, data, cluster.devices, for_training=True)
         self.evaluator = self._checked_evaluator()
         self.manifest = self._manifest()
 
@@ -136,7 +149,11 @@ class TrainingSetup:
         config = self.config
         train = config.train
         loader = TowerLoader(
-            self.split, config.seed, train.batch_size, train.tower_size, config.data.shuffle_block
+            self.features or self.split,
+            config.seed,
+            train.batch_size,
+            train.tower_size,
+            config.data.shuffle_block,
         )
         return SeededTowers(loader, config.seed, len(self.network.seeds))
 
@@ -147,7 +164,8 @@ class TrainingSetup:
 
     def _make_tower(self, example: Arrays, *, may_drop_xla: bool) -> Tower:
         """Returns the tower. If XLA cannot compile it, an automatic `train.xla` is turned off."""
-        tower = Tower(self.task, self.network, self.config, example)
+        head = self.features.backbone.head if self.features else None
+        tower = Tower(self.task, self.network, self.config, example, head)
         obstacle = tower.xla_obstacle(example)
         if not obstacle:
             return tower
@@ -156,7 +174,7 @@ class TrainingSetup:
         log.info(f"{obstacle} So this run does not use it.")
         self.config = with_values(self.config, {"train.xla": False})
         self.task.config = self.config
-        return Tower(self.task, self.network, self.config, example)
+        return Tower(self.task, self.network, self.config, example, head)
 
     def _checked_evaluator(self) -> Evaluator | None:
         if not self.config.eval.every:

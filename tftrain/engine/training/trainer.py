@@ -86,6 +86,8 @@ def train(
         setup = _build_setup(task, cluster, backup.ahead or run, fork)
         if setup.evaluator:
             stack.callback(setup.evaluator.close)
+        if setup.features:
+            stack.callback(setup.features.close)
         stack.callback(setup.loaders.close)
         cluster.check_same(setup.identity())
         log_plan(setup)
