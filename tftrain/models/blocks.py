@@ -50,13 +50,16 @@ def check_choice(what: str, value: Any, choices: Collection[Any]) -> None:
 
 def nested(name: str, build: Callable[..., Any], x: Tensor, *args: Any) -> Any:
     """Applies `build(x, *args)` as a model of its own, which puts `name/` before its variables."""
-    inputs = keras.tree.map_structure(_input_like, x)
+    if isinstance(x, dict):  # Keras wants each named as its key.
+        inputs = {key: _input_like(part, key) for key, part in x.items()}
+    else:
+        inputs = keras.tree.map_structure(_input_like, x)
     model = keras.Model(inputs, build(inputs, *args), name=name)
     return model(x)
 
 
-def _input_like(x: Tensor) -> Tensor:
-    return keras.Input(x.shape[1:], dtype=x.dtype)
+def _input_like(x: Tensor, name: str | None = None) -> Tensor:
+    return keras.Input(x.shape[1:], dtype=x.dtype, name=name)
 
 
 def relu(x: Tensor) -> Tensor:

@@ -252,8 +252,9 @@ class _Progress:
 
 def _require_room(size: int) -> None:
     if size > _SPILL_SHARE * spill.budget_bytes():
+        needed = math.ceil(size / _SPILL_SHARE / 1e9)
         raise InputError(
             f"The frozen backbone's features of one split take {size / 1e9:.3g} GB, and may take "
-            f"half of {spill.VARIABLE}. Set that to {math.ceil(size / _SPILL_SHARE / 1e9)} or more, "
+            f"half of {spill.VARIABLE}. Set that to {needed} or more, "
             "lower data.views, or set train.cache_features=false."
         )
