@@ -4,11 +4,14 @@ tests/unit needs no TensorFlow. The other tiers start it in their own conftest.p
 """
 
 import os
+import urllib.error
+import urllib.request
 import uuid
 from pathlib import Path
 
 import hypothesis
 import pytest
+from huggingface_hub import constants, hf_hub_url
 
 from support import s3
 from support.relay import Relay
@@ -90,3 +93,17 @@ def no_back_off(monkeypatch):
 def url(relay):
     """A folder on the server that no other test has."""
     return f"s3://bucket/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def reachable_hub():
+    """Asks without tftrain's downloader, so that a fault in that cannot pass for no network."""
+    if constants.HF_HUB_OFFLINE:
+        pytest.skip("needs the Hugging Face Hub, and HF_HUB_OFFLINE is set")
+    url = hf_hub_url("timm/resnet18.a1_in1k", "config.json")
+    try:
+        urllib.request.urlopen(url, timeout=30).close()
+    except urllib.error.HTTPError:
+        pass  # The hub answered.
+    except OSError as error:
+        pytest.skip(f"cannot reach {url}: {error}")

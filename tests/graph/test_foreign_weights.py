@@ -4,13 +4,10 @@ import collections
 import json
 import math
 import pickle
-import urllib.error
-import urllib.request
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from huggingface_hub import constants, hf_hub_url
 from ml_collections import ConfigDict
 from numpy.testing import assert_allclose, assert_array_equal
 from torch_reference import (
@@ -75,20 +72,6 @@ def seeded_file(tmp_path_factory):
     yield path_of
     for path in paths.values():  # They are large, and pytest keeps its last few folders.
         path.unlink()
-
-
-@pytest.fixture(scope="module")
-def reachable_hub():
-    """Asks without tftrain's downloader, so that a fault in that cannot pass for no network."""
-    if constants.HF_HUB_OFFLINE:
-        pytest.skip("needs the Hugging Face Hub, and HF_HUB_OFFLINE is set")
-    url = hf_hub_url("timm/resnet18.a1_in1k", "config.json")
-    try:
-        urllib.request.urlopen(url, timeout=30).close()
-    except urllib.error.HTTPError:
-        pass  # The hub answered.
-    except OSError as error:
-        pytest.skip(f"cannot reach {url}: {error}")
 
 
 def parameter_count(model):

@@ -2,6 +2,7 @@
 
 import hashlib
 import http.server
+import json
 import threading
 import urllib.parse
 
@@ -13,6 +14,8 @@ from huggingface_hub.utils import httpx
 from tftrain.errors import InputError
 from tftrain.weights import hub
 
+INDEX = json.dumps({"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}})
+
 
 class Hub(http.server.BaseHTTPRequestHandler):
     """Serves the model owner/model. A file holds its own name, or fails with a status."""
@@ -21,7 +24,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         repository, _, rest = self.path.partition("/resolve/")
         revision, name = map(urllib.parse.unquote, rest.split("/", 1))
         status = self.server.statuses.get(name, 404)
-        headers = {"X-Repo-Commit": "a" * 40, "Content-Length": len(name)}
+        contents = INDEX if name.endswith(".index.json") else name
+        headers = {"X-Repo-Commit": "a" * 40, "Content-Length": len(contents)}
         if (repository, revision) != ("/owner/model", self.server.revision):
             status = 404
             headers["X-Error-Code"] = "RepoNotFound"
@@ -32,7 +36,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         for header, value in headers.items():
             self.send_header(header, value)
         self.end_headers()
-        return name
+        return contents
 
     def do_GET(self):
         self.wfile.write(self.do_HEAD().encode())
@@ -78,6 +82,13 @@ def test_safetensors_are_preferred_and_come_with_the_settings_also_offline(
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert downloaded("hf://owner/model") == ["model.safetensors", "preprocessor_config.json"]
     assert "Warning" not in capsys.readouterr().out
+
+
+def test_an_index_comes_with_its_shards(serve):
+    serve("model.safetensors.index.json", "one.safetensors", "two.safetensors", "pytorch_model.bin")
+    index = hub.download("hf://owner/model").weights
+    parts = [index.with_name(name).read_text() for name in hub.parts_named_in(index)]
+    assert parts == ["one.safetensors", "two.safetensors"]
 
 
 def test_a_model_without_safetensors_gives_its_other_weights(serve):
