@@ -370,5 +370,3 @@ def check_image_model(config: ConfigDict) -> None:
     """Refuses a crop that the backbone would shrink to nothing."""
     if config.model.name == "small_cnn" and min(config.data.crop) < 8:
         raise InputError("small_cnn halves its input three times. Set data.crop to 8 or more.")
-    if config.model.name == "small_cnn" and config.model.stochastic_depth:
-        raise InputError("small_cnn has no residual branches. Set model.stochastic_depth=0.")

@@ -37,6 +37,8 @@ class TakesBackbone(TakesOwnNetwork):
         model = self.config.model
         if self._has_own_network:
             return self._own_backbone(input_shape)
+        if model.name == "small_cnn" and model.stochastic_depth:
+            raise InputError("small_cnn has no residual branches. Set model.stochastic_depth=0.")
         if model.name not in TRANSFORMERS:
             return from_keys(ImageBackbone, model)
         values = with_usual_shape(model.name, self._stated_shape())
