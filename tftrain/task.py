@@ -16,6 +16,7 @@ from tftrain.errors import InputError
 from tftrain.outputs import write_arrays
 from tftrain.sampling import Sampler, ShuffledSampler
 from tftrain.schedules import Schedule
+from tftrain.symptoms import Symptom
 
 if TYPE_CHECKING:
     import keras
@@ -302,6 +303,10 @@ class Task(abc.ABC):
                 "folder, or a tftrain.Split whose examples are like those of the evaluation."
             )
         return inputs
+
+    def _symptoms(self, split: Split) -> Sequence[Symptom]:
+        """Returns the signs that a run on this training split learns nothing."""
+        return ()
 
     def _feature_obstacle(self) -> str | None:
         """Says why a frozen backbone's features cannot be cached, or gives "" if they can.

@@ -11,8 +11,10 @@ from typing_extensions import override
 from tftrain import canvas
 from tftrain.data.labels.layout import Layout
 from tftrain.data.labels.listing import classes_in
+from tftrain.data.labels.splits import LabelledSplit
 from tftrain.metrics.classification import accuracy_and_loss, outcomes_of, row_blocks
 from tftrain.outputs import write_by_name, write_classes
+from tftrain.symptoms import Symptom, loss_at_chance
 from tftrain.task import Arrays, Example, Rows, Scorer, Split, Task
 from tftrain.tasks.class_pictures import classification_pictures
 
@@ -74,6 +76,15 @@ class Classifier(Task):
     def draw_example(self, example: Example) -> np.ndarray:
         names = ", ".join(self.classes[number] for number in classes_in(example["label"]))
         return canvas.captioned(self.picture(example), (names, canvas.BLACK))
+
+    @override
+    def _symptoms(self, split: Split) -> Sequence[Symptom]:
+        if not isinstance(split, LabelledSplit) or split.labels.ndim > 1:
+            return ()
+        counts = np.bincount(split.labels, minlength=len(self.classes))
+        if self.config.data.get("balance"):
+            counts = np.sign(counts)
+        return [loss_at_chance("loss/class", counts, self.config.train.label_smoothing)]
 
     def _outcomes(self, predictions: Arrays) -> Arrays:
         """Reduces any rows of predictions to what `_summarize` needs of each."""

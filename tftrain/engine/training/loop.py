@@ -18,6 +18,7 @@ from tftrain.engine.training.setup import TrainingSetup
 from tftrain.engine.training.signals import StopRequest
 from tftrain.errors import RunError
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
+from tftrain.symptoms import SymptomWatch
 
 T = TypeVar("T")
 
@@ -61,6 +62,9 @@ class Loop:
         self._saved_step = self.step
         self._counters = RunCounters(**self._from_chief(start.meta.get(_COUNTERS, {})))
         self._guards = Guards(setup.config, setup.split, self._counters)
+        symptoms = setup.task._symptoms(setup.split)
+        schedule = setup.schedule
+        self._watch = SymptomWatch(symptoms, self.step, schedule.warmup_steps, schedule.steps)
         self._state = State(setup.cluster.strategy, start.values)
         promised_calls = _PROMISED_CALLS if setup.cluster.size > 1 else 0
         self._promised_steps = promised_calls * setup.config.train.steps_per_call
@@ -262,6 +266,7 @@ class Loop:
             **self._schedule.shape(step - 1),
         }
         progress.show(record)
+        self._watch.review(record)
         if self._recorder:
             self._recorder.add_record(record)
 

@@ -67,6 +67,11 @@ def triplet_loss(embeddings: tf.Tensor, labels: tf.Tensor, margin: float) -> tf.
     return masked_mean(losses, has_triplet)
 
 
+def spread(embeddings: tf.Tensor) -> tf.Tensor:
+    """Returns the root mean square distance of embeddings, [n, width], from their mean."""
+    return tf.sqrt(tf.reduce_sum(tf.math.reduce_variance(embeddings, 0)))
+
+
 def _pairwise_distances(embeddings: tf.Tensor) -> tf.Tensor:
     """Euclidean distances [n, n], from |a - b|^2 = |a|^2 + |b|^2 - 2 a.b."""
     squared_norms = tf.reduce_sum(tf.square(embeddings), -1)

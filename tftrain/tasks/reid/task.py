@@ -20,12 +20,13 @@ from tftrain.errors import InputError
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.models.embedder import embedder
 from tftrain.outputs import write_by_name
+from tftrain.symptoms import Symptom, loss_at_chance
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.backbones import TakesBackbone
 from tftrain.tasks.common import random_pixels
 from tftrain.tasks.losses import accuracy, softmax_loss
 from tftrain.tasks.reid.layouts import ReidLayout
-from tftrain.tasks.reid.losses import pair_loss, proxy_nca_loss, triplet_loss
+from tftrain.tasks.reid.losses import pair_loss, proxy_nca_loss, spread, triplet_loss
 from tftrain.tasks.reid.pictures import rank_lists
 from tftrain.tasks.reid.splits import IdentityImages, RetrievalSplit
 from tftrain.tasks.reid.synthetic import write_identities
@@ -33,6 +34,12 @@ from tftrain.tasks.reid.synthetic import write_identities
 LOSSES = ("pair", "proxy_nca", "softmax", "triplet")
 _LOSSES_THAT_NEED_MATCHES = ("pair", "triplet")  # They need a tower to repeat an identity.
 _PICTURE_HEIGHT = 128
+_COLLAPSE = Symptom(
+    "metric/spread",
+    lambda distance: distance < 0.05,
+    "The embeddings have collapsed: for {steps:,} steps they have lain about {value:.2g} from "
+    "their mean. Set model.bn_neck=true, add softmax to train.losses, or lower optimizer.lr.",
+)
 
 
 class ReidTask(TakesBackbone):
@@ -98,7 +105,7 @@ class ReidTask(TakesBackbone):
             name: weight * self._loss(name, outputs, labels)
             for name, weight in self._loss_weights.items()
         }
-        metrics = {}
+        metrics = {"spread": spread(self._compared_embeddings(outputs))}
         if "softmax" in outputs:
             metrics["accuracy"] = accuracy(outputs["softmax"], labels)
         elif "proxy_nca" in outputs:  # The nearest proxy is the predicted identity.
@@ -171,6 +178,23 @@ class ReidTask(TakesBackbone):
         labels = np.zeros(len(listing.items), int)
         return EvaluationImages(listing, labels, self.config.data)
 
+    @override
+    def _symptoms(self, split: Split) -> Sequence[Symptom]:
+        symptoms = [_COLLAPSE]
+        if self._loss_weights.get("softmax") == 1:
+            identities = np.ones(len(self.classes) * self.config.data.turns)
+            if self._sampler_name == "shuffle" and isinstance(split, IdentityImages):
+                identities = np.bincount(split.labels)
+            smoothing = self.config.train.label_smoothing
+            symptoms.append(loss_at_chance("loss/softmax", identities, smoothing))
+        return symptoms
+
+    def _compared_embeddings(self, outputs: Tensors) -> tf.Tensor:
+        """The triplet loss goes by distance. To the others, the embeddings' scale is nothing."""
+        if "triplet" in self._loss_weights:
+            return outputs.get("before_neck", outputs["embedding"])
+        return tf.math.l2_normalize(outputs["embedding"], -1)
+
     def _loss(self, name: str, outputs: Tensors, labels: tf.Tensor) -> tf.Tensor:
         train = self.config.train
         if name == "pair":
@@ -179,8 +203,7 @@ class ReidTask(TakesBackbone):
             return proxy_nca_loss(outputs["proxy_nca"], labels)
         if name == "softmax":
             return softmax_loss(outputs["softmax"], labels, train.label_smoothing)
-        embeddings = outputs.get("before_neck", outputs["embedding"])
-        return triplet_loss(embeddings, labels, train.margin)
+        return triplet_loss(self._compared_embeddings(outputs), labels, train.margin)
 
     @functools.cached_property
     def _layout(self) -> ReidLayout:
