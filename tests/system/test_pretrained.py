@@ -132,6 +132,7 @@ def test_features_are_computed_once_and_a_lost_cache_changes_nothing(tmp_path, c
     assert len(computed) == 5  # Of four views: 8 training images twice, and 4 to evaluate.
     moved = train_on("image", tmp_path / "moved", weights, train__steps=2, **keys)
     evaluate(moved, "--name=again")
+    train_on("image", tmp_path / "other_head", weights, model__dropout=0, seed=1, **keys)
     assert len(computed) == 5
     shutil.rmtree(spill.folder())
     train_on("image", moved, weights, devices=2, **keys)

@@ -207,8 +207,8 @@ def specs_of(arrays: Arrays) -> dict[str, tf.TensorSpec]:
     return {name: tf.TensorSpec(array.shape, array.dtype) for name, array in arrays.items()}
 
 
-def needed_inputs(function: Any) -> set[str]:
-    """Returns which entries of its first argument, a dict, a traced function's result needs."""
+def needed_operations(function: Any) -> set[tf.Operation]:
+    """Returns the operations that a traced function's result depends on."""
     reached = set()
     pending = [tensor.op for tensor in function.outputs]
     while pending:
@@ -216,5 +216,11 @@ def needed_inputs(function: Any) -> set[str]:
         if op not in reached:
             reached.add(op)
             pending += [tensor.op for tensor in op.inputs]
+    return reached
+
+
+def needed_inputs(function: Any) -> set[str]:
+    """Returns which entries of its first argument, a dict, a traced function's result needs."""
+    reached = needed_operations(function)
     placeholders = internals.named_inputs(function)
     return {name for name, placeholder in placeholders.items() if placeholder.op in reached}

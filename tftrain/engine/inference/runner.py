@@ -16,7 +16,7 @@ from tftrain.console import log
 from tftrain.engine import eager, xla
 from tftrain.engine.distribute import failures
 from tftrain.engine.distribute.cluster import Cluster
-from tftrain.engine.network import Network, needed_inputs, specs_of
+from tftrain.engine.network import Network, needed_inputs, needed_operations, specs_of
 from tftrain.loading.layout import LoadedBatch
 from tftrain.loading.loaders import Loaders
 from tftrain.loading.sequences import Batches, Passes, first_readable
@@ -114,8 +114,11 @@ class BatchRunner:
 
     def describe_computation(self) -> bytes:
         """Returns a hash that changes with the function's operations, whatever they are named."""
-        graph = self._traced(self._whole_batch).graph
-        numbers = {op: number for number, op in enumerate(graph.get_operations())}
+        function = self._traced(self._whole_batch)
+        graph = function.graph
+        needed = needed_operations(function)  # Without such as the seeds of layers that do not run.
+        operations = (op for op in graph.get_operations() if op in needed)
+        numbers = {op: number for number, op in enumerate(operations)}
         digest = hashlib.sha256(graph.as_graph_def().library.SerializeToString(deterministic=True))
         for op in numbers:
             inputs = [(numbers[tensor.op], tensor.value_index) for tensor in op.inputs]
