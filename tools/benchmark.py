@@ -9,7 +9,7 @@ import os
 import re
 from pathlib import Path
 
-from benchmarks import races, sharding, studies
+from benchmarks import probes, races, sharding, studies
 from benchmarks.workloads import Result
 
 _RACES = (
@@ -20,6 +20,7 @@ _RACES = (
     races.fit,
     races.clips,
     sharding.shards,
+    probes.probe,
     races.scaling,
 )
 _STUDIES = (

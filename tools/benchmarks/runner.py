@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from benchmarks.workloads import Result
-from tftrain.data.cache import cache_root
+from tftrain.data.cache import cache_root, digest
 
 _TOOLS = Path(__file__).parents[1]
-_TORCH = ("torch==2.13.0", "numpy", "opencv-python-headless")
+_TORCH = ("torch==2.13.0", "numpy", "opencv-python-headless", "pillow", "transformers")
 _PATIENCE = 1.5  # A peer's setting is given up when it takes this much longer than its best.
 
 
@@ -23,14 +23,14 @@ _PATIENCE = 1.5  # A peer's setting is given up when it takes this much longer t
 class Entry:
     """A function of one of the modules in contenders/, with its arguments and environment."""
 
-    side: Literal["ours", "stock_keras", "compiled", "pytorch", "sharded"]
+    side: Literal["ours", "stock_keras", "compiled", "pytorch", "probing", "sharded"]
     function: str
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def command(self) -> list[str]:
         """Returns the command that runs it, and installs PyTorch if that is needed."""
-        python = _torch_python() if self.side == "pytorch" else sys.executable
+        python = _torch_python() if self.side in ("pytorch", "probing") else sys.executable
         arguments = json.dumps(self.arguments, default=str)
         return [python, "-m", f"benchmarks.contenders.{self.side}", self.function, arguments]
 
@@ -102,9 +102,10 @@ def _summary(results: Sequence[Result]) -> Result:
 def _torch_python() -> str:
     folder = cache_root() / "benchmark-torch"
     python = str(folder / "bin" / "python")
-    if not (folder / "installed").exists():
+    marker = folder / f"installed-{digest(_TORCH)}"
+    if not marker.exists():
         print(f"Installing PyTorch into {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *_TORCH], check=True)
-        (folder / "installed").touch()
+        marker.touch()
     return python
