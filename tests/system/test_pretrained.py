@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from tests.checkpoints import save_pretrained
+from tests.graph.weight_loading import load_into
 from tests.helpers import assert_same_state, column, command, evaluate, records, state, train
 from tests.towers import tiny_data
 from tftrain import InputError, api
 from tftrain.data import spill
 from tftrain.engine.inference.runner import BatchRunner
+from tftrain.weights.sources import transformer_in
 
 SIZES = {
     "data__crop": 16,
@@ -197,3 +199,15 @@ def test_your_own_image_network_learns_under_the_temporal_head(tmp_path):
     assert state(run)[kernel].shape == (5, 5, 3, 4)
     assert (state(run)[kernel] != state(run, 2)[kernel]).any()
     assert api.export(run, "keras", tmp_path / "model.keras").exists()
+
+
+def test_an_export_says_which_transformer_it_is_and_never_stands_in_for_its_run(tmp_path):
+    weights = save_pretrained(tmp_path / "weights", "vit")
+    run = train_on("image", tmp_path / "run", weights, train__steps=2)
+    export = api.export(run, "safetensors", run / "model.safetensors")
+    moved = shutil.copy(export, tmp_path)
+    assert transformer_in(moved) == transformer_in(str(run))
+    assert transformer_in(moved)["transformer.heads"] == 3
+    train_on("image", run, weights)
+    report = load_into(api.load_model(run), run)
+    np.testing.assert_array_equal(report.loaded["head/kernel"], state(run)["model/head/kernel"])

@@ -14,6 +14,7 @@ from tftrain import internals, runtime
 from tftrain.deploy.serving import Serving, as_arrays, as_tensors
 from tftrain.errors import InputError
 from tftrain.task import Arrays
+from tftrain.weights.architectures import EXPORTED_KEYS, keys_of_run
 from tftrain.weights.names import named_layers
 
 
@@ -60,6 +61,8 @@ def write_safetensors(serving: Serving, path: Path) -> Arrays:
     """Writes the weights under their names, with the classes and the step as metadata."""
     restored = serving.restored
     metadata = {"classes": json.dumps(list(restored.task.classes)), "step": str(restored.step)}
+    if network := keys_of_run(restored.task.config.to_dict()):
+        metadata[EXPORTED_KEYS] = json.dumps(network)  # No array shows the number of heads.
     weights = {name: np.array(value, order="C") for name, value in restored.weights.items()}
     safetensors.numpy.save_file(weights, path, metadata)
     function = serving.signature(safetensors.numpy.load_file(path), batch_size=None)

@@ -2,9 +2,13 @@
 
 import json
 import math
+import os
+from pathlib import Path
 from typing import Any
 
-from tftrain.config.transformer_keys import TRANSFORMERS, VIDEOMAE
+import safetensors
+
+from tftrain.config.transformer_keys import TRANSFORMER_KEYS, TRANSFORMERS, VIDEOMAE
 from tftrain.errors import InputError
 from tftrain.rundir.run import META_FILE
 from tftrain.weights.hub import ModelFiles
@@ -12,6 +16,8 @@ from tftrain.weights.hub import ModelFiles
 Settings = dict[str, Any]
 
 KNOWN = "ResNet, R(2+1)D, R3D and MC3, and transformers' ViT, DINOv2 and VideoMAE"
+
+EXPORTED_KEYS = "transformer"  # In the metadata of our safetensors export.
 
 _CONFIG_FILE = "config.json"
 # What transformers assumes of a setting that a file leaves out.
@@ -84,11 +90,29 @@ def transformer_keys(settings: Settings, source: str) -> dict[str, Any]:
 
 def keys_of_run(config: Any) -> dict[str, Any]:
     """Does what `transformer_keys` does, for a run's stored config."""
-    name = config.get("model", {}).get("name")
-    if name not in TRANSFORMERS or "transformer" not in config:
+    model = config.get("model")
+    name = model.get("name") if isinstance(model, dict) else None
+    if name not in TRANSFORMERS or not isinstance(config.get("transformer"), dict):
         return {}
-    shape = {f"transformer.{key}": value for key, value in config["transformer"].items()}
-    return {"model.name": name, **shape}
+    shape = {
+        key.name: config["transformer"].get(key.name.partition(".")[2]) for key in TRANSFORMER_KEYS
+    }
+    # A user's task may have a network of its own by that name, and then nothing has settled them.
+    return {} if None in shape.values() else {"model.name": name, **shape}
+
+
+def keys_of_export(path: Path) -> dict[str, Any]:
+    """Does the same for a file, if it is our safetensors export of a transformer."""
+    if path.suffix != ".safetensors":
+        return {}
+    try:
+        with safetensors.safe_open(os.fspath(path), "numpy") as file:
+            stored = json.loads((file.metadata() or {})[EXPORTED_KEYS])
+        return {
+            name: stored[name] for name in ("model.name", *(key.name for key in TRANSFORMER_KEYS))
+        }
+    except (OSError, LookupError, TypeError, ValueError, safetensors.SafetensorError):
+        return {}  # If the file is damaged, reading its weights says so.
 
 
 def native_grid(settings: Settings) -> tuple[int, ...]:

@@ -46,7 +46,8 @@ def locate(source: str) -> ModelFiles:
             f"The weights {source} do not exist. "
             "Name a run, a checkpoint, a file or hf://owner/name."
         )
-    if path.is_dir() and not (path / META_FILE).is_file():
+    # A run's folder may hold an export too, of any step.
+    if path.is_dir() and not any((path / name).exists() for name in (META_FILE, "checkpoints")):
         saved = (path / name for name in hub.WEIGHT_FILES)
         path = next((file for file in saved if file.is_file()), path)
     return ModelFiles(path, [path.parent / name for name in hub.SETTINGS_FILES])

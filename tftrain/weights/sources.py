@@ -3,6 +3,7 @@
 import contextlib
 import json
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import safetensors.numpy
 from ml_collections import ConfigDict
 
+from tftrain.console import log
 from tftrain.errors import InputError, abbreviate
 from tftrain.rundir import checkpoint
 from tftrain.rundir.backup.fetched import open_run
@@ -48,8 +50,12 @@ def transformer_in(source: str) -> dict[str, Any]:
         InputError: if the source is missing, or its settings do not fit our transformer.
     """
     source, _ = locating.split_selector(source)
-    settings = architectures.read_settings(locating.locate(source))
-    return architectures.transformer_keys(settings, source)
+    return _transformer_keys(locating.locate(source), source)
+
+
+def _transformer_keys(files: hub.ModelFiles, source: str) -> dict[str, Any]:
+    exported = architectures.keys_of_export(files.weights)
+    return exported or architectures.transformer_keys(architectures.read_settings(files), source)
 
 
 def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadReport:
@@ -79,8 +85,8 @@ def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadRep
     if weights.has_pixel_normalization and not is_ours:
         _apply_saved_normalization(weights, files.settings)
     transformers.fit_positions(weights, variables)
-    if is_transformer:
-        transformers.require_whole_backbone(weights, variables, source)
+    if transformers.POSITIONS in variables:
+        _check_transformer(weights, variables, files, source)
     check_form(weights, variables, source)
     return warm_start(
         variables,
@@ -91,6 +97,23 @@ def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadRep
         skipped=contents.skipped + network.skipped,
         notes=network.notes + weights.notes,
     )
+
+
+def _check_transformer(
+    weights: SourceWeights, variables: Mapping[str, Any], files: hub.ModelFiles, source: str
+) -> None:
+    """Refuses weights that are not all of the model's transformer, and warns if it cannot tell."""
+    if transformers.POSITIONS not in weights.arrays:
+        raise InputError(
+            f"{source} holds no transformer, and the model is one. Set model.name to what it "
+            "holds, such as resnet."
+        )
+    transformers.require_whole_backbone(weights, variables, source)
+    if not _transformer_keys(files, source):
+        log.warning(
+            f"{source} does not say how many heads its transformer has. Check transformer.heads "
+            "and transformer.epsilon against its run's config.json, or name the run itself."
+        )
 
 
 def _explain_misfit(contents: Contents, settings: Settings, path: Path, source: str) -> None:

@@ -125,7 +125,7 @@ def require_whole_backbone(
     if misfits:
         raise InputError(
             f"{source} has nothing that fits {abbreviate(misfits, 3)}. Check that its config.json "
-            "belongs to these weights, and that the download is whole."
+            "and the transformer.* keys belong to these weights, and that the download is whole."
         )
 
 
