@@ -4,6 +4,7 @@ import hashlib
 import http.server
 import json
 import threading
+import time
 import urllib.parse
 
 import huggingface_hub
@@ -146,3 +147,21 @@ def test_a_failure_below_the_client_is_an_input_error_too(monkeypatch, error, re
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
     with pytest.raises(InputError, match=rf"hf://owner/model: {reason}\w*\. Check the name"):
         hub.download("hf://owner/model")
+
+
+def test_a_hub_that_does_not_answer_is_asked_for_one_file_and_gets_one_message(
+    serve, monkeypatch, capfd
+):
+    asked = set()
+
+    def hang_up(handler):
+        asked.add(handler.path)
+        handler.close_connection = True
+
+    serve("model.safetensors")
+    monkeypatch.setattr(Hub, "do_HEAD", hang_up)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    with pytest.raises(InputError, match="Check the name and the network"):
+        hub.download("hf://owner/model")
+    assert asked == {"/owner/model/resolve/main/model.safetensors"}
+    assert capfd.readouterr() == ("", "")

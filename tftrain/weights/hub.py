@@ -1,10 +1,11 @@
 """Fetches weights named as hf://owner/name[@revision][/file] from the Hugging Face Hub."""
 
+import contextlib
 import dataclasses
 import json
 import re
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import huggingface_hub
@@ -57,7 +58,8 @@ def download(source: str) -> ModelFiles:
     revision = address["revision"] and urllib.parse.unquote(address["revision"])
     names = [address["file"]] if address["file"] else WEIGHT_FILES
     try:
-        files = _fetch_model(address["repository"], revision, names)
+        with _without_retry_notices():
+            files = _Repository(address["repository"], revision).fetch_model(names)
     except InputError:
         raise
     except Exception as error:  # The client lets through the errors of its own libraries.
@@ -90,36 +92,68 @@ def parts_named_in(weights: Path) -> list[str]:
     return names
 
 
-def _fetch_model(repository: str, revision: str | None, names: Sequence[str]) -> ModelFiles | None:
-    """Fetches the first of the named files that exists, and then whichever settings there are."""
-    for name in names:
+class _Repository:
+    """Fetches a model's files. Once the hub has not answered, it only looks in the cache."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        self._name = name
+        self._revision = revision
+        self._is_away = False
+
+    def fetch_model(self, names: Sequence[str]) -> ModelFiles | None:
+        """Fetches the first of the named files that exists, and whichever settings there are."""
+        for name in names:
+            try:
+                weights = self._fetch(name)
+            except errors.EntryNotFoundError:
+                continue
+            for part in parts_named_in(weights):
+                self._fetch(str(PurePosixPath(name).with_name(part)))
+            return ModelFiles(weights, self._fetch_settings(name))
+        return None
+
+    def _fetch_settings(self, weights_name: str) -> list[Path]:
+        """Fetches the settings in the weights' own folder, and then those in each above it."""
+        folders = PurePosixPath(weights_name).parents
+        paths = []
+        for name in [str(folder / file) for folder in folders for file in SETTINGS_FILES]:
+            if self._is_known_to_lack(name):
+                continue
+            try:
+                paths.append(self._fetch(name))
+            except (errors.EntryNotFoundError, errors.HfHubHTTPError) as error:
+                if not self._is_known_to_lack(name) and not _is_not_found(error):
+                    log.warning(
+                        f"Cannot tell whether {self._name} has a {name}. If it does, the pixels' "
+                        "mean and deviation in it are not used. Check the network."
+                    )
+        return paths
+
+    def _is_known_to_lack(self, name: str) -> bool:
+        """For use offline, the cache notes a file that the hub lacks."""
+        note = huggingface_hub.try_to_load_from_cache(self._name, name, revision=self._revision)
+        return note is not None and not isinstance(note, str)
+
+    def _fetch(self, name: str) -> Path:
         try:
-            weights = huggingface_hub.hf_hub_download(repository, name, revision=revision)
-        except errors.EntryNotFoundError:
-            continue
-        for part in parts_named_in(Path(weights)):
-            part_name = str(PurePosixPath(name).with_name(part))
-            huggingface_hub.hf_hub_download(repository, part_name, revision=revision)
-        return ModelFiles(Path(weights), _fetch_settings(repository, revision, name))
-    return None
+            path = huggingface_hub.hf_hub_download(
+                self._name, name, revision=self._revision, local_files_only=self._is_away
+            )
+        except errors.LocalEntryNotFoundError as error:
+            self._is_away |= not isinstance(error.__cause__, errors.HfHubHTTPError)
+            raise
+        return Path(path)
 
 
-def _fetch_settings(repository: str, revision: str | None, weights_name: str) -> list[Path]:
-    """Fetches the settings in the weights' own folder, and then those in each folder above it."""
-    folders = PurePosixPath(weights_name).parents
-    paths = []
-    for name in [str(folder / file) for folder in folders for file in SETTINGS_FILES]:
-        try:
-            paths.append(Path(huggingface_hub.hf_hub_download(repository, name, revision=revision)))
-        except (errors.EntryNotFoundError, errors.HfHubHTTPError) as error:
-            # For use offline, the cache notes a file that the hub lacks.
-            note = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
-            if note is None and not _is_not_found(error):
-                log.warning(
-                    f"Cannot tell whether {repository} has a {name}. If it does, the pixels' "
-                    "mean and deviation in it are not used. Check the network."
-                )
-    return paths
+@contextlib.contextmanager
+def _without_retry_notices() -> Iterator[None]:
+    """The client logs two lines for each retry, which would bury our one message."""
+    verbosity = huggingface_hub.logging.get_verbosity()
+    huggingface_hub.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        huggingface_hub.logging.set_verbosity(verbosity)
 
 
 def _is_not_found(error: Exception) -> bool:
