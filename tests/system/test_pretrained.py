@@ -10,8 +10,9 @@ from tests.checkpoints import save_pretrained
 from tests.graph.weight_loading import load_into
 from tests.helpers import assert_same_state, column, command, evaluate, records, state, train
 from tests.towers import tiny_data
-from tftrain import InputError, api
+from tftrain import InputError, UnreadableError, api
 from tftrain.data import spill
+from tftrain.data.training_pixels import TrainingPixels
 from tftrain.engine.inference.runner import BatchRunner
 from tftrain.weights.sources import transformer_in
 
@@ -211,3 +212,20 @@ def test_an_export_says_which_transformer_it_is_and_never_stands_in_for_its_run(
     train_on("image", run, weights)
     report = load_into(api.load_model(run), run)
     np.testing.assert_array_equal(report.loaded["head/kernel"], state(run)["model/head/kernel"])
+
+
+@pytest.mark.usefixtures("own_cache")
+def test_an_image_that_is_away_for_a_moment_of_the_pass_is_still_trained_on(tmp_path, monkeypatch):
+    load_view = TrainingPixels.load_view
+    failures = iter([UnreadableError("away")] * 2)  # A load is tried twice.
+
+    def flaky(split, index, view):
+        if index == 7 and (failure := next(failures, None)):
+            raise failure
+        return load_view(split, index, view)
+
+    monkeypatch.setattr(TrainingPixels, "load_view", flaky)
+    weights = save_pretrained(tmp_path / "weights", "vit")
+    run = train_on("image", tmp_path / "run", weights, train__trainable="head", data__views=1)
+    assert next(failures, None) is None
+    assert column(run, "unreadable") == [0] * 4

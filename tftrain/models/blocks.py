@@ -12,7 +12,7 @@ from tftrain.layers.normalization import BATCH_NORM_MOMENTUM, BatchNorm, make_no
 Tensor = Any  # A symbolic Keras tensor.
 Block = Callable[[Tensor, int, int], Tensor]  # Takes its input, its stage from 0, and its stride.
 
-FEATURES = "features"  # The name of the layer between a backbone and its heads.
+FEATURES = "tftrain_features"  # Names the layer below a head, as no user's layer would be named.
 STAGES = 4
 BLOCKS_PER_STAGE = {
     10: (1, 1, 1, 1),

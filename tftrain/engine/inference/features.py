@@ -12,7 +12,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -30,7 +30,7 @@ from tftrain.engine.inference.frozen import FrozenBackbone
 from tftrain.engine.inference.runner import BatchRunner, Results, in_rounds
 from tftrain.engine.kernels import uses_tf32
 from tftrain.engine.network import Network
-from tftrain.errors import InputError, UnreadableError
+from tftrain.errors import InputError, OutageError, UnreadableError
 from tftrain.loading.layout import LoadedBatch
 from tftrain.loading.sequences import EvaluationBatches
 from tftrain.sampling import Sampler
@@ -40,6 +40,7 @@ _NAME = "a frozen backbone's features"
 _VIEWS = "views"  # The entry of an evaluation example that holds its pixels.
 _VIEWS_PER_BATCH = 8  # More are no faster on a CPU, whose caches they outgrow.
 _SPILL_SHARE = 0.5
+_MAX_PASSES = 3
 _REPORT_SECONDS = 30
 
 
@@ -56,7 +57,7 @@ class FeatureSplit(Split):
         size_in_bytes: that of all features.
 
     Raises:
-        InputError: The features would not fit in the spill folder.
+        InputError: The features do not fit in the spill folder, or that cannot be written.
     """
 
     def __init__(
@@ -83,7 +84,6 @@ class FeatureSplit(Split):
             self._entry = source.entry
             views_per_row = 1
             self._shape = (backbone.width,)
-        self._row_count = len(rows)
         self._row_bytes = math.prod(self._shape) * np.float32().nbytes
         self.size_in_bytes = len(rows) * self._row_bytes
         _require_room(self.size_in_bytes)
@@ -105,7 +105,7 @@ class FeatureSplit(Split):
             if name != self._entry
         }
         self._unreadable: dict[int, str] = {}
-        self._file: BinaryIO | None = None
+        self._file = _scratch_file()
         self._filled_for = ""
 
     @override
@@ -121,7 +121,7 @@ class FeatureSplit(Split):
         if row in self._unreadable:
             raise UnreadableError(self._unreadable[row])
         data = bytes(self._row_bytes)
-        if self._file:
+        if self._filled_for:
             data = os.pread(self._file.fileno(), self._row_bytes, row * self._row_bytes)
         example = {name: column[row] for name, column in self._other_entries.items()}
         return {self._entry: np.frombuffer(data, np.float32).reshape(self._shape), **example}
@@ -141,32 +141,46 @@ class FeatureSplit(Split):
             Whether it came to the end, which it does not if `should_stop` holds on any worker.
         """
         version = self._version(weights)
-        if version == self._filled_for and not self._unreadable:  # Those may be back by now.
-            return True
-        self._filled_for = ""
-        self._unreadable = {}
-        with spill.writing(_NAME):
-            spill.folder().mkdir(parents=True, exist_ok=True)
-            self._file = self._file or tempfile.TemporaryFile(dir=spill.folder())  # noqa: SIM115
-        with contextlib.closing(
-            _Progress(self._row_count, is_training=self._is_training)
-        ) as progress:
-
-            def take(batch: LoadedBatch) -> None:
-                self._keep(batch)
-                progress.advance(len(batch.indices) + len(batch.unreadable))
-
-            own_batches = self._own_batches(weights, version)
-            if not in_rounds(self._cluster, own_batches, self._batches.count, take, should_stop):
+        for _ in range(_MAX_PASSES):
+            if version == self._filled_for and not self._has_example_returned():
+                break
+            self._filled_for = ""
+            if not self._pass(weights, version, should_stop):
                 return False
-        self._filled_for = version
+            self._filled_for = version
         return True
 
     def close(self) -> None:
         """Stops loading, and lets the features go."""
         self._runner.close()
-        if self._file:
-            self._file.close()
+        self._file.close()
+
+    def _pass(
+        self, weights: Mapping[str, Any], version: str, should_stop: Callable[[], bool]
+    ) -> bool:
+        self._unreadable = {}
+        progress = _Progress(len(self._batches.split), is_training=self._is_training)
+
+        def take(batch: LoadedBatch) -> None:
+            self._keep(batch)
+            progress.advance(len(batch.indices) + len(batch.unreadable))
+
+        with contextlib.closing(progress):
+            own_batches = self._own_batches(weights, version)
+            return in_rounds(self._cluster, own_batches, self._batches.count, take, should_stop)
+
+    def _has_example_returned(self) -> bool:
+        """Whether one that could not be read now can, on the worker that reads it."""
+        size = self._batches.size
+        own_rows = (row for row in self._unreadable if row // size in self._runner.numbers)
+        return any(self._cluster.gather(any(map(self._loads, own_rows))))
+
+    def _loads(self, row: int) -> bool:
+        try:
+            self._batches.split.load(row, np.random.default_rng(0))
+        except (UnreadableError, OutageError, OSError):
+            return False
+        return True
 
     def _compute(self, weights: Tensors, batch: Tensors) -> Results:
         pixels = batch[self._entry]
@@ -181,7 +195,9 @@ class FeatureSplit(Split):
             digest.update(np.ascontiguousarray(weights[name]))
         return digest.hexdigest()
 
-    def _own_batches(self, weights: Mapping[str, Any], version: str) -> Iterator[LoadedBatch]:
+    def _own_batches(
+        self, weights: Mapping[str, Any], version: str
+    ) -> Generator[LoadedBatch, None, None]:
         """Yields this worker's batches, with features for pixels and without padding."""
         shape = (self._batches.size, *self._shape)
 
@@ -192,7 +208,6 @@ class FeatureSplit(Split):
             yield LoadedBatch(rows, batch.indices, batch.unreadable)
 
     def _keep(self, batch: LoadedBatch) -> None:
-        assert self._file
         self._unreadable |= batch.unreadable
         for name, column in self._other_entries.items():
             column[batch.indices] = batch.arrays[name]
@@ -248,6 +263,18 @@ class _Progress:
 
     def close(self) -> None:
         self._bar.close()
+
+
+def _scratch_file() -> BinaryIO:
+    """Returns a file with no name, so that even a kill leaves nothing behind."""
+    try:
+        spill.folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=spill.folder())
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep {_NAME} in {spill.folder()}: {error.strerror}. Set TFTRAIN_CACHE to a "
+            "folder that you can write, or train.cache_features=false."
+        ) from None
 
 
 def _require_room(size: int) -> None:
