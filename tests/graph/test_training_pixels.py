@@ -14,6 +14,7 @@ from tftrain.errors import InputError
 from tftrain.loading.batches import TowerLoader
 from tftrain.tasks import make_task
 from tftrain.tasks.mixing import mixed_pixels
+from tftrain.tasks.video import VideoTask
 
 PIXELS = {"image": "image", "reid": "image", "video": "clip"}
 
@@ -87,3 +88,13 @@ def test_balance_draws_a_rare_class_as_often_as_a_common_one(tmp_path):
     )
     with pytest.raises(InputError, match=r"data\.balance needs one label"):
         split.sampler(0, 20, 20)
+
+
+def test_a_subclass_with_its_own_losses_gets_no_mixing_that_it_would_not_apply(capsys):
+    class Own(VideoTask):
+        def losses(self, model, batch):
+            return self.losses_from_outputs(model(batch["clip"], training=True), batch)
+
+    split = Own(tiny_task("video", train__mixup=1).config).open_split("train")
+    assert split.load(0, np.random.default_rng(0)).keys() == {"clip", "label"}
+    assert "does not apply train.mixup" in capsys.readouterr().out

@@ -1,5 +1,6 @@
 """ViT, DINOv2 and VideoMAE, against transformers' outputs (tools/transformers_reference.py)."""
 
+import keras
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -10,8 +11,10 @@ from tests.checkpoints import REFERENCE, save_pretrained
 from tests.configs import make_config
 from tftrain import InputError
 from tftrain.config import with_values
+from tftrain.engine.inference.frozen import find_frozen_backbone
 from tftrain.engine.network import Network
 from tftrain.tasks import make_task
+from tftrain.tasks.image import ImageTask
 from tftrain.weights.sources import load_weights
 
 RANDOM = [
@@ -130,3 +133,22 @@ def test_of_two_networks_in_a_file_one_must_be_named(tmp_path):
     assert_gives_reference(f"{file}#teacher", "vit")
     with pytest.raises(InputError, match="Name one after the file"):
         warm_started(file)
+
+
+def test_a_subclass_may_have_a_network_of_its_own_by_our_names():
+    class Own(ImageTask):
+        def build_model(self):
+            return keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, name="features")])
+
+    task = Own(make_config("image/small", model__name="vit"))
+    assert task._keys_from_weights("", stored=None) == {}
+    assert find_frozen_backbone(task, Network(task, task.config)) == (None, "")
+
+
+def test_the_plan_names_the_keys_that_a_transformer_does_not_use():
+    task = make_task(
+        make_config("image/small", model__name="dinov2", model__depth=50, transformer__depth=1)
+    )
+    task.classes = ["a", "b"]
+    task.build_model()
+    assert task._lines_for_plan()[0].endswith("not used: model.depth=50, model.width=16")

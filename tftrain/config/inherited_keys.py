@@ -29,9 +29,9 @@ def without_redefined(
         values: those of the recipe, or of the stored run.
         texts: the overrides. A wrong one is refused, unless it is for the class's own network.
     """
-    has_own_network = _replaces(task_class, "build_model")
+    has_own_network = replaces(task_class, "build_model")
     # Our readers and networks need lists, so only a class that replaces both can do without.
-    keeps_single_values = has_own_network and _replaces(task_class, "open_split")
+    keeps_single_values = has_own_network and replaces(task_class, "open_split")
     kept = {}
     for name, key in keys.items():
         if any(_is_section_of(name, other) or _is_section_of(other, name) for other in values):
@@ -85,7 +85,7 @@ def _is_section_of(section: str, name: str) -> bool:
     return name.startswith(f"{section}.")
 
 
-def _replaces(task_class: type, name: str) -> bool:
+def replaces(task_class: type, name: str) -> bool:
     """Whether the class overrides one of our methods, and never calls ours through `super`."""
     for owner in task_class.__mro__:
         if tasks.is_ours(owner.__module__):

@@ -85,6 +85,10 @@ def check_shape(shape: Any, data: ConfigDict, *, takes_clips: bool) -> None:
             f"data.crop is {_typed(data.crop)}, which patches of {shape.patch} pixels do not fill. "
             f"Set it to {nearest}."
         )
+    if shape.tube > 1 and not takes_clips:
+        raise InputError(
+            f"Only {VIDEOMAE} has patches of several frames. Set transformer.tube=auto."
+        )
     if takes_clips and data.frames % shape.tube:
         raise InputError(
             f"data.frames is {data.frames}, which patches of {shape.tube} frames do not fill. Set "

@@ -1,12 +1,14 @@
 """Gives a task on images or clips the backbone that its config and its weights name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from typing_extensions import override
 
+from tftrain.config.inherited_keys import replaces
 from tftrain.config.key import as_typed
 from tftrain.config.loading import Flat, flatten
+from tftrain.config.shared_keys import OUR_NETWORKS_KEYS
 from tftrain.config.task_spec import keys_of
 from tftrain.config.transformer_keys import (
     TRANSFORMER_KEYS,
@@ -19,8 +21,8 @@ from tftrain.errors import InputError
 from tftrain.models.blocks import Backbone
 from tftrain.models.image_nets import ImageBackbone
 from tftrain.models.transformer import VisionTransformer
-from tftrain.tasks import is_built_in, is_ours
-from tftrain.tasks.common import from_keys
+from tftrain.tasks import is_built_in
+from tftrain.tasks.common import from_keys, is_users_method
 from tftrain.tasks.own_network import TakesOwnNetwork
 from tftrain.weights.architectures import keys_of_run
 from tftrain.weights.sources import transformer_in
@@ -40,19 +42,22 @@ class TakesBackbone(TakesOwnNetwork):
         if model.name == "small_cnn" and model.stochastic_depth:
             raise InputError("small_cnn has no residual branches. Set model.stochastic_depth=0.")
         if model.name not in TRANSFORMERS:
-            return from_keys(ImageBackbone, model)
+            network = from_keys(ImageBackbone, model)
+            if unused := self._unused_keys(vars(network)):
+                self._network_description = f"{model.name}{unused}"
+            return network
         values = with_usual_shape(model.name, self._stated_shape())
         shape = {name.removeprefix("transformer."): value for name, value in values.items()}
         transformer = VisionTransformer(
             name=model.name, stochastic_depth=model.stochastic_depth, **shape
         )
         check_shape(transformer, self.config.data, takes_clips=model.name == VIDEOMAE)
-        self._network_description = transformer.describe()
+        self._network_description = transformer.describe() + self._unused_keys(["stochastic_depth"])
         return transformer
 
     @override
     def _keys_from_weights(self, source: str, stored: Mapping[str, Any] | None) -> Flat:
-        if self._has_own_network:
+        if self._has_own_network or replaces(type(self), "build_model"):
             return {}
         name = self.config.model.name
         stated = self._stated_shape()
@@ -77,9 +82,8 @@ class TakesBackbone(TakesOwnNetwork):
     def _feature_obstacle(self) -> str:
         train = self.config.train
         for method in _METHODS_THAT_SEE_PIXELS:
-            owner = next(kind for kind in type(self).__mro__ if method in vars(kind))
-            if not is_ours(owner.__module__):
-                return f"{owner.__name__}.{method} may need the pixels"
+            if is_users_method(self, method):
+                return f"{type(self).__name__}.{method} may need the pixels"
         if not train.cache_features:
             return "train.cache_features is off"
         if not self.config.data.views:
@@ -87,6 +91,19 @@ class TakesBackbone(TakesOwnNetwork):
         if train.get("mixup") or train.get("cutmix"):
             return "mixup and CutMix change the pixels at each step"
         return ""
+
+    def _unused_keys(self, used: Collection[str]) -> str:
+        """Names, for the plan, the keys that are set and that shape only other networks."""
+        values = flatten(self.config)
+        keys = keys_of(self.config.task)
+        unused = [
+            f"{name}={as_typed(values[name])}"
+            for name in OUR_NETWORKS_KEYS
+            if name in keys
+            and values[name] != keys[name].default
+            and name.removeprefix("model.") not in used
+        ]
+        return f"; not used: {', '.join(unused)}" if unused else ""
 
     def _stated_shape(self) -> Flat:
         """The `transformer.*` keys that are not auto."""

@@ -17,6 +17,7 @@ from tftrain.outputs import write_by_name, write_classes
 from tftrain.symptoms import Symptom, loss_at_chance
 from tftrain.task import Arrays, Example, Rows, Scorer, Split, Task
 from tftrain.tasks.class_pictures import classification_pictures
+from tftrain.tasks.common import is_users_method
 
 
 class Classifier(Task):
@@ -102,8 +103,7 @@ class Classifier(Task):
 
     def _has_users_probabilities(self) -> bool:
         """Ours treat each row on its own. A user's may not, as when they are calibrated."""
-        owner = next(kind for kind in type(self).__mro__ if "probabilities" in vars(kind))
-        return not owner.__module__.startswith("tftrain.")
+        return is_users_method(self, "probabilities")
 
     def _top_classes(self, predictions: Arrays) -> tuple[np.ndarray, np.ndarray]:
         """Returns each example's likeliest class and its probability, a block at a time."""

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain.task import Tensors
+from tftrain.task import Task, Tensors
+from tftrain.tasks import is_ours
 
 T = TypeVar("T")
 
@@ -23,6 +24,12 @@ def from_keys(kind: type[T], section: ConfigDict) -> T:
     """
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
     return kind(**{name: section[name] for name in names if name in section})
+
+
+def is_users_method(task: Task, name: str) -> bool:
+    """Whether a subclass of the user's overrides one of a built-in task's methods."""
+    owner = next(kind for kind in type(task).__mro__ if name in vars(kind))
+    return not is_ours(owner.__module__)
 
 
 def each_view(function: Callable[[tf.Tensor], Any], views: tf.Tensor) -> Any:

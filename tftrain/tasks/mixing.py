@@ -1,8 +1,30 @@
 """Mixup and CutMix inside a tower, by the entries "mix" and "box" that `Mixing` has drawn."""
 
+from collections.abc import Collection
+
 import tensorflow as tf
 
-from tftrain.task import Tensors
+from tftrain.console import log
+from tftrain.data.mixing import Mixing
+from tftrain.task import Task, Tensors
+from tftrain.tasks.common import is_users_method
+
+
+def mixing_for(task: Task, *, kept: Collection[str] = ()) -> Mixing:
+    """Returns what a task's training split is to draw.
+
+    Only our `losses` is known to mix the pixels. For a user's, the keys are left to it, but for
+    those in `kept`, which such a class could always count on.
+    """
+    alphas = {name: task.config.train[name] for name in ("mixup", "cutmix")}
+    if is_users_method(task, "losses"):
+        for name in [name for name in alphas if alphas[name] and name not in kept]:
+            log.warning(
+                f"tftrain does not apply train.{name}, since {type(task).__name__} has its own "
+                "`losses`. To have it applied, override losses_from_outputs instead."
+            )
+            del alphas[name]
+    return Mixing(**alphas)
 
 
 def partners(rows: tf.Tensor) -> tf.Tensor:

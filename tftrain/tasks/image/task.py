@@ -14,7 +14,6 @@ from tftrain.data.images.listing import unlabelled_images
 from tftrain.data.images.splits import EvaluationImages, TrainingImages
 from tftrain.data.labels.layout import Layout
 from tftrain.data.labels.listing import Listing
-from tftrain.data.mixing import Mixing
 from tftrain.data.roots import data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
@@ -25,12 +24,12 @@ from tftrain.outputs import write_by_name
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.backbones import TakesBackbone
 from tftrain.tasks.classifier import Classifier
-from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
+from tftrain.tasks.common import each_view, random_pixels, with_scores
 from tftrain.tasks.image.layouts import ImageLayout
 from tftrain.tasks.image.multi_label import IGNORED, PRESENT, MultiLabelListing
 from tftrain.tasks.image.synthetic import write_shapes
 from tftrain.tasks.losses import accuracy, sigmoid_loss, smooth_labels, softmax_loss
-from tftrain.tasks.mixing import mixed_pixels, mixed_targets, partners
+from tftrain.tasks.mixing import mixed_pixels, mixed_targets, mixing_for, partners
 
 _ONLY_HEAD = "class"
 _PICTURE_HEIGHT = 128
@@ -63,7 +62,7 @@ class ImageTask(TakesBackbone, Classifier):
         labels = self._labels_of(listing)
         if name == "train":
             split = TrainingImages(listing, labels, data)
-            split.mixing = from_keys(Mixing, self.config.train)
+            split.mixing = mixing_for(self, kept=["mixup"])
             return split
         return EvaluationImages(listing, labels, data, self.config.eval.crops)
 

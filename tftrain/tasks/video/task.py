@@ -12,7 +12,6 @@ from tftrain.canvas import film_strip
 from tftrain.config.shared_keys import VIDEO_BACKBONES
 from tftrain.config.transformer_keys import VIDEOMAE
 from tftrain.data.labels.layout import Layout
-from tftrain.data.mixing import Mixing
 from tftrain.data.roots import data_root
 from tftrain.data.shards.layout import unlabelled_records
 from tftrain.data.transforms import sides
@@ -26,7 +25,7 @@ from tftrain.tasks.backbones import TakesBackbone
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, random_pixels, with_scores
 from tftrain.tasks.losses import accuracy, softmax_loss
-from tftrain.tasks.mixing import mixed_pixels, mixed_targets
+from tftrain.tasks.mixing import mixed_pixels, mixed_targets, mixing_for
 from tftrain.tasks.video.layouts import VideoLayout
 from tftrain.tasks.video.multigrid import MultigridSchedule, is_multigrid, make_schedule
 from tftrain.tasks.video.multigrid_loader import MultigridLoader
@@ -50,7 +49,7 @@ class VideoTask(TakesBackbone, Classifier):
         listing = self.layout.listing(name)
         if name == "train":
             split = TrainingClips(listing, self.classes, self.config.data)
-            split.mixing = from_keys(Mixing, self.config.train)
+            split.mixing = mixing_for(self)
             return split
         return EvaluationClips(listing, self.classes, self.config)
 
