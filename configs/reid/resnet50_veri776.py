@@ -13,7 +13,7 @@ import tftrain
 
 def get_config() -> ConfigDict:
     config = tftrain.default_config("reid")
-    config.model.update(depth=50, dropout=0.5)
+    config.model.update(depth=50, last_stride=1, dropout=0.5, bn_neck=True)
     config.init.weights = "hf://timm/resnet50.a1_in1k"
     config.data.update(crop=(224, 224), rotate=10, shift=0.05, erase=0.5)
     config.train.update(epochs=60, batch_size=256, tower_size=32, losses=("proxy_nca",))
