@@ -2,8 +2,8 @@
 
     python -m tftrain.train --config=video/probe --config.data.root=DIR --workdir=runs/probe
 
-The backbone sees two views of each video, once. The frames span 21 of the video's, so for slower actions
-raise data.stride. No figure is published for it; docs/benchmarks.md has ours.
+The backbone sees two views of each video, once. The frames span 21 of the video's, so for slower
+actions raise data.stride. No figure is published for it; docs/benchmarks.md has ours.
 """
 
 from ml_collections import ConfigDict

@@ -163,7 +163,7 @@ def _read_parts(weights: Path, model: keras.Model) -> Contents:
         missing = [part.name for part in parts if not part.is_file()]
         if missing:
             raise InputError(f"{weights.parent} lacks {abbreviate(missing)}. Fetch all shards.")
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for part in parts:
             arrays |= _read_file(part, model).arrays
         return Contents(arrays)

@@ -72,10 +72,11 @@ def convert(
     weights = SourceWeights({})
     for name, array in arrays.items():
         layer, _, variable = name.removeprefix(f"{outer}.").rpartition(".")
+        ours = None
         if layer in outside:
             ours = _variable_name(outside[layer], variable)
-        else:
-            ours = _our_name(name.removeprefix(prefix)) if name.startswith(prefix) else None
+        elif name.startswith(prefix):
+            ours = _our_name(name.removeprefix(prefix))
         weights.arrays[ours or name] = to_keras_layout(array) if ours else array
 
     _split_gates(weights.arrays)
@@ -120,7 +121,7 @@ def require_whole_backbone(
     misfits = [
         name
         for name, variable in variables.items()
-        if name.startswith("backbone/") and np.shape(weights.arrays.get(name)) != variable.shape
+        if name.startswith("backbone/") and np.shape(weights.arrays.get(name, 0)) != variable.shape
     ]
     if misfits:
         raise InputError(

@@ -74,8 +74,10 @@ class LooseOrShards:
             return bool(finding.named_shards(self._root, self._data[split]))
         if split == "train":  # Data that is only to be scored has no training split at all.
             return bool(self._sharded.paths("train") or self._sharded.paths("eval"))
-        if not finding.format_of(self._data.train) and quietly(lambda: self._loose("train")):
-            return False
+        if not finding.format_of(self._data.train):
+            loose_training = quietly(lambda: self._loose("train"))
+            if loose_training:
+                return False
         return bool(self._sharded.paths(split))
 
     def _read_shards_despite(self, refusal: InputError, split: str) -> Listing | None:

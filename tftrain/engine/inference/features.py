@@ -192,7 +192,7 @@ class FeatureSplit(Split):
     def _version(self, weights: Mapping[str, Any]) -> str:
         digest = hashlib.sha256(repr((self._kernels, self._runner.describe_computation())).encode())
         for name in self.backbone.weight_names:
-            digest.update(np.ascontiguousarray(weights[name]))
+            digest.update(np.ascontiguousarray(weights[name]).data)
         return digest.hexdigest()
 
     def _own_batches(
@@ -228,7 +228,7 @@ class _Memory:
 
     def key_of(self, batch: LoadedBatch) -> object:
         pixels = np.ascontiguousarray(batch.arrays[self._entry])
-        return self._version, hashlib.sha256(pixels).hexdigest()
+        return self._version, hashlib.sha256(pixels.data).hexdigest()
 
     def recall(self, key: object) -> Results | None:
         data = spill.read_entry(_NAME, key)

@@ -69,7 +69,7 @@ def layer_factors(names: Sequence[str], decay: float) -> dict[str, float]:
     """
     factors = {}
     blocks_above: set[str] = set()
-    pending = []  # Weights below the last block seen. Those below all are one step further down.
+    pending: list[str] = []  # Below the lowest block so far. In the end, below all blocks.
     for name in reversed(names):
         if block := _BLOCK.match(name):
             blocks_above.add(block[0])

@@ -12,8 +12,8 @@ from benchmarks.workloads import Result
 _MODEL = "facebook/dinov2-small"
 _RESIZE = 256
 _CROP = 224
-_MEAN = (0.485, 0.456, 0.406)
-_DEVIATION = (0.229, 0.224, 0.225)
+_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 _BATCH_SIZES = (1, 4, 8, 16, 32)
 _TRIAL_IMAGES = 32
 
@@ -50,7 +50,7 @@ def _prepared(path: Path) -> np.ndarray:
     top = (height - _CROP) // 2
     left = (width - _CROP) // 2
     crop = pixels[top : top + _CROP, left : left + _CROP]
-    return (crop / np.float32(255) - np.float32(_MEAN)) / np.float32(_DEVIATION)
+    return (crop / np.float32(255) - _MEAN) / _DEVIATION
 
 
 if __name__ == "__main__":
