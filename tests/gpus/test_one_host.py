@@ -11,6 +11,7 @@ import tensorflow as tf
 from simulation import gpus, jobs
 from simulation.observer import observing
 from tests import fitted, toy
+from tests.checkpoints import save_pretrained
 from tests.configs import TOY, as_overrides
 from tests.gpus.calls import call
 from tests.helpers import column, command, saved_steps
@@ -43,6 +44,20 @@ def test_a_task_keeps_its_work_on_the_gpus_with_one_all_reduce_a_step(host, tmp_
     assert seen["faults"] == []
     assert seen["per_step"]["all_reduces"] == 1
     assert column(tmp_path, "step", "eval") == [steps]
+
+
+def test_a_transformer_is_fine_tuned_and_probed_on_the_gpus(host, tmp_path):
+    weights = save_pretrained(tmp_path / "weights", "dinov2")
+    keys = small_keys("image", init__weights=weights, train__steps=1)
+    tuning = as_overrides({"model__stochastic_depth": 0.1, "train__cutmix": 1})
+    seen = call(host, jobs.train, "image/small", tmp_path / "tuned", keys | tuning, 2)
+    assert seen["faults"] == []
+    assert seen["per_step"]["all_reduces"] == 1
+    frozen = as_overrides({"train__trainable": "head", "data__views": 1})
+    assert (
+        call(host, jobs.train, "image/small", tmp_path / "probe", keys | frozen, 2)["faults"] == []
+    )
+    assert "Features for training: 8 of 8" in (tmp_path / "probe" / "log.txt").read_text()
 
 
 def test_several_steps_in_a_call_leave_the_pixels_on_their_gpus(host, tmp_path):

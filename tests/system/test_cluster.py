@@ -9,6 +9,7 @@ import pytest
 from launch_workers import tf_configs
 
 from tests import faults
+from tests.checkpoints import save_pretrained
 from tests.configs import TOY
 from tests.helpers import (
     assert_same_state,
@@ -21,6 +22,7 @@ from tests.helpers import (
     train,
     wait_until,
 )
+from tests.towers import tiny_data
 
 STOPPED = 128 + signal.SIGTERM
 ENDLESS = {"train__steps": 100_000, "data__seconds": 0.002, "checkpoint__every": 5}
@@ -31,6 +33,16 @@ from tests.toy import get_config
 from tftrain.engine.distribute import cluster
 
 cluster._SHARED_FOLDER_SECONDS = 0
+"""
+PROBE_RECIPE = """
+import tftrain
+
+def get_config():
+    config = tftrain.default_config("image")
+    config.init.weights = {weights!r}
+    config.data.crop = 16
+    config.train.deterministic = True
+    return config
 """
 
 
@@ -151,3 +163,25 @@ def test_workers_must_share_the_config(tmp_path):
 def test_a_worker_that_never_starts_is_named(tmp_path):
     with workers(tmp_path / "run", cluster__start_seconds=1) as children:
         assert_exits(children, 1, "There is no word from 127.0.0.1")
+
+
+def test_workers_share_a_frozen_backbones_features_and_only_the_chief_needs_its_weights(tmp_path):
+    keys = {
+        "data__root": tiny_data("image"),
+        "data__views": 2,
+        "train__trainable": "head",
+        "train__steps": 3,
+        "train__batch_size": 8,
+        "train__tower_size": 4,
+    }
+    recipe = tmp_path / "recipe.py"
+    recipe.write_text(
+        PROBE_RECIPE.format(weights=str(save_pretrained(tmp_path / "weights", "vit")))
+    )
+    run = tmp_path / "run"
+    elsewhere = [f"--config.init.weights={tmp_path / 'missing'}"]
+    with workers(run, run, recipe=recipe, second_flags=elsewhere, **keys) as children:
+        assert_exits(children, 0)
+    alone = train(tmp_path / "alone", recipe=recipe, **keys)
+    assert_same_state(state(run), state(alone))
+    assert records(run, "eval") == records(alone, "eval")
