@@ -11,6 +11,7 @@ import types
 import numpy as np
 
 from support.shards import write_split
+from tests.checkpoints import save_pretrained
 from tests.configs import ROOT, make_config
 from tests.helpers import assert_same_state, column, command, exit_status, process, state, train
 from tftrain.tasks.video.synthetic import write_moving_shapes
@@ -74,7 +75,8 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
     lines = [shlex.split(line, comments=True) for line in block.splitlines()]
     commands = [words[1:] for words in lines if words[0] == "tftrain"]
     assert [words[0] for words in commands] == ["check", "train", "evaluate", "predict", "export"]
-    tiny = {"model__width": 2, "train__steps": 2, "train__batch_size": 8}
+    weights = save_pretrained(tmp_path / "weights", "dinov2")
+    tiny = {"init__weights": weights, "data__resize": 16, "data__crop": 16, "train__steps": 2}
     for name, *flags in commands:
         assert not command(name, "", *flags, **(tiny if name in ("check", "train") else {}))
     exec(blocks("docs/export.md", "python")[0])
