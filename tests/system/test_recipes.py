@@ -5,6 +5,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import learn_recipes
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -55,7 +56,14 @@ TRAINED = [
 
 
 def reduced_keys(recipe):
-    return REDUCED | SIZES[recipe.partition("/")[0]]
+    keys = REDUCED | SIZES[recipe.partition("/")[0]]
+    if make_config(recipe).model.name == "dinov2":
+        keys |= {"transformer__width": 8, "transformer__depth": 1, "transformer__patch": 8}
+    return keys
+
+
+def test_every_full_size_recipe_has_a_case_in_which_it_must_learn():
+    assert learn_recipes.full_size_recipes() == list(learn_recipes.CASES)
 
 
 @pytest.mark.parametrize("recipe", TRAINED)

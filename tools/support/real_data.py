@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from tftrain.data.videos import frames
 from tftrain.tasks.image.idx import read_idx
 
+_IDENTITIES = 150
 _CLOUDS = {"train": 10_000, "test": 1000}
 
 
@@ -43,14 +45,29 @@ def caltech(options: argparse.Namespace, folder: Path) -> Path:
     return next(folder.iterdir())
 
 
+def caltech_20(options: argparse.Namespace, folder: Path) -> Path:
+    """Its first classes, as many as PASCAL VOC has."""
+    root = caltech(options, folder)
+    for split in root.iterdir():
+        for class_folder in sorted(split.iterdir())[20:]:
+            shutil.rmtree(class_folder)
+    return root
+
+
 def kitti(options: argparse.Namespace, folder: Path) -> Path:
     """Lidar scans with cars."""
     return Path(options.data, "kitti")
 
 
 def market(options: argparse.Namespace, folder: Path) -> Path:
-    """People, seen by six cameras."""
-    return Path(options.market)
+    """Some of Market-1501's training people. A short run would see each of all too seldom."""
+    images = sorted(options.market.resolve().glob("bounding_box_train/*.jpg"))
+    identities = sorted({image.name.partition("_")[0] for image in images})[:_IDENTITIES]
+    (folder / "bounding_box_train").mkdir(parents=True)
+    for image in images:
+        if image.name.partition("_")[0] in identities:
+            (folder / "bounding_box_train" / image.name).symlink_to(image)
+    return folder
 
 
 def fashion_clouds(options: argparse.Namespace, folder: Path) -> Path:
