@@ -8,7 +8,8 @@ Not reproduced. The settings are those of softmax_triplet.yml in michuanhaohao/r
 Its batch is one tower, so it trains on one GPU.
 
 What differs from the source:
-- It starts from torchvision's first ImageNet weights. init.weights can name that file.
+- It starts from torchvision's first ImageNet weights. init.weights can name that file. timm's are
+  rescaled to the size of new ones, or they would hardly move at this rate.
 - Its ResNet has no ReLU after the stem.
 - It shifts an image by up to 10 pixels and fills in black. Here the shift is up to 13 pixels down
   and 6 across, and the edge is repeated.
@@ -25,7 +26,7 @@ import tftrain
 def get_config() -> ConfigDict:
     config = tftrain.default_config("reid")
     config.model.update(depth=50, last_stride=1, embedding=0, bn_neck=True)
-    config.init.weights = "hf://timm/resnet50.a1_in1k"
+    config.init.update(weights="hf://timm/resnet50.a1_in1k", rescale=True)
     config.data.update(crop=(256, 128), shift=0.05, erase=0.5, images_per_identity=4)
     config.train.update(epochs=120, batch_size=64, tower_size=64, label_smoothing=0.1)
     config.train.losses = ("softmax", "triplet")

@@ -25,6 +25,7 @@ from tests.torch_files import Module, as_zip
 from tftrain import InputError
 from tftrain.models.image_nets import ImageBackbone, image_classifier
 from tftrain.models.video_resnet import VideoResNet
+from tftrain.weights.names import named_weights
 from tftrain.weights.sources import load_weights
 
 REFERENCE = json.loads((FOLDER / "torch_reference.json").read_text())
@@ -143,6 +144,17 @@ def test_image_networks_have_the_size_and_logits_of_their_library(seeded_file, n
 def test_trained_resnets_from_the_hub_give_the_logits_of_their_library(name, depth):
     model = image_classifier(ImageBackbone(depth=depth), IMAGE_SHAPE[1:3], 1000)
     assert_all_loaded(load_into(model, f"hf://{name}"))
+    assert_same_logits(model(seeded_pixels(IMAGE_SHAPE)), REFERENCE[name]["logits"])
+
+
+@pytest.mark.usefixtures("reachable_hub")
+def test_rescaled_kernels_have_the_size_of_new_ones_and_give_the_same_logits():
+    name = "timm/resnet50.a1_in1k"
+    model = image_classifier(ImageBackbone(depth=50), IMAGE_SHAPE[1:3], 1000)
+    kernel = named_weights(model)["backbone/stage3/block1/conv2/kernel"]
+    new_size = np.std(kernel.numpy())
+    load_into(model, f"hf://{name}", init__rescale=True)
+    assert np.std(kernel.numpy()) == pytest.approx(new_size, rel=0.05)
     assert_same_logits(model(seeded_pixels(IMAGE_SHAPE)), REFERENCE[name]["logits"])
 
 

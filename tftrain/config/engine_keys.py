@@ -403,6 +403,13 @@ ENGINE_KEYS = (
         choices=("repeat", "center"),
         free_on_resume=True,
     ),
+    Key(
+        "init.rescale",
+        False,
+        "Whether each pretrained kernel before a batch norm is scaled to the size of a new one. "
+        "The network computes the same, and takes the usual learning rates.",
+        free_on_resume=True,
+    ),
     Key("init.bgr", False, "Whether the pretrained weights expect BGR input.", free_on_resume=True),
     Key(
         "checkpoint.every",

@@ -1,6 +1,7 @@
 """Converts another library's ResNet weights to our names and layouts, or says why it cannot."""
 
 import dataclasses
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from tftrain.layers.normalization import (
     KINETICS_DEVIATION,
     KINETICS_MEAN,
 )
+from tftrain.models.blocks import PYTORCH_EPSILON
 from tftrain.weights.resnet_names import CAFFE2, FAMILIES, Family, holds_factorised_stem
 
 _PIXEL_MEAN = "backbone/pixels/mean"
@@ -118,6 +120,28 @@ def inflate(kernel: np.ndarray, taps: int, mode: str) -> np.ndarray:
         shares = np.zeros(taps)
         shares[taps // 2] = 1
     return np.multiply.outer(shares, kernel).astype(np.float32)
+
+
+def rescale_kernels(weights: SourceWeights) -> None:
+    """Scales each kernel before a batch norm to He's size, and that norm's statistics along.
+
+    The outputs stay, but how far a step turns a kernel depends on its size. Those of timm's
+    ResNets are up to ten times He's size, and so hardly move at the published rates.
+    """
+    arrays = weights.arrays
+    for name in [name for name in arrays if name.endswith("/kernel")]:
+        kernel = arrays[name]
+        norm = f"{name.removesuffix('/kernel')}_norm"
+        if f"{norm}/moving_variance" not in arrays or not kernel.any():
+            continue
+        fan_out = kernel.size // kernel.shape[-2]
+        factor = math.sqrt(2 / fan_out / np.mean(np.square(kernel)))
+        arrays[name] = factor * kernel
+        arrays[f"{norm}/moving_mean"] = factor * arrays[f"{norm}/moving_mean"]
+        # It is the variance plus epsilon that divides.
+        divisor = factor**2 * (arrays[f"{norm}/moving_variance"] + PYTORCH_EPSILON)
+        arrays[f"{norm}/moving_variance"] = np.maximum(divisor - PYTORCH_EPSILON, 0)
+    weights.notes.append("The kernels were rescaled.")
 
 
 def check_form(weights: SourceWeights, variables: Mapping[str, Any], source: str) -> None:

@@ -25,7 +25,7 @@ from tftrain.weights.contents import Contents, code_refusal
 from tftrain.weights.keras_file import read_keras_weights
 from tftrain.weights.names import named_weights
 from tftrain.weights.prefixes import FoundNetwork, find_network
-from tftrain.weights.resnets import SourceWeights, check_form, convert
+from tftrain.weights.resnets import SourceWeights, check_form, convert, rescale_kernels
 from tftrain.weights.torch_file import damage_refusal, read_pickled_weights
 from tftrain.weights.warm_start import LoadReport, warm_start
 
@@ -87,6 +87,8 @@ def load_weights(source: str, model: keras.Model, config: ConfigDict) -> LoadRep
     transformers.fit_positions(weights, variables)
     if transformers.POSITIONS in variables:
         _check_transformer(weights, variables, files, source)
+    if config.init.get("rescale"):
+        rescale_kernels(weights)
     check_form(weights, variables, source)
     return warm_start(
         variables,
