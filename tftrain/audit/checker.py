@@ -111,7 +111,10 @@ def _read_examples(task: Task, splits: dict[str, Split]) -> None:
 def _build_run(task: Task, cluster: Cluster, splits: dict[str, Split]) -> TrainingSetup:
     # The splits are open already. Listing them again would be slow, and repeat their faults.
     task.open_split = splits.__getitem__  # type: ignore[method-assign, assignment]
-    setup = TrainingSetup(task, cluster)
+    from_weights = {}
+    with faults.skippable():  # Missing weights must not hide the plan and its faults.
+        from_weights = task._keys_from_weights(task.config.init.weights, stored=None)
+    setup = TrainingSetup(task, cluster, from_weights=from_weights)
     assert setup.evaluator
     with contextlib.closing(setup.evaluator):
         log.info(describe_plan(setup))
