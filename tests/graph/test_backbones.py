@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 from tftrain import default_config
 from tftrain.config.shared_keys import IMAGE_MODEL_KEYS
+from tftrain.config.transformer_keys import IMAGE_TRANSFORMERS
 from tftrain.models.blocks import BLOCKS_PER_STAGE
 from tftrain.models.image_nets import BACKBONES, ImageBackbone
 from tftrain.models.video_resnet import VideoResNet
@@ -20,7 +21,7 @@ from tftrain.weights.names import named_layers
 @pytest.mark.quick
 def test_the_config_offers_exactly_the_image_backbones_that_exist():
     (name_key,) = [key for key in IMAGE_MODEL_KEYS if key.name == "model.name"]
-    assert sorted(name_key.choices) == sorted(BACKBONES)
+    assert sorted(name_key.choices) == sorted([*BACKBONES, *IMAGE_TRANSFORMERS])
 
 
 def test_an_unknown_image_backbone_is_refused():
