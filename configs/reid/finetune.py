@@ -2,7 +2,7 @@
 
     python -m tftrain.train --config=reid/finetune --config.data.root=DIR --workdir=runs/finetune
 
-It takes under half an hour for 13,000 images. For vehicles, set data.crop=96,96. In a short run
+It takes about 35 minutes for 13,000 images. For vehicles, set data.crop=96,96. In a short run
 the softmax loss alone learns much more than with the triplet loss, whose batches have few
 identities. docs/benchmarks.md has its scores on Market-1501.
 """
