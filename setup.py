@@ -41,6 +41,7 @@ setup(
         "pandas>=2.2",
         "pillow>=11.3",
         "protobuf>=5.28",
+        "pypcd4>=1.4",
         "safetensors>=0.8",  # For bfloat16.
         "simplejpeg>=1.8",
         "tensorboard>=2.22",

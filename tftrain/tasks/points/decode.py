@@ -8,11 +8,12 @@ import numpy as np
 import trimesh
 
 from tftrain.data.npy import read_npy
+from tftrain.data.point_files import XYZ, read_columns
 from tftrain.data.timing import reads_files
 from tftrain.errors import UnreadableError
 from tftrain.tasks.points.text_clouds import MAX_COLUMNS, read_text_cloud
 
-CLOUD_SUFFIXES = frozenset(("npy", "obj", "off", "ply", "txt"))
+CLOUD_SUFFIXES = frozenset(("npy", "obj", "off", "pcd", "ply", "txt"))
 _MAX_BYTES = 2**29
 
 
@@ -32,6 +33,9 @@ def read_cloud(path: Path, mesh_points: int) -> np.ndarray:
         raise UnreadableError(f"{path}: it is larger than 512 MiB, the limit for a cloud")
     if suffix == "txt":
         return centred_xyz(read_text_cloud(path), str(path))
+    if suffix == "pcd":
+        columns = read_columns(path)
+        return centred_xyz(np.column_stack([columns[axis] for axis in XYZ]), str(path))
     try:
         if suffix == "npy":
             points = read_npy(path).astype(np.float64, casting="same_kind")
