@@ -104,8 +104,10 @@ _SMALL = _Architecture(
 _ARCHITECTURES = {"3dssd": _PUBLISHED, "3dssd_small": _SMALL}
 
 
-def ssd3d(name: str, points: int, classes: int, width: int = PUBLISHED_WIDTH) -> keras.Model:
-    """Returns the detector. Its input is [batch, points, 4]: xyz and reflectance.
+def ssd3d(
+    name: str, points: int, classes: int, width: int = PUBLISHED_WIDTH, features: int = 1
+) -> keras.Model:
+    """Returns the detector. Its input is [batch, points, 3 + features], such as the reflectance.
 
     The coordinates are in the frame of `tftrain.geometry`. The outputs are float32, with a row for
     each of n candidates:
@@ -118,7 +120,7 @@ def ssd3d(name: str, points: int, classes: int, width: int = PUBLISHED_WIDTH) ->
     """
     architecture = _ARCHITECTURES[name]
     blocks = PointBlocks(width)
-    cloud = keras.Input((points, 4), name="points")
+    cloud = keras.Input((points, 3 + features), name="points")
     xyz, features = nested("backbone", _backbone, cloud, blocks, architecture)
 
     seed_count = architecture.levels[-1].by_features
@@ -141,7 +143,7 @@ def ssd3d(name: str, points: int, classes: int, width: int = PUBLISHED_WIDTH) ->
 
 def _backbone(cloud: Tensor, blocks: PointBlocks, architecture: _Architecture) -> list[Tensor]:
     """Returns the xyz and the features of the last level's centres."""
-    points = [cloud[..., :3], cloud[..., 3:]]
+    points = [cloud[..., :3], cloud[..., 3:]] if cloud.shape[-1] > 3 else [cloud]
     for number, level in enumerate(architecture.levels, 1):
         points = nested(f"level{number}", _level, points, blocks, level)
     return points
