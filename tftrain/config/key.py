@@ -30,6 +30,8 @@ class Key:
         per_host: Whether the workers of one run may each have their own value.
         is_path: Whether a path that exists in the current folder is stored as an absolute one.
         prefers_data_root: Whether such a path stays relative if it also exists below `data.root`.
+        in_older_runs: For a key whose "auto" is not the old behaviour, the value of a run that was
+            stored before there was such a key.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Key:
     per_host: bool = False
     is_path: bool = False
     prefers_data_root: bool = True
+    in_older_runs: Any = None
 
     @property
     def item_kind(self) -> type:

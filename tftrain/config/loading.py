@@ -70,6 +70,24 @@ def resolve_stored(values: Flat, overrides: Mapping[str, str] | None = None) -> 
     return _resolve(values, overrides)
 
 
+def stored_values(config: Mapping[str, Any]) -> Flat:
+    """Flattens a stored run's config, and adds what it did before a key was there to say so."""
+    values = flatten(config)
+    return _older_values(values.get("task")) | values
+
+
+def kept_on_resume(config: ConfigDict, stored: Mapping[str, Any]) -> Flat:
+    """Returns a stored run's values for those of its keys that "auto" must not decide anew."""
+    values = stored_values(stored)
+    names = _older_values(config.task)
+    return {name: values[name] for name in names if name in values and config[name] is None}
+
+
+def _older_values(task: object) -> Flat:
+    keys = keys_of(task).values() if task in tasks.BUILT_IN_TASKS else ()
+    return {key.name: key.in_older_runs for key in keys if key.in_older_runs is not None}
+
+
 def completed(config: ConfigDict) -> ConfigDict:
     """Returns the config of a user's task with all its class's keys, now that it is imported."""
     values = flatten(config)
@@ -100,6 +118,11 @@ def _resolve(values: Flat, overrides: Mapping[str, str], import_failure: str = "
 def with_values(config: ConfigDict, values: Flat) -> ConfigDict:
     """Returns a copy of a resolved config in which some keys have other values."""
     return _sealed(flatten(config) | values, read_names(config))
+
+
+def with_one_loader(config: ConfigDict) -> ConfigDict:
+    """Returns a config under which one thread of this process loads all examples."""
+    return with_values(config, {"data.processes": 0, "data.threads": 1})
 
 
 def without_cache(config: ConfigDict) -> ConfigDict:

@@ -9,6 +9,7 @@ from typing import Any
 
 import tftrain
 from tftrain.config import Flat, flatten
+from tftrain.config.loading import stored_values
 from tftrain.config.rules import local_path
 from tftrain.errors import InputError
 from tftrain.rundir import files
@@ -43,7 +44,7 @@ class RunManifest:
     @property
     def values(self) -> Flat:
         """The config by dotted keys, such as "train.steps"."""
-        return flatten(self.config)
+        return stored_values(self.config)
 
     @property
     def task(self) -> str:

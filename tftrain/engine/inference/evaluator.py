@@ -10,13 +10,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tftrain.config import with_values
+from tftrain.config.loading import with_one_loader
 from tftrain.config.task_spec import spec_of
 from tftrain.console import log
 from tftrain.data.faults import are_too_many_to_score
 from tftrain.engine import eager
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import claim_devices
-from tftrain.engine.inference.features import FeatureSplit, for_reading_features
+from tftrain.engine.inference.features import FeatureSplit
 from tftrain.engine.inference.frozen import find_frozen_backbone
 from tftrain.engine.inference.layer_metrics import LayerMetrics
 from tftrain.engine.inference.precise_bn import PreciseBatchNorm
@@ -77,7 +78,7 @@ class Evaluator:
         backbone, _ = find_frozen_backbone(task, network)
         if backbone:
             features = FeatureSplit(self.split, backbone, network, cluster, config, training=False)
-            reading = for_reading_features(config)
+            reading = with_one_loader(config)
             self._predictor = Predictor(task, features, network, cluster, reading, backbone.head)
             self._features = features
         else:

@@ -21,7 +21,6 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 from typing_extensions import override
 
-from tftrain.config import with_values
 from tftrain.console import log
 from tftrain.data import spill
 from tftrain.data.training_pixels import AllViews, TrainingPixels
@@ -44,13 +43,10 @@ _MAX_PASSES = 3
 _REPORT_SECONDS = 30
 
 
-def for_reading_features(config: ConfigDict) -> ConfigDict:
-    """Returns the config under which one thread loads, since other processes lack the features."""
-    return with_values(config, {"data.processes": 0, "data.threads": 1})
-
-
 class FeatureSplit(Split):
     """Has the examples of a training or an evaluation split. Until `fill`, the features are 0.
+
+    It must be loaded in this process, since others lack the features.
 
     Attributes:
         backbone: its `head` takes the place of the model.

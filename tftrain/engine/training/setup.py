@@ -6,13 +6,14 @@ import tensorflow as tf
 from ml_collections import ConfigDict
 
 from tftrain.config import Flat, with_values
+from tftrain.config.loading import with_one_loader
 from tftrain.config.rules import check_combinations
 from tftrain.config.task_spec import per_host_names
 from tftrain.console import log
 from tftrain.data.bulk import StreamedSplit
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.evaluator import Evaluator
-from tftrain.engine.inference.features import FeatureSplit, for_reading_features
+from tftrain.engine.inference.features import FeatureSplit
 from tftrain.engine.inference.frozen import find_frozen_backbone
 from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network, specs_of
@@ -109,7 +110,7 @@ class TrainingSetup:
             self.towers = fixed_towers
             self.template = fixed_template
 
-        data = (for_reading_features(self.config) if self.features else self.config).data
+        data = (with_one_loader(self.config) if self.features else self.config).data
         self.loaders = Loaders(self.towers.loader.split, data, cluster.devices, for_training=True)
         self.evaluator = self._checked_evaluator()
         self.manifest = self._manifest()

@@ -10,6 +10,7 @@ from typing import ParamSpec, TypeVar
 from ml_collections import ConfigDict
 
 from tftrain import console
+from tftrain.config.loading import kept_on_resume, with_values
 from tftrain.console import log
 from tftrain.engine.distribute import failures
 from tftrain.engine.distribute.cluster import Cluster, join
@@ -236,6 +237,8 @@ def _build_setup(task: Task, cluster: Cluster, run: RunDir, fork: Fork | None) -
     stored = cluster.together(lambda: earlier.read().config if earlier else None)
     # A run that moves between GPUs and CPUs stays the run that it was.
     stored_xla = stored["train"].get("xla") if stored else None
+    if stored and (kept := kept_on_resume(task.config, stored)):
+        task.config = with_values(task.config, kept)
     # Only the chief needs to have the initial weights.
     from_weights = _on_chief(cluster, task._keys_from_weights, task.config.init.weights, stored)
     from_weights = cluster.gather(from_weights)[0]
