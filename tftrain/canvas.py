@@ -23,6 +23,7 @@ _SYSTEM_FONT_SIZE = LINE_HEIGHT - 4
 _PILLOW_FONT_SIZE = LINE_HEIGHT - 3
 _MAX_CHARACTERS = 200
 _FILM_STRIP_FRAMES = 4
+_NAME_LINES = 2
 
 
 def blank(height: int, width: int) -> np.ndarray:
@@ -52,6 +53,25 @@ def captioned(image: np.ndarray, *lines: tuple[str, Colour]) -> np.ndarray:
     margin = blank(LINE_HEIGHT * len(lines), image.shape[1])
     texts = [(1, LINE_HEIGHT * number, text, colour) for number, (text, colour) in enumerate(lines)]
     return np.vstack([image, with_text(margin, texts)])
+
+
+def named(image: np.ndarray, name: str, min_width: int, *lines: tuple[str, Colour]) -> np.ndarray:
+    """Does what `captioned` does, and adds a file's name, or its end if two lines are too short."""
+    padding = blank(image.shape[0], max(min_width - image.shape[1], 0))
+    image = np.hstack([image, padding])
+    rest = _one_line(name[-_MAX_CHARACTERS:])
+    pieces: list[str] = []
+    while len(pieces) < _NAME_LINES and rest:
+        # From the end, which tells files apart.
+        fitting = (
+            cut for cut in range(len(rest)) if _font().getlength(rest[cut:]) < image.shape[1] - 2
+        )
+        cut = next(fitting, len(rest) - 1)
+        pieces.insert(0, rest[cut:])
+        rest = rest[:cut]
+    if rest:
+        pieces[0] = "..." + pieces[0][3:]
+    return captioned(image, *lines, *((piece, BLACK) for piece in pieces))
 
 
 def grid(tiles: Sequence[np.ndarray], columns: int, gap: int = 6) -> np.ndarray:

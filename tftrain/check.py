@@ -12,6 +12,7 @@ from tftrain.audit.warnings import distinct_warnings
 from tftrain.errors import InputError
 from tftrain.rundir.backup.fetched import open_run
 from tftrain.rundir.destination import Destination, inputs_of
+from tftrain.rundir.pictures import picture_file
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("config", "", "A shipped recipe, or a Python file with get_config().", FLAGS)
@@ -61,17 +62,7 @@ def _picture_file(name: str, resolved: ConfigDict) -> Destination | None:
     text = str(FLAGS[name].value)
     if not text:
         return None
-    file = Destination(
-        text,
-        f"--{name}",
-        is_folder=False,
-        overwrite=FLAGS.overwrite,
-        inputs=inputs_of(resolved),
-        has_any_form=True,
-    )
-    if file.path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf"):
-        raise InputError(f"--{name} is {file.path}. Give it the suffix .png, .jpg or .pdf.")
-    return file
+    return picture_file(text, f"--{name}", inputs_of(resolved), overwrite=FLAGS.overwrite)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import contextlib
 
 import numpy as np
-from PIL import Image, PngImagePlugin
 
 from tftrain import canvas
 from tftrain.audit import reading, values
@@ -19,7 +18,7 @@ from tftrain.engine.training.resume import initial_weights
 from tftrain.engine.training.setup import TrainingSetup
 from tftrain.errors import InputError, UnreadableError
 from tftrain.rundir.destination import Destination
-from tftrain.rundir.forms import PICTURE_MARK
+from tftrain.rundir.pictures import save_picture
 from tftrain.sampling import Stream, generator
 from tftrain.task import Split, Task, open_split
 
@@ -143,13 +142,6 @@ def _save_picture(picture: np.ndarray | None, file: Destination) -> None:
     if picture is None:
         log.warning(f"{file.path} was not written: the task's draw_example gave no picture.")
         return
-    png_mark = PngImagePlugin.PngInfo()
-    png_mark.add_text("Comment", PICTURE_MARK)
     # A refused picture must not hide the faults of the data.
     with faults.skippable():
-        with file.writing() as draft:
-            # Each format takes its own option, and ignores the other two.
-            Image.fromarray(picture).save(
-                draft, pnginfo=png_mark, comment=PICTURE_MARK, creator=PICTURE_MARK
-            )
-        log.info(f"Wrote {file.path}")
+        save_picture(picture, file)
