@@ -27,7 +27,7 @@ _MOVE_ATTEMPTS = 10
 class Scene:
     """A scan and its objects, in the frame of `tftrain.geometry`."""
 
-    points: np.ndarray  # float32 [n, 4]: xyz and reflectance.
+    points: np.ndarray  # float32 [n, 3 + features].
     boxes: np.ndarray  # [m, 7]
     labels: np.ndarray  # [m]. An object of another type is -1: no target, but still in the way.
 

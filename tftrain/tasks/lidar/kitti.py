@@ -132,7 +132,7 @@ def read_calibration(path: Path) -> Calibration:
         raise InputError(f"{path}: the calibration file is missing. Each scan needs its own.")
     matrices: dict[str, np.ndarray] = {}
     for number, line in read_lines(path):
-        key, *cells = _split_fields(line.replace(":", " "), numbers=9)
+        key, *cells = split_fields(line.replace(":", " "), numbers=9)
         key = _TRACKING_NAMES.get(key, key)
         if key not in _MATRIX_SHAPES:
             continue
@@ -153,7 +153,7 @@ def read_calibration(path: Path) -> Calibration:
     )
 
 
-def _split_fields(line: str, numbers: int) -> list[str]:
+def split_fields(line: str, numbers: int) -> list[str]:
     """Splits a name and at least so many numbers, at spaces, semicolons and commas.
 
     A comma between digits is a decimal mark if the line has enough fields without it.
@@ -169,7 +169,7 @@ def read_plane(path: Path) -> np.ndarray:
     """Returns the road's a, b, c and d, with ax + by + cz + d = 0. They are on the last line."""
     lines = read_lines(path)
     number, line = lines[-1] if lines else (1, "")
-    values = numbers_in(_split_fields(line, numbers=3))
+    values = numbers_in(split_fields(line, numbers=3))
     if len(values) != 4 or not values[Y]:
         raise bad_line(path, number, "a plane's four numbers, of which the second is not 0", line)
     return np.array(values)
@@ -180,7 +180,7 @@ def read_objects(path: Path, *, are_results: bool = False) -> Objects:
     types = []
     rows = []
     for number, line in read_lines(path):
-        name, *cells = _split_fields(line, _LABEL_NUMBERS)
+        name, *cells = split_fields(line, _LABEL_NUMBERS)
         name = name.lower()
         values = numbers_in(cells)
         expected = _result_fault(values) if are_results else _label_fault(name, values)

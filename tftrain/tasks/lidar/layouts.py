@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,6 +61,16 @@ class Frame:
         )
         return points[is_seen]
 
+    def named_boxes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the types and the boxes of a frame that has labels."""
+        assert self.objects is not None
+        return self.objects.types, self.objects.boxes
+
+    def view(self) -> object:
+        """Returns all besides the scan that `read_points` depends on."""
+        matrices = (self.calibration.to_camera, self.calibration.to_image)
+        return tuple(self.image_size), *(matrix.tobytes() for matrix in matrices)
+
 
 class FrameListing(NamedTuple):
     """The frames of a split."""
@@ -112,20 +123,8 @@ class KittiLayout:
         return hold_out_groups(self._scans("train"), str, self._data, f"frames in {self._training}")
 
     def _find_list(self, split: str) -> Path | None:
-        """Returns the list of frames that the split's key names, or else a usual one, or None."""
-        named = self._data[split]
-        names = (named, f"{named}.txt") if named else _USUAL_LISTS[split]
         parents = (self._root, self._training.parent, self._training)
-        for parent, subfolder, name in itertools.product(parents, ("ImageSets", ""), names):
-            path = parent / subfolder / name
-            if path.is_file():
-                return path
-        if named:
-            raise InputError(
-                f"data.{split} is {named}, but neither {self._root} nor its ImageSets/ holds "
-                "such a list of frames."
-            )
-        return None
+        return find_frame_list(self._data, split, parents)
 
     def _scans(self, split: str) -> list[Path]:
         """Returns the scans of the split's list, or without one all that are not evaluated."""
@@ -141,6 +140,25 @@ class KittiLayout:
         scans = _find_scans(self._training)
         _warn_of_labels_without_scans(self._training / "label_2", scans)
         return [scan for scan in scans if scan not in evaluated]
+
+
+def find_frame_list(data: ConfigDict, split: str, parents: Sequence[Path]) -> Path | None:
+    """Returns the list of frames that the split's key names, or else a usual one, or None.
+
+    It lies in one of the `parents`, of which the first is the root, or in their ImageSets/.
+    """
+    named = data[split]
+    names = (named, f"{named}.txt") if named else _USUAL_LISTS[split]
+    for parent, subfolder, name in itertools.product(parents, ("ImageSets", ""), names):
+        path = parent / subfolder / name
+        if path.is_file():
+            return path
+    if named:
+        raise InputError(
+            f"data.{split} is {named}, but neither {parents[0]} nor its ImageSets/ holds such a "
+            "list of frames."
+        )
+    return None
 
 
 def is_in_range(points: np.ndarray) -> np.ndarray:
@@ -205,8 +223,8 @@ def _why_no_training_folder(root: Path) -> str:
         )
     return (
         f"{root} has no folder with both velodyne/ and label_2/. Unpack KITTI's velodyne, calib "
-        f"and label_2 archives into one folder, and make that data.root. Is it other data? "
-        f"{convert}"
+        "and label_2 archives into one folder, and make that data.root. For scans of your own "
+        "sensor in points/ and labels/, use --config=lidar/custom."
     )
 
 

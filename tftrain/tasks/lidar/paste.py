@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -11,9 +12,25 @@ from tftrain.data.npy import map_npy, read_npy
 from tftrain.errors import UnreadableError
 from tftrain.geometry import BOX_COLUMNS, HEIGHT, X, Y, Z, collisions, grown, points_inside
 from tftrain.tasks.lidar.augment import Margins, Scene
-from tftrain.tasks.lidar.layouts import Frame
 
 _MIN_POINTS = 5  # An object with fewer is not worth pasting.
+
+
+class LabelledScan(Protocol):
+    """A training frame, in any layout."""
+
+    @property
+    def scan(self) -> Path:
+        """Its file."""
+
+    def read_points(self) -> np.ndarray:
+        """Returns the points that the model sees, as float32 [n, 3 + features]."""
+
+    def named_boxes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns its objects' class names [m], and their boxes [m, 7]."""
+
+    def view(self) -> object:
+        """Returns all besides the file that `read_points` depends on, as a value with a repr."""
 
 
 class ObjectDatabase:
@@ -22,16 +39,18 @@ class ObjectDatabase:
     It is built on first use, in the cache, and anew if the margin, a scan, a label or a
     calibration changes. Its folder holds:
 
-        points.npy   float32 [points, 4], those of one object after another
+        points.npy   float32 [points, 3 + features], those of one object after another
         boxes.npy    [objects, 7]
         index.npy    [objects, 4]: the frame, the label, and the start and stop in points.npy
     """
 
-    def __init__(self, frames: Sequence[Frame], types: Sequence[str], margins: Margins) -> None:
+    def __init__(
+        self, frames: Sequence[LabelledScan], types: Sequence[str], margins: Margins
+    ) -> None:
         self._margins = margins
         versions = [_frame_version(frame) for frame in frames]
         folder = made_once(
-            f"kitti-objects-1-{digest([types, margins.own, *versions])}",
+            f"lidar-objects-1-{digest([types, margins.own, *versions])}",
             lambda folder: _write_database(folder, frames, types, margins.own),
         )
         self._points = map_npy(folder / "points.npy").view(np.ndarray)
@@ -65,8 +84,9 @@ class ObjectDatabase:
         for box, index in zip(boxes, pasted, strict=True):
             drop = 0 if plane is None else _height_above_road(box, plane)
             box[Y] += drop
-            points = self._points[self._starts[index] : self._stops[index]]
-            object_points.append(points + np.array([0, drop, 0, 0], np.float32))
+            points = self._points[self._starts[index] : self._stops[index]].copy()
+            points[:, Y] += np.float32(drop)
+            object_points.append(points)
             is_uncovered[points_inside(scene.points, grown(box, self._margins.own))] = False
         return Scene(
             points=np.concatenate([scene.points[is_uncovered], *object_points]),
@@ -105,39 +125,36 @@ def _height_above_road(box: np.ndarray, plane: np.ndarray) -> float:
     return road_y - bottom_y
 
 
-def _frame_version(frame: Frame) -> tuple[object, ...]:
+def _frame_version(frame: LabelledScan) -> tuple[object, ...]:
     """Returns all that a frame's objects depend on. Its repr is part of the cache's name."""
-    assert frame.objects is not None
     status = frame.scan.stat()
+    names, boxes = frame.named_boxes()
     return (
         frame.scan,
         status.st_size,
         status.st_mtime_ns,
-        tuple(frame.image_size),
-        frame.objects.types.tobytes(),
-        frame.objects.boxes.tobytes(),
-        frame.calibration.to_camera.tobytes(),
-        frame.calibration.to_image.tobytes(),
+        frame.view(),
+        names.tobytes(),
+        boxes.tobytes(),
     )
 
 
 def _write_database(
-    folder: Path, frames: Sequence[Frame], types: Sequence[str], margin: float
+    folder: Path, frames: Sequence[LabelledScan], types: Sequence[str], margin: float
 ) -> None:
     log.info(f"Collecting the objects of {len(frames):,} frames for pasting. This is done once.")
-    object_points = [np.zeros((0, 4), np.float32)]
+    object_points = []
     boxes = []
     index_rows = []
     start = 0
     for frame_index, frame in enumerate(frames):
-        assert frame.objects is not None
         try:
             points = frame.read_points()
         except UnreadableError:
             if not frame.scan.is_file():
                 raise  # The data has gone, and a database with gaps would be kept for good.
             continue  # It is reported when it is loaded as an example.
-        for name, box in zip(frame.objects.types, frame.objects.boxes, strict=True):
+        for name, box in zip(*frame.named_boxes(), strict=True):
             if name not in types:
                 continue
             inside = points_inside(points, grown(box, margin))
@@ -149,6 +166,6 @@ def _write_database(
             index_rows.append((frame_index, types.index(name), start, stop))
             start = stop
     folder.mkdir()
-    np.save(folder / "points.npy", np.concatenate(object_points))
+    np.save(folder / "points.npy", np.concatenate(object_points or [np.zeros((0, 3), np.float32)]))
     np.save(folder / "boxes.npy", np.reshape(boxes, (-1, BOX_COLUMNS)))
     np.save(folder / "index.npy", np.array(index_rows, int).reshape(-1, 4))

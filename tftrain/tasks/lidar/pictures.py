@@ -1,5 +1,7 @@
-"""Draws lidar scenes from above."""
+"""Draws lidar scenes from above, with each box's class and score, and with a scale."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -7,38 +9,89 @@ import numpy as np
 
 from tftrain import canvas
 from tftrain.geometry import X, Y, Z, bottom_corners
+from tftrain.metrics.boxes import Boxes
 
-_PIXELS_PER_METRE = 8
-_METRES_TO_EACH_SIDE = 30
-_METRES_AHEAD = 60
-# A point's grey goes from dark at about a car's roof to light at the road.
-_SHADED_Y = (0.5, 1.7)
+_CONFIDENT_SCORE = 0.3  # Detections below it are drawn paler, and get no text.
+_PINK = (255, 200, 200)
+_BLUE = (40, 90, 220)
 _SHADES = (40, 200)
 _SUBPIXEL_BITS = 4  # OpenCV takes the ends of lines as fixed-point numbers.
+_MARGIN = 10  # In pixels, round the scale.
+_MAX_SCALE_SHARE = 0.25  # Of the picture's width.
 
 
-class ColouredBoxes(NamedTuple):
-    """Boxes [n, 7] to draw in one colour."""
+class View(NamedTuple):
+    """The part of the ground that a picture shows, in the frame of `tftrain.geometry`."""
 
-    boxes: np.ndarray
-    colour: canvas.Colour
+    x: tuple[float, float]
+    z: tuple[float, float]
+    shaded_y: tuple[float, float]  # A point's grey goes from dark at the first to light.
+    pixels: int  # Of the longer side.
+
+    @property
+    def pixels_per_metre(self) -> float:
+        """The picture's scale."""
+        return self.pixels / max(self.x[1] - self.x[0], self.z[1] - self.z[0])
+
+    def to_pixels(self, points: np.ndarray) -> np.ndarray:
+        """Returns the column and row [..., 2] of points [..., 3 or more]. Ahead is up."""
+        from_left = points[..., X] - self.x[0]
+        from_top = self.z[1] - points[..., Z]
+        return np.stack([from_left, from_top], -1) * self.pixels_per_metre
 
 
-def birds_eye(points: np.ndarray, *groups: ColouredBoxes) -> np.ndarray:
+def birds_eye(
+    points: np.ndarray,
+    view: View,
+    classes: Sequence[str],
+    truth: Boxes,
+    found: Boxes | None = None,
+) -> np.ndarray:
     """Draws points, the higher the darker, and boxes with a line from the centre to the front."""
-    height = _METRES_AHEAD * _PIXELS_PER_METRE
-    width = 2 * _METRES_TO_EACH_SIDE * _PIXELS_PER_METRE
+    width, height = np.ceil(view.to_pixels(np.array([view.x[1], 0, view.z[0]]))).astype(int)
     image = canvas.blank(height, width)
     lowest_first = points[np.argsort(-points[:, Y])]
-    shades = np.interp(lowest_first[:, Y], _SHADED_Y, _SHADES)
-    canvas.plot_points(image, _to_pixels(lowest_first), shades[:, None])
-    for boxes, colour in groups:
-        for outline in _to_pixels(bottom_corners(boxes)):
-            _draw_box(image, outline, colour)
-    return image
+    shades = np.interp(lowest_first[:, Y], view.shaded_y, _SHADES)
+    canvas.plot_points(image, view.to_pixels(lowest_first), shades[:, None])
+
+    texts = [_draw_scale(image, view)]
+    is_true = truth.labels >= 0
+    for box, label in zip(truth.boxes[is_true], truth.labels[is_true], strict=True):
+        outline = _draw_box(image, box, view, canvas.GREEN)
+        texts.append((outline[:, 0].min(), outline[:, 1].max(), classes[label], canvas.GREEN))
+    if found:
+        for row in np.argsort(found.scores):
+            is_confident = found.scores[row] >= _CONFIDENT_SCORE
+            outline = _draw_box(
+                image, found.boxes[row], view, canvas.RED if is_confident else _PINK
+            )
+            left, top = outline.min(0)
+            if is_confident:
+                text = f"{classes[found.labels[row]]} {found.scores[row]:.2f}"
+                texts.append((left, top - canvas.LINE_HEIGHT, text, canvas.RED))
+    return canvas.with_text(image, texts)
 
 
-def _draw_box(image: np.ndarray, outline: np.ndarray, colour: canvas.Colour) -> None:
+def with_legend(picture: np.ndarray, name: str) -> np.ndarray:
+    """Names the scan and the colours below a picture that has detections."""
+    caption = f"{name}: true in green, found in red, below {_CONFIDENT_SCORE} in pink"
+    return canvas.captioned(picture, (caption, canvas.BLACK))
+
+
+def _draw_scale(image: np.ndarray, view: View) -> tuple[float, float, str, canvas.Colour]:
+    """Draws a bar of a round length in the lower left corner, and returns its text."""
+    longest = _MAX_SCALE_SHARE * image.shape[1] / view.pixels_per_metre
+    power = 10.0 ** math.floor(math.log10(longest))
+    metres = max(factor * power for factor in (1, 2, 5) if factor * power <= longest)
+    row = image.shape[0] - _MARGIN
+    end = _MARGIN + round(metres * view.pixels_per_metre)
+    cv2.line(image, (_MARGIN, row), (end, row), _BLUE, thickness=2)
+    return _MARGIN, row - canvas.LINE_HEIGHT - 2, f"{metres:g} m", _BLUE
+
+
+def _draw_box(image: np.ndarray, box: np.ndarray, view: View, colour: canvas.Colour) -> np.ndarray:
+    """Returns the pixels of its corners, [4, 2]."""
+    outline = view.to_pixels(bottom_corners(box[None])[0])
     centre = outline.mean(0)
     front = outline[[0, -1]].mean(0)
     heading = np.array([centre, front])
@@ -46,9 +99,4 @@ def _draw_box(image: np.ndarray, outline: np.ndarray, colour: canvas.Colour) -> 
     cv2.polylines(
         image, lines, isClosed=True, color=colour, lineType=cv2.LINE_AA, shift=_SUBPIXEL_BITS
     )
-
-
-def _to_pixels(points: np.ndarray) -> np.ndarray:
-    from_left = points[..., X] + _METRES_TO_EACH_SIDE
-    from_top = _METRES_AHEAD - points[..., Z]
-    return np.stack([from_left, from_top], -1) * _PIXELS_PER_METRE
+    return outline

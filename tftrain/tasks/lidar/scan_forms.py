@@ -44,11 +44,9 @@ _MAX_ROW_DISTANCE = 0.88
 
 def other_form(data: bytes) -> str | None:
     """Returns what the bytes look like, or None if they can be float32 x, y, z and reflectance."""
-    for signature, form in _SIGNATURES.items():
-        if data.startswith(signature):
-            return form
-    if _TEXT.match(data):
-        return "text"
+    form = _known_form(data)
+    if form:
+        return form
 
     rows = _sample_rows(data)
     if not _are_plausible(rows[np.isfinite(rows)], *_FLOAT32_MAGNITUDES):
@@ -73,6 +71,29 @@ def other_form(data: bytes) -> str | None:
     if not columns:
         return "numbers that form no rows, such as an array [4, n] that was not transposed"
     return f"{columns} columns of float32"
+
+
+def form_other_than(columns: int, data: bytes) -> str | None:
+    """Does what `other_form` does, for rows of any stated number of float32."""
+    if columns == COLUMNS:
+        return other_form(data)
+    form = _known_form(data)
+    if form:
+        return form
+    values = _sample_rows(data).ravel()
+    if not _are_plausible(values[np.isfinite(values)], *_FLOAT32_MAGNITUDES):
+        return _other_type(values.tobytes())
+    found = _count_columns(values) if len(values) >= _MIN_POINTS * columns else None
+    # Alike columns may make a row seem a part of itself, and alternating beams twice as long.
+    fits = not found or not found % columns or not columns % found
+    return None if fits else f"{found} columns of float32"
+
+
+def _known_form(data: bytes) -> str | None:
+    for signature, form in _SIGNATURES.items():
+        if data.startswith(signature):
+            return form
+    return "text" if _TEXT.match(data) else None
 
 
 def has_usual_reflectance(points: np.ndarray) -> bool:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -19,21 +18,14 @@ from tftrain.geometry import BOX_COLUMNS
 from tftrain.metrics.kitti import DONT_CARE
 from tftrain.task import Example, Split
 from tftrain.tasks.lidar import kitti, survey
-from tftrain.tasks.lidar.augment import Margins, Scene, augment
+from tftrain.tasks.lidar.augment import Scene
 from tftrain.tasks.lidar.images import fits_image
 from tftrain.tasks.lidar.labels import BoxCensus, by_class
 from tftrain.tasks.lidar.layouts import FrameListing
-from tftrain.tasks.lidar.paste import ObjectDatabase
 from tftrain.tasks.lidar.scan_forms import has_usual_reflectance
+from tftrain.tasks.lidar.scenes import LabelledBoxes, SceneMaker, labelled_boxes
 
 _SAMPLED_FRAMES = 16  # A split reads this many scans when it is opened.
-
-
-class LabelledBoxes(NamedTuple):
-    """The objects of a frame."""
-
-    boxes: np.ndarray  # [m, 7]
-    labels: np.ndarray  # [m], with -1 for a type that is not in data.types.
 
 
 class LidarFrames(Split):
@@ -111,9 +103,7 @@ class LidarFrames(Split):
         if objects is None:
             return LabelledBoxes(np.zeros((0, BOX_COLUMNS)), np.zeros(0, int))
         has_box = objects.types != DONT_CARE
-        label_of = {name: label for label, name in enumerate(self.types)}
-        labels = [label_of.get(name, -1) for name in objects.types[has_box]]
-        return LabelledBoxes(objects.boxes[has_box], np.array(labels, int))
+        return labelled_boxes(objects.types[has_box], objects.boxes[has_box], self.types)
 
     @functools.cached_property
     def _census(self) -> BoxCensus | None:
@@ -224,57 +214,29 @@ class LidarFrames(Split):
 
 
 class TrainingFrames(LidarFrames):
-    """Augmented frames. An example also has "boxes" [m, 7] and "labels" [m].
-
-    m is the most targets that any frame can have after pasting. Unused rows have the label -1.
-    """
+    """Augmented frames. An example also has the "boxes" and "labels" of `SceneMaker.targets`."""
 
     def __init__(self, listing: FrameListing, data: ConfigDict) -> None:
         super().__init__(listing, data)
-        # The stored config of a user's subclass of the task may lack the keys that `get` reads.
+        # The stored config of a user's subclass of the task may lack the key.
         if data.get("skip_empty_frames"):
             self.frames = [self.frames[index] for index in self._with_targets()]
         self._skipped = len(listing.frames) - len(self.frames)
-        self._margins = Margins(data.get("object_margin", 0.0), data.get("clearance", (0.0,) * 3))
-        self._pastes_more = data.get("paste_mode") == "add"
-        # One number stands for every class, and none for no pasting.
-        self._wanted = np.resize(data.paste or 0, len(self.types)).tolist()
-        self._database = None
-        if any(self._wanted):
-            self._database = ObjectDatabase(self.frames, self.types, self._margins)
-        target_counts = [len(self.classes_of(index)) for index in range(len(self))]
-        self._max_targets = max(max(target_counts, default=0) + sum(self._wanted), 1)
+        self._scenes = SceneMaker(self.frames, self.types, data)
 
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        frame = self.frames[index]
         scene = Scene(self._read_points(index), *self.labelled_boxes(index))
-        if self._database:
-            scene = self._database.paste(scene, index, frame.plane, self._to_paste(scene), rng)
-        scene = augment(scene, self._data, self._margins, rng)
-
-        targets = np.flatnonzero(scene.labels >= 0)
-        boxes = np.zeros((self._max_targets, BOX_COLUMNS), np.float32)
-        boxes[: len(targets)] = scene.boxes[targets]
-        labels = np.full(self._max_targets, -1, np.int32)
-        labels[: len(targets)] = scene.labels[targets]
+        scene = self._scenes.paste(scene, index, self.frames[index].plane, rng)
+        scene = self._scenes.augment(scene, rng)
         points = resample(scene.points, self._data.points, rng)
-        return {"points": points, "boxes": boxes, "labels": labels}
+        return {"points": points, **self._scenes.targets(scene)}
 
     @override
     def describe(self) -> str:
         if not self._skipped:
             return super().describe()
         return f"{super().describe()}; {self._skipped:,} with no box of data.types are skipped"
-
-    def _to_paste(self, scene: Scene) -> list[int]:
-        """Returns how many objects of each class to draw for a scene."""
-        if self._pastes_more:
-            return self._wanted
-        return [
-            max(wanted - np.count_nonzero(scene.labels == label), 0)
-            for label, wanted in enumerate(self._wanted)
-        ]
 
     @override
     def _check_labels(self) -> None:

@@ -1,71 +1,68 @@
-"""3D detection in lidar scans, on KITTI."""
+"""3D detection in lidar scans, of KITTI or of one's own sensor."""
 
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from typing_extensions import override
 
-from tftrain import canvas
-from tftrain.console import log
-from tftrain.data.roots import data_root
 from tftrain.layers import box_coding
-from tftrain.metrics.kitti import Objects, kitti_metrics, too_few_truths
+from tftrain.layers.grid import Grid, peaks, rasterize
+from tftrain.models.grid_detector import grid_detector
 from tftrain.models.ssd3d import ssd3d
 from tftrain.task import Arrays, Example, Split, Task, Tensors
-from tftrain.tasks.lidar import kitti
-from tftrain.tasks.lidar.layouts import KittiLayout, unlabelled_frames
+from tftrain.tasks.common import SERVING_BATCH_SIZE
+from tftrain.tasks.lidar.custom.data_set import CustomSet
+from tftrain.tasks.lidar.data_set import DataSet
+from tftrain.tasks.lidar.grid_losses import grid_losses
+from tftrain.tasks.lidar.keys import CUSTOM, GRID
+from tftrain.tasks.lidar.kitti_set import KittiSet
 from tftrain.tasks.lidar.losses import ssd3d_losses
-from tftrain.tasks.lidar.pictures import ColouredBoxes, birds_eye
-from tftrain.tasks.lidar.splits import LidarFrames, TrainingFrames
-from tftrain.tasks.lidar.synthetic import write_streets
 
-_DRAWN_FRAMES = 6
-_CONFIDENT_SCORE = 0.3  # Detections below it are drawn paler.
-_PINK = (255, 200, 200)
+_GRID_CANDIDATES = 512  # The most objects that a scan can be found to have.
 
 
 class LidarTask(Task):
-    """Detects cars, pedestrians and cyclists with 3DSSD, and scores them as KITTI does."""
+    """Detects objects as upright 3D boxes, with 3DSSD or with a detector on a grid."""
 
     unit = "frames"
 
     @override
     def find_classes(self) -> Sequence[str]:
-        return self.config.data.types
+        return self._data_set.find_classes()
 
     @override
     def open_split(self, name: str) -> Split:
-        listing = self._layout.listing(name)
-        if name == "train":
-            return TrainingFrames(listing, self.config.data)
-        split = LidarFrames(listing, self.config.data)
-        truths = _truths(split)
-        remark = too_few_truths(truths, split.types) if truths else ""
-        if remark:
-            log.info(remark)
-        return split
+        return self._data_set.open_split(name, self.classes)
 
     @override
     def build_model(self) -> keras.Model:
         keys = self.config.model
-        return ssd3d(keys.name, self.config.data.points, len(self.classes), keys.width)
+        features = self._data_set.feature_count
+        if self._grid:
+            return grid_detector(features, len(self.classes), keys.width)
+        return ssd3d(keys.name, self.config.data.points, len(self.classes), keys.width, features)
 
     @override
     def losses(self, model: keras.Model, batch: Tensors) -> tuple[Tensors, Tensors]:
-        return self.losses_from_outputs(model(batch["points"], training=True), batch)
+        inputs = rasterize(batch["points"], self._window) if self._grid else batch["points"]
+        return self.losses_from_outputs(model(inputs, training=True), batch)
 
     def losses_from_outputs(self, outputs: Tensors, batch: Tensors) -> tuple[Tensors, Tensors]:
         """Returns what `losses` does, from the model's outputs. Extend it to add a loss.
 
         Args:
-            outputs: Among others, the centres "candidates", [batch, candidates, 3], and their
-                "logits", [batch, candidates, classes].
+            outputs: Of 3DSSD, among others the centres "candidates", [batch, candidates, 3], and
+                their "logits", [batch, candidates, classes]. Of the grid detector, the maps
+                "logits" and "values".
             batch: "points", and the true "boxes" with their "labels".
         """
+        if self._grid:
+            return grid_losses(outputs, batch["boxes"], batch["labels"], self._window)
         # The stored config of a user's subclass may lack the key.
         class_reduction = self.config.train.get("class_reduction", "sum")
         return ssd3d_losses(outputs, batch["boxes"], batch["labels"], class_reduction)
@@ -73,105 +70,81 @@ class LidarTask(Task):
     @override
     def predict(self, model: keras.Model, batch: Tensors) -> Tensors:
         """Returns each frame's "boxes", "scores" and "classes", as `box_coding.suppress` does."""
-        outputs = model(batch["points"], training=False)
-        boxes = box_coding.decode(outputs["values"], outputs["candidates"])
+        boxes, scores = self._candidates(model, batch["points"])
         # A frame with no points is all zeros, and has nothing to find.
         has_points = tf.reduce_any(batch["points"] != 0, (1, 2), keepdims=True)
-        scores = tf.where(has_points, tf.sigmoid(outputs["logits"]), -1.0)
+        scores = tf.where(has_points, scores, -1.0)
         keys = self.config.eval
-        return box_coding.suppress(boxes, scores, keys.min_score, keys.nms_overlap, keys.max_boxes)
+        found = box_coding.suppress(boxes, scores, keys.min_score, keys.nms_overlap, keys.max_boxes)
+        as_labelled = self._data_set.boxes_as_labelled(found["boxes"])
+        return found | {"boxes": tf.where(found["classes"][..., None] >= 0, as_labelled, 0.0)}
 
     @override
     def score(self, predictions: Arrays, split: Split) -> dict[str, float]:
-        """Returns KITTI's average precisions, after "score": the classes' mean moderate 3D R40.
-
-        A split without labels has only "score", which is NaN.
-        """
-        assert isinstance(split, LidarFrames)
-        truths = _truths(split)
-        if not truths:
-            return {"score": np.nan}
-        predicted_truths = [truths[index] for index in predictions["index"]]
-        metrics = kitti_metrics(predicted_truths, _results(predictions, split), split.types)
-        headline = np.mean([metrics[f"{name}_3d_moderate_r40"] for name in split.types])
-        return {"score": float(headline)} | metrics
+        return self._data_set.score(predictions, split)
 
     @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
-        """Writes one of KITTI's result files for each frame."""
-        assert isinstance(split, LidarFrames)
-        for index, objects in zip(predictions["index"], _results(predictions, split), strict=True):
-            path = folder / f"{split.file_of(index).stem}.txt"
-            kitti.write_objects(path, objects, are_results=True)
+        """Writes a file for each frame, in the form of its labels and with scores."""
+        self._data_set.write_predictions(predictions, split, folder)
 
     @override
     def draw(self, predictions: Arrays, split: Split) -> Arrays:
-        assert isinstance(split, LidarFrames)
-        rows = canvas.evenly_spaced(len(predictions["index"]), _DRAWN_FRAMES)
-        tiles = [_draw_frame(predictions, row, split) for row in rows]
-        return {"birds_eye": canvas.grid(tiles, columns=3)}
+        return {"birds_eye": self._data_set.draw(predictions, split)}
 
     @override
     def draw_example(self, example: Example) -> np.ndarray:
-        boxes = example["boxes"][example["labels"] >= 0]
-        return birds_eye(example["points"], ColouredBoxes(boxes, canvas.GREEN))
+        return self._data_set.draw_example(example, self.classes)
 
     @override
     def open_inputs(self, path: Path) -> Split:
-        return LidarFrames(unlabelled_frames(path), self.config.data)
+        return self._data_set.open_inputs(path, self.classes)
 
     @override
     def write_answers(self, predictions: Arrays, split: Split, path: Path) -> None:
-        """Writes a folder of KITTI's result files."""
+        """Writes a folder of the files that `write_predictions` does."""
         path.mkdir(exist_ok=True)
         self.write_predictions(predictions, split, path)
 
     @override
     def serving_example(self) -> Arrays:
-        shape = (2, self.config.data.points, 4)
-        rng = np.random.default_rng(0)
-        points = rng.uniform(low=(-10, 0, 5, 0), high=(10, 2, 30, 1), size=shape)
-        return {"points": points.astype(np.float32)}
+        return {"points": self._data_set.random_points(SERVING_BATCH_SIZE)}
+
+    @override
+    def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
+        points = self._data_set.points_for_model(inputs["points"])
+        return self.predict(model, inputs | {"points": points})
+
+    @override
+    def _keys_from_data(self) -> dict[str, Any]:
+        return self._data_set.settled_keys()
+
+    @override
+    def _lines_for_plan(self) -> Sequence[str]:
+        return self._data_set.lines_for_plan()
+
+    def _candidates(self, model: keras.Model, points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns boxes [batch, n, 7], and their scores [batch, n, classes]."""
+        if self._grid:
+            maps = model(rasterize(points, self._grid), training=False)
+            return peaks(maps["logits"], maps["values"], self._grid, _GRID_CANDIDATES)
+        outputs = model(points, training=False)
+        boxes = box_coding.decode(outputs["values"], outputs["candidates"])
+        return boxes, tf.sigmoid(outputs["logits"])
 
     @functools.cached_property
-    def _layout(self) -> KittiLayout:
-        data = self.config.data
-        return KittiLayout(data_root(data, "streets-1", write_streets), data)
+    def _data_set(self) -> DataSet:
+        is_custom = self.config.data.get("layout") == CUSTOM
+        return CustomSet(self.config) if is_custom else KittiSet(self.config)
 
+    @property
+    def _grid(self) -> Grid | None:
+        """That of a whole scan, if the detector is the one on a grid."""
+        is_on_grid = isinstance(self._data_set, CustomSet) and self.config.model.name == GRID
+        return self._data_set.grid if is_on_grid else None
 
-def _truths(split: LidarFrames) -> list[Objects]:
-    """Returns the labels of every frame, or nothing if the split has no labels."""
-    return [frame.objects for frame in split.frames if frame.objects is not None]
-
-
-def _results(predictions: Arrays, split: LidarFrames) -> list[Objects]:
-    """Returns each predicted frame's detections, without padding and boxes that are not finite."""
-    types = np.array(split.types)
-    results = []
-    for row, index in enumerate(predictions["index"]):
-        frame = split.frames[index]
-        classes = predictions["classes"][row]
-        boxes = predictions["boxes"][row]
-        scores = predictions["scores"][row]
-        kept = (classes >= 0) & np.isfinite(boxes).all(1)
-        objects = kitti.as_objects(
-            types[classes[kept]], boxes[kept], scores[kept], frame.calibration, frame.image_size
-        )
-        results.append(objects)
-    return results
-
-
-def _draw_frame(predictions: Arrays, row: int, split: LidarFrames) -> np.ndarray:
-    index = predictions["index"][row]
-    true_boxes, labels = split.labelled_boxes(index)
-    boxes = predictions["boxes"][row]
-    is_detection = predictions["classes"][row] >= 0
-    is_confident = predictions["scores"][row] >= _CONFIDENT_SCORE
-    picture = birds_eye(
-        split.frames[index].read_points(),
-        ColouredBoxes(boxes[is_detection & ~is_confident], _PINK),
-        ColouredBoxes(true_boxes[labels >= 0], canvas.GREEN),
-        ColouredBoxes(boxes[is_confident], canvas.RED),
-    )
-    caption = f"{split.name(index)}: true in green, found in red, below {_CONFIDENT_SCORE} in pink"
-    return canvas.captioned(picture, (caption, canvas.BLACK))
+    @property
+    def _window(self) -> Grid:
+        """The grid of a training example."""
+        assert self._grid
+        return self._grid.window(self.config.data.window)

@@ -1,0 +1,1 @@
+"""Scans from one's own sensor, with no camera: points/, labels/ and ImageSets/."""
