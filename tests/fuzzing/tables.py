@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tftrain.data import faults
 from tftrain.data.labels.label_files import labelled_files
+from tftrain.data.labels.multi_label import read_headerless_tags, read_tag_column
 from tftrain.data.labels.tables import read_table
 from tftrain.errors import InputError
 from tftrain.tasks.action.table import read_actions
 from tftrain.tasks.action.table_columns import is_action_table
-from tftrain.tasks.image.multi_label import read_headerless_tags, read_tag_column
 
 _SUFFIXES = ("jpg", "png")
 _FILES = ("a.jpg", "b.jpg", "images/c.png", "frames/1.jpg")

@@ -6,8 +6,8 @@ from tests.files import make_files
 from tftrain import InputError
 from tftrain.data.labels import text as text_module
 from tftrain.data.labels.label_files import labelled_files
+from tftrain.data.labels.multi_label import read_class_columns, read_tag_column
 from tftrain.data.labels.tables import read_table
-from tftrain.tasks.image.multi_label import read_class_columns, read_tag_column
 
 SUFFIXES = ("jpg", "jpeg", "png", "mp4")
 FILES = ("a.jpg", "b.jpg", "c.jpg")

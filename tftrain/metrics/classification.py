@@ -29,6 +29,13 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
 
 
+def logit_of_mean(logits: np.ndarray) -> np.ndarray:
+    """Returns the logits [n, classes] whose sigmoid is the mean of that of [n, views, classes]."""
+    present = np.logaddexp.reduce(-np.logaddexp(0, -logits), axis=1)
+    absent = np.logaddexp.reduce(-np.logaddexp(0, logits), axis=1)
+    return present - absent
+
+
 def top_k(scores: np.ndarray, labels: np.ndarray, k: int) -> float:
     """Returns the share of rows whose label is among the k highest scores.
 

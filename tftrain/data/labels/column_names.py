@@ -29,7 +29,16 @@ PART_OF_FILE = re.compile(
     r"(time|frame|clip|segment|t)?(start|begin|end|stop|onset|offset)"
     r"(time|timestamp|frame|s|ms|secs?|seconds?)?|(first|last)frame|[xy](min|max|1|2)|b?box(es)?"
 )
+# Those of `PART_OF_FILE` that are in seconds, and not in frames or milliseconds.
+_OF_TIME = r"(time|clip|segment|t)?({})(time|timestamp|s|secs?|seconds?)?"
+START_TIME = re.compile(_OF_TIME.format("start|begin|onset") + "|from")
+END_TIME = re.compile(_OF_TIME.format("end|stop|offset") + "|to|until")
 FURTHER_LABEL = re.compile(r"(label|class|category|tag)\d+|(second|secondary|other|extra)labels?")
+
+
+def names_a_time(name: str) -> bool:
+    """Whether a plain name is that of a start or of an end."""
+    return bool(START_TIME.fullmatch(name) or END_TIME.fullmatch(name))
 
 
 def plain_name(name: str) -> str:

@@ -23,6 +23,9 @@ from tftrain.errors import InputError, abbreviate
 _FRAME_COUNT = "frame count"
 _SAMPLED_FOLDERS = 20
 _MAX_FLAGS = 2**31
+_ADVICE_ON_TIMES = (
+    " The video task reads seconds under the names start and end, unless data.times is false."
+)
 
 
 def labelled_files(
@@ -52,9 +55,10 @@ def labelled_files(
             f"{table.name_of(columns['label'])} is not the label, set data.label_column."
         )
     items = []
-    for path, (_, cells) in zip(paths, rows, strict=True):
+    for path, (line, cells) in zip(paths, rows, strict=True):
         by_role = dict(zip(columns, cells, strict=True))
-        items.append(Item(path, classes[by_role["label"]], by_role.get("camera", "")))
+        label = classes[by_role["label"]]
+        items.append(Item(path, label, by_role.get("camera", ""), table.stretches.get(line)))
     report_ignored_columns(table)
     _report_conflicts(table.path, items)
     return Listing(table.path, base, items)
@@ -83,6 +87,7 @@ def read_flags(table: Table) -> tuple[list[NumberedRow], list[str], np.ndarray]:
         raise InputError(f"{table.path} has two columns for {abbreviate(repeated)}. Keep one.")
     path_rows = table.cells("path")
     table.taken.update(dict.fromkeys(table.class_columns, "classes"))
+    report_ignored_columns(table)
     cells_by_line = dict(table.rows)
     rows: list[NumberedRow] = []
     flags = absent_flags(table.path, len(path_rows), len(classes))
@@ -132,7 +137,7 @@ def report_ignored_columns(table: Table) -> None:
     if parts and (table.header or not table.is_label_stated):
         log.warning(
             f"{table.path}: each file is used whole, so any times or boxes in "
-            f"{abbreviate(map(table.name_of, parts))} are ignored."
+            f"{abbreviate(map(table.name_of, parts))} are ignored.{_ADVICE_ON_TIMES}"
         )
     lists = ALIASES["labels"].split()
     further = [
@@ -155,7 +160,7 @@ def _check_whole_files(table: Table, parts: list[int]) -> None:
                 f"{table.path}, lines {first_line} and {line}: {path!r} comes twice, with other "
                 f"values in {abbreviate(map(table.name_of, parts))}. Labels for parts of a file, "
                 "such as times or boxes, are not supported here. Cut each part into a file of its "
-                "own, or for people in videos, use the action task."
+                f"own, or for people in videos, use the action task.{_ADVICE_ON_TIMES}"
             )
 
 
@@ -207,9 +212,9 @@ def _column_of_single_labels(table: Table) -> int:
         if len(tags_in(cell)) > 1 or has_spaces:
             raise InputError(
                 f"{table.path}, line {line}: {table.name_of(column)} has several labels for one "
-                f"file, {cell[:80]!r}. Several labels per file, with or without times, are not "
-                "supported by this task. Give each file one, in a column named label, or name "
-                "such a column with data.label_column."
+                f"file, {cell[:80]!r}. Several labels per file are not read here. Give each "
+                "file one, in a column named label, or name such a column with "
+                "data.label_column. Images and videos may have several, with data.multi_label=true."
             )
     return column
 
@@ -271,12 +276,15 @@ def _one_hot_files(table: Table, root: Path, suffixes: Collection[str]) -> Listi
         if not is_one_hot:
             raise InputError(
                 f"{table.path}, line {line}: expected a 1 under exactly one of "
-                f"{abbreviate(classes)}. Only images may have several labels or none, with "
+                f"{abbreviate(classes)}. Images and videos may have several labels or none, with "
                 "data.multi_label=true. If one column is the label, set data.label_column."
             )
     base, paths = locate_rows(table, rows, root, suffixes)
     numbers = flags.argmax(axis=1)
-    items = [Item(path, classes[number]) for path, number in zip(paths, numbers, strict=True)]
+    items = [
+        Item(path, classes[number], stretch=table.stretches.get(line))
+        for path, number, (line, _) in zip(paths, numbers, rows, strict=True)
+    ]
     _report_conflicts(table.path, items)
     return Listing(table.path, base, items, classes)
 
@@ -284,11 +292,11 @@ def _one_hot_files(table: Table, root: Path, suffixes: Collection[str]) -> Listi
 def _report_conflicts(source: Path, items: Sequence[Item]) -> None:
     first_labels: dict[str, str] = {}
     conflicts = {
-        item.path for item in items if first_labels.setdefault(item.path, item.label) != item.label
+        item.name for item in items if first_labels.setdefault(item.name, item.label) != item.label
     }
     if conflicts:
         log.warning(
             f"{source} gives {len(conflicts):,} files several labels, in rows of their own: "
             f"{abbreviate(sorted(conflicts))}. Each row counts as an example with one label. For "
-            "images, data.multi_label=true joins them."
+            "images and videos, data.multi_label=true joins them."
         )

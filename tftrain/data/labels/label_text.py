@@ -79,14 +79,14 @@ def check_one_label_each(labels: Collection[str], source: Path, *, is_stated: bo
             likely.append(repr(label))
     if certain and not is_stated:
         raise InputError(
-            f"{source} has several labels in one cell: {abbreviate(certain, limit=3)}. For images, "
-            "set data.multi_label=true; other tasks do not support several labels in a cell. If "
+            f"{source} has several labels in one cell: {abbreviate(certain, limit=3)}. For images "
+            "and videos, set data.multi_label=true; other tasks take one label in a cell. If "
             "each is the name of one class, say so by setting data.label_column."
         )
     if certain or likely:
         log.warning(
             f"{source} has cells that look like several labels, but count as one class each: "
-            f"{abbreviate(certain + likely, limit=3)}. For images, see data.multi_label."
+            f"{abbreviate(certain + likely, limit=3)}. For images and videos, see data.multi_label."
         )
 
 

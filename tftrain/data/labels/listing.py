@@ -19,12 +19,29 @@ _UNKNOWN_CLASS = -1
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
+class Stretch:
+    """A part of a recording, in seconds from its first frame."""
+
+    start: float
+    end: float
+    line: int = dataclasses.field(default=0, compare=False)  # Of the label file, for messages.
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
 class Item:
-    """One labelled file."""
+    """One labelled file, or a stretch of one."""
 
     path: str  # From its listing's folder, with forward slashes.
     label: str
     camera: str = ""
+    stretch: Stretch | None = None
+
+    @property
+    def name(self) -> str:
+        """The path, and any stretch as a media fragment has it: a.mp4#t=12,15.5."""
+        if not self.stretch:
+            return self.path
+        return f"{self.path}#t={self.stretch.start:.10g},{self.stretch.end:.10g}"
 
 
 @dataclasses.dataclass(frozen=True)

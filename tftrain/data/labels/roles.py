@@ -12,6 +12,7 @@ from tftrain.data.labels.column_names import (
     PART_OF_FILE,
     ROW_NUMBER,
     find_columns,
+    names_a_time,
     plain_names,
 )
 
@@ -118,6 +119,8 @@ def _class_columns(
     certain = []  # Those whose names are not also those of bookkeeping, as "date" is.
     for column, name in enumerate(names):
         if column in (columns.get("path"), columns.get("split")) or ROW_NUMBER.fullmatch(name):
+            continue
+        if names_a_time(name) and not values.could_be_flags(values.values_in(rows, column)):
             continue
         if not BOOKKEEPING.fullmatch(name):
             certain.append(column)

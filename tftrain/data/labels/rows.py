@@ -18,7 +18,7 @@ from tftrain.data.labels.cells import (
     trimmed,
     unwrapped,
 )
-from tftrain.data.labels.column_names import ALIASES, plain_name, plain_names
+from tftrain.data.labels.column_names import ALIASES, names_a_time, plain_name, plain_names
 from tftrain.data.labels.text import read_all_lines
 from tftrain.errors import InputError
 
@@ -162,7 +162,7 @@ def _names_the_paths(cells: list[str], delimiter: str, given_names: set[str]) ->
     if given_names and given_names <= names:
         return True
     # Between spaces, a title such as "Image list" must not pass for a header.
-    if delimiter == SPACES and not names <= _KNOWN_NAMES:
+    if delimiter == SPACES and not all(map(names_a_time, names - _KNOWN_NAMES)):
         return False
     return not names.isdisjoint(_PATH_NAMES)
 

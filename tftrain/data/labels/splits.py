@@ -26,7 +26,7 @@ class LabelledSplit(Split):
 
     @override
     def name(self, index: int) -> str:
-        return self.listing.items[index].path
+        return self.listing.items[index].name
 
     @override
     def identity(self, index: int) -> str:
@@ -52,4 +52,4 @@ class LabelledSplit(Split):
 
     def path(self, index: int) -> Path:
         """Returns the path of an example that is a file of its own."""
-        return self.listing.folder / self.name(index)
+        return self.listing.folder / self.listing.items[index].path

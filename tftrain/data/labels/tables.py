@@ -8,6 +8,7 @@ from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels.cells import NumberedRow
 from tftrain.data.labels.column_names import ALIASES, named_column, plain_name
 from tftrain.data.labels.column_values import cell_at, values_in
+from tftrain.data.labels.listing import Stretch
 from tftrain.data.labels.roles import find_roles, usual_width
 from tftrain.data.labels.rows import expected_width, read_rows
 from tftrain.data.labels.text import bad_line
@@ -31,6 +32,7 @@ class Table:
         is_label_stated: Whether `data.label_column` has named the labels' column.
         title_lines: The numbers of the lines that were skipped as a title.
         taken: The role of each column that has been read. Copies with other rows share it.
+        stretches: By line, the part of its file that a row is about, once its times are read.
     """
 
     path: Path
@@ -44,6 +46,7 @@ class Table:
     is_label_stated: bool
     title_lines: list[int]
     taken: dict[int, str] = dataclasses.field(default_factory=dict)
+    stretches: dict[int, Stretch] = dataclasses.field(default_factory=dict)
 
     @property
     def first_cells(self) -> list[str]:

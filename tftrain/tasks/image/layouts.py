@@ -3,81 +3,27 @@
 import functools
 from pathlib import Path
 
-import numpy as np
-from ml_collections import ConfigDict
 from typing_extensions import override
 
-from tftrain.console import log
 from tftrain.data.images.decode import IMAGE_SUFFIXES
 from tftrain.data.images.listing import IMAGES
 from tftrain.data.labels import folders
-from tftrain.data.labels.hold_out import stratified
-from tftrain.data.labels.layout import Layout
-from tftrain.data.labels.listing import Item, Listing, PixelListing, ranks_of
+from tftrain.data.labels.listing import Item, PixelListing
+from tftrain.data.labels.multi_label_layout import MultiLabelLayout
 from tftrain.data.labels.readings import Reading
-from tftrain.data.labels.tables import Table
 from tftrain.errors import InputError
 from tftrain.tasks.image.idx import read_idx
-from tftrain.tasks.image.multi_label import (
-    PRESENT,
-    VOC_LISTS,
-    MultiLabelListing,
-    read_class_columns,
-    read_headerless_tags,
-    read_tag_column,
-    read_voc,
-    usual_voc_split,
-)
+from tftrain.tasks.image.voc import VOC_LISTS, read_voc, usual_voc_split
 
 _IDX_IMAGES = "images?idx3?ubyte*"  # Copies of MNIST differ in their separators, and in .gz.
 
 
-class ImageLayout(Layout):
-    """Adds IDX files, PASCAL VOC and tables of several labels per image to the shared layouts.
-
-    Attributes:
-        multi_label: Whether to read a table's labels as lists, even if its header does not say so.
-    """
+class ImageLayout(MultiLabelLayout):
+    """Adds IDX files and PASCAL VOC to the shared layouts."""
 
     suffixes = IMAGE_SUFFIXES
     media = IMAGES
     own_layouts = ("voc", "idx")
-
-    def __init__(self, root: Path, data: ConfigDict) -> None:
-        super().__init__(root, data)
-        self.multi_label: bool | None = data.multi_label
-
-    @override
-    def read_table(self, table: Table) -> Listing:
-        if "label" in table.columns:
-            if self.multi_label:
-                return read_tag_column(table, table.columns["label"], self.root)
-        elif "labels" in table.columns:
-            return read_tag_column(table, table.columns["labels"], self.root)
-        elif len(table.header) > 2:
-            return read_class_columns(table, self.root, multi_label=self.multi_label)
-        elif not table.header and self.multi_label:
-            return read_headerless_tags(table, self.root)
-        return super().read_table(table)
-
-    @override
-    def examine(self, listing: Listing) -> None:
-        if isinstance(listing, MultiLabelListing) and not (listing.multi_hot == PRESENT).any():
-            log.warning(
-                f"A split in {listing.source} marks no class as present in any image, so it can be "
-                "neither learned from nor scored. If it is a test split without its labels, set "
-                "data.train and data.eval."
-            )
-
-    @override
-    def hold_out(self, whole: Listing, share: float) -> dict[str, np.ndarray]:
-        """With several labels, goes by each image's rarest class, so that both sides get it."""
-        if not isinstance(whole, MultiLabelListing):
-            return super().hold_out(whole, share)
-        is_present = whole.multi_hot == PRESENT
-        class_sizes = is_present.sum(axis=0)
-        rarest = np.where(is_present, class_sizes, np.inf).argmin(axis=1)
-        return stratified(ranks_of([str(number) for number in rarest]), share, self.data.split_seed)
 
     @override
     def own_readings(self, split: str) -> list[Reading]:

@@ -13,29 +13,26 @@ from tftrain.canvas import resized_to_height
 from tftrain.data.images.listing import unlabelled_images
 from tftrain.data.images.splits import EvaluationImages, TrainingImages
 from tftrain.data.labels.layout import Layout
-from tftrain.data.labels.listing import Listing
 from tftrain.data.roots import data_root
 from tftrain.data.transforms import sides
-from tftrain.errors import InputError
 from tftrain.metrics.classification import accuracy_and_loss, outcomes_of, sigmoid, softmax
 from tftrain.metrics.precision import multi_label_metrics
 from tftrain.models.image_nets import image_classifier, linear_probes
 from tftrain.outputs import write_by_name
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.backbones import TakesBackbone
-from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, random_pixels, with_scores
 from tftrain.tasks.image.layouts import ImageLayout
-from tftrain.tasks.image.multi_label import IGNORED, PRESENT, MultiLabelListing
 from tftrain.tasks.image.synthetic import write_shapes
-from tftrain.tasks.losses import accuracy, sigmoid_loss, smooth_labels, softmax_loss
-from tftrain.tasks.mixing import mixed_pixels, mixed_targets, mixing_for, partners
+from tftrain.tasks.losses import accuracy, softmax_loss
+from tftrain.tasks.mixing import mixed_pixels, mixed_targets, mixing_for
+from tftrain.tasks.multi_label import TakesSeveralLabels
 
 _ONLY_HEAD = "class"
 _PICTURE_HEIGHT = 128
 
 
-class ImageTask(TakesBackbone, Classifier):
+class ImageTask(TakesBackbone, TakesSeveralLabels):
     """Classifies images, with one label each or several.
 
     The model has a head for each of `model.probes`, or else the one head "class". Losses and
@@ -43,7 +40,6 @@ class ImageTask(TakesBackbone, Classifier):
     """
 
     unit = "images"
-    _detected_multi_label: bool | None = None
 
     @override
     def find_layout(self) -> Layout:
@@ -57,8 +53,6 @@ class ImageTask(TakesBackbone, Classifier):
         limit = data[f"{name}_limit"]
         if limit:
             listing = listing.only(range(min(limit, len(listing.items))))
-        if self._is_multi_label is None:
-            self._detect_multi_label(listing)
         labels = self._labels_of(listing)
         if name == "train":
             split = TrainingImages(listing, labels, data)
@@ -92,25 +86,15 @@ class ImageTask(TakesBackbone, Classifier):
                 share "mix" of image `i`, and the rest of image `-1 - i`.
         """
         train = self.config.train
-        labels = batch["label"]
-        if self._is_multi_label:
-            targets = tf.cast(labels == PRESENT, tf.float32)
-        else:
-            targets = tf.one_hot(labels, len(self.classes))
-        label_mask = labels != IGNORED
-        if "mix" in batch:
-            targets = mixed_targets(targets, batch)
-            label_mask &= partners(label_mask)
-
         losses = {}
         metrics = {}
         for head, logits in _by_head(outputs).items():
             if self._is_multi_label:
-                smoothed = smooth_labels(targets, train.label_smoothing, outcomes=2)
-                losses[head] = sigmoid_loss(
-                    logits, smoothed, label_mask, train.focal_gamma, train.focal_alpha
+                losses[head] = self._sigmoid_loss(
+                    logits, batch, train.focal_gamma, train.focal_alpha
                 )
             else:
+                targets = mixed_targets(tf.one_hot(batch["label"], len(self.classes)), batch)
                 losses[head] = softmax_loss(logits, targets, train.label_smoothing)
                 name = f"{head}/accuracy" if self.config.model.probes else "accuracy"
                 metrics[name] = accuracy(logits, tf.argmax(targets, -1))
@@ -129,7 +113,7 @@ class ImageTask(TakesBackbone, Classifier):
         names = np.array(self.classes, object)
         for head in self._heads:
             if self._is_multi_label:
-                predicted = [names[logits > 0].tolist() for logits in predictions[head]]
+                predicted = self._likely_classes(predictions[head] > 0)
             else:
                 predicted = names[predictions[head].argmax(axis=1)].tolist()
             write_by_name(folder / f"{head}.json", split, predictions, predicted)
@@ -194,31 +178,6 @@ class ImageTask(TakesBackbone, Classifier):
     @property
     def _heads(self) -> Sequence[str]:
         return self.config.model.probes or [_ONLY_HEAD]
-
-    @property
-    def _is_multi_label(self) -> bool | None:
-        """What the config says, or else what the first split that was opened has shown."""
-        stated = self.config.data.multi_label
-        return self._detected_multi_label if stated is None else stated
-
-    def _detect_multi_label(self, listing: Listing) -> None:
-        self._detected_multi_label = isinstance(listing, MultiLabelListing)
-        # So that the other split is read in the same way.
-        assert isinstance(self.layout, ImageLayout)
-        self.layout.multi_label = self._detected_multi_label
-
-    def _labels_of(self, listing: Listing) -> np.ndarray:
-        """Class numbers [n], or with several labels per image, multi-hot [n, classes]."""
-        has_several = isinstance(listing, MultiLabelListing)
-        if has_several and not self._is_multi_label:
-            raise InputError(
-                f"{listing.source} has several labels per image. Set data.multi_label=true."
-            )
-        labels = listing.labels(self.classes)
-        if self._is_multi_label and not has_several:
-            one_hot = labels[:, None] == np.arange(len(self.classes))
-            return one_hot.astype(np.int8)
-        return labels
 
 
 def _by_head(outputs: tf.Tensor | Tensors) -> Tensors:

@@ -1,9 +1,9 @@
-"""Reads label files that give an image several labels: tables of two forms, and PASCAL VOC's."""
+"""Reads label files that give an example several labels: in one cell, or in a column each."""
 
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -11,11 +11,8 @@ import numpy as np
 from typing_extensions import override
 
 from tftrain.console import log
-from tftrain.data.faults import raise_or_collect
-from tftrain.data.images.decode import IMAGE_SUFFIXES
-from tftrain.data.labels import folders
 from tftrain.data.labels.cells import NumberedRow
-from tftrain.data.labels.column_values import ABSENT, IGNORED, PRESENT, cell_at
+from tftrain.data.labels.column_values import ABSENT, PRESENT, cell_at
 from tftrain.data.labels.label_files import (
     absent_flags,
     are_one_hot,
@@ -28,22 +25,16 @@ from tftrain.data.labels.label_files import (
 from tftrain.data.labels.label_text import clean_labels, tags_in
 from tftrain.data.labels.listing import Item, Listing, class_numbers, in_order
 from tftrain.data.labels.tables import Table
-from tftrain.data.labels.text import bad_line, read_lines
-from tftrain.errors import InputError
-
-VOC_LISTS = "ImageSets/Main"
 
 _TAG_SEPARATOR = re.compile(r"[;|,]")
-_VOC_VALUES = {"1": PRESENT, "-1": ABSENT, "0": IGNORED}  # Its 0 is a difficult case.
-_VOC_ROW = re.compile(r"\s*(?P<image>[^\s,;]+)[\s,;]+(?P<value>-1|0|1)\s*")
 
 
 @dataclasses.dataclass(frozen=True)
 class MultiLabelListing(Listing):
-    """Images with any number of classes each. Its items have no label of their own.
+    """Examples with any number of classes each. Its items have no label of their own.
 
     Attributes:
-        multi_hot: int8 [images, named classes], each `PRESENT`, `ABSENT` or `IGNORED`.
+        multi_hot: int8 [examples, named classes], each `PRESENT`, `ABSENT` or `IGNORED`.
     """
 
     multi_hot: np.ndarray = dataclasses.field(kw_only=True)
@@ -64,8 +55,10 @@ class MultiLabelListing(Listing):
         return labels
 
 
-def read_tag_column(table: Table, column: int, root: Path) -> MultiLabelListing:
-    """Reads a table in which one cell lists all the classes of an image.
+def read_tag_column(
+    table: Table, column: int, root: Path, suffixes: Collection[str]
+) -> MultiLabelListing:
+    """Reads a table in which one cell lists all the classes of an example.
 
     They are separated by ; | or , or, if no cell has one of those, by spaces.
     """
@@ -75,10 +68,10 @@ def read_tag_column(table: Table, column: int, root: Path) -> MultiLabelListing:
     rows = _rows_with_a_path(table)
     table.taken[column] = "labels" if _has_separators(texts) else "labels between spaces"
     report_ignored_columns(table)
-    return _tagged_listing(table, root, rows, texts)
+    return _tagged_listing(table, root, suffixes, rows, texts)
 
 
-def read_headerless_tags(table: Table, root: Path) -> MultiLabelListing:
+def read_headerless_tags(table: Table, root: Path, suffixes: Collection[str]) -> MultiLabelListing:
     """Reads a table with no header, whose rows have a path and then any number of classes."""
     columns = range(max(len(cells) for _, cells in table.rows))
     others = set(columns) - set(table.columns.values())
@@ -88,58 +81,26 @@ def read_headerless_tags(table: Table, root: Path) -> MultiLabelListing:
     }
     rows = _rows_with_a_path(table)
     table.taken.update(dict.fromkeys(sorted(others), "labels"))
-    return _tagged_listing(table, root, rows, texts)
+    return _tagged_listing(table, root, suffixes, rows, texts)
 
 
-def read_class_columns(table: Table, root: Path, *, multi_label: bool | None = None) -> Listing:
+def read_class_columns(
+    table: Table, root: Path, suffixes: Collection[str], *, multi_label: bool | None = None
+) -> Listing:
     """Reads a table that has no label column, and so should have a column for each class.
 
     If every row has exactly one class, that is its label, unless `multi_label` is set.
     """
     if not table.class_columns:
-        return labelled_files(table, root, IMAGE_SUFFIXES)  # It says what is missing.
+        return labelled_files(table, root, suffixes)  # It says what is missing.
     rows, classes, multi_hot = read_flags(table)
     if not multi_label and are_one_hot(multi_hot).all():
         valid_lines = {line for line, _ in rows}
         valid_rows = [row for row in table.rows if row[0] in valid_lines]
-        return labelled_files(dataclasses.replace(table, rows=valid_rows), root, IMAGE_SUFFIXES)
-    folder, paths = locate_rows(table, rows, root, IMAGE_SUFFIXES)
-    items = [Item(path, label="") for path in paths]
+        return labelled_files(dataclasses.replace(table, rows=valid_rows), root, suffixes)
+    folder, paths = locate_rows(table, rows, root, suffixes)
+    items = _items(table, rows, paths)
     return MultiLabelListing(table.path, folder, items, classes, multi_hot=multi_hot)
-
-
-def usual_voc_split(voc: Path, split: str) -> str:
-    """Returns VOC's name for "train" or "eval". Only VOC 2007 publishes its test labels."""
-    lists = voc / VOC_LISTS
-    if any(lists.glob("*_test.txt")) and any(lists.glob("*_trainval.txt")):
-        return "trainval" if split == "train" else "test"
-    return "train" if split == "train" else "val"
-
-
-def read_voc(voc: Path, split_name: str) -> MultiLabelListing:
-    """Reads a split's CLASS_SPLIT.txt files. A class is ignored for an image that it omits."""
-    lists = voc / VOC_LISTS
-    ending = f"_{split_name}.txt"
-    paths = [path for path in folders.entries(lists) if path.name.endswith(ending)]
-    if not paths:
-        raise InputError(
-            f"{lists} has no CLASS{ending}. Name VOC splits as train, val, trainval or test."
-        )
-    values_by_image: dict[str, list[int]] = {}
-    for column, path in enumerate(paths):
-        for line, text in read_lines(path):
-            row = _VOC_ROW.fullmatch(text)
-            if not row:
-                raise_or_collect(bad_line(path, line, "an image's id, then 1, -1 or 0", text))
-                continue
-            values = values_by_image.setdefault(row["image"], [IGNORED] * len(paths))
-            values[column] = _VOC_VALUES[row["value"]]
-    if not values_by_image:
-        raise InputError(f"The files CLASS{ending} in {lists} have no valid row.")
-    items = [Item(f"JPEGImages/{image}.jpg", label="") for image in values_by_image]
-    classes = [path.name.removesuffix(ending) for path in paths]
-    multi_hot = np.array(list(values_by_image.values()), np.int8)
-    return MultiLabelListing(lists, voc, items, classes, multi_hot=multi_hot)
 
 
 def _rows_with_a_path(table: Table) -> list[NumberedRow]:
@@ -156,7 +117,11 @@ def _has_separators(texts: dict[int, str]) -> bool:
 
 
 def _tagged_listing(
-    table: Table, root: Path, rows: list[NumberedRow], texts: dict[int, str]
+    table: Table,
+    root: Path,
+    suffixes: Collection[str],
+    rows: list[NumberedRow],
+    texts: dict[int, str],
 ) -> MultiLabelListing:
     """`texts` holds each row's classes as they were typed, by the number of its line."""
     at_spaces = not _has_separators(texts)
@@ -168,27 +133,34 @@ def _tagged_listing(
     for row, tags in enumerate(tags_by_row):
         for tag in tags:
             multi_hot[row, numbers[class_of_tag[tag]]] = PRESENT
-    folder, paths = locate_rows(table, rows, root, IMAGE_SUFFIXES)
-    items = [Item(path, label="") for path in paths]
+    folder, paths = locate_rows(table, rows, root, suffixes)
+    items = _items(table, rows, paths)
     listing = MultiLabelListing(table.path, folder, items, classes, multi_hot=multi_hot)
     return _with_rows_joined(listing)
 
 
+def _items(table: Table, rows: list[NumberedRow], paths: list[str]) -> list[Item]:
+    return [
+        Item(path, label="", stretch=table.stretches.get(line))
+        for path, (line, _) in zip(paths, rows, strict=True)
+    ]
+
+
 def _with_rows_joined(listing: MultiLabelListing) -> MultiLabelListing:
-    """Makes one example of an image whose rows give it different classes."""
+    """Makes one example of a file or stretch whose rows give it different classes."""
     multi_hot = listing.multi_hot
     first_rows: dict[str, int] = {}
     joined = set()
     for row, item in enumerate(listing.items):
-        first = first_rows.setdefault(item.path, row)
+        first = first_rows.setdefault(item.name, row)
         if first != row and (multi_hot[first] != multi_hot[row]).any():
             multi_hot[first] |= multi_hot[row]
-            joined.add(item.path)
+            joined.add(item.name)
     if not joined:
         return listing
-    log.info(f"{listing.source}: the rows of {len(joined):,} images are joined, one an image.")
+    log.info(f"{listing.source}: the rows of {len(joined):,} examples are joined, one an example.")
     return listing.only(
         row
         for row, item in enumerate(listing.items)
-        if item.path not in joined or row == first_rows[item.path]
+        if item.name not in joined or row == first_rows[item.name]
     )
