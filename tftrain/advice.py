@@ -16,12 +16,16 @@ _ARGUMENT_OF = {
     "config": "config",
     "devices": "devices",
     "format": "format",
+    "gallery": "gallery",
     "input": "inputs",
     "name": "name",
     "output": "output",
+    "picture": "picture",
+    "report": "report",
+    "top": "top",
     "workdir": "workdir",
 }
-_SWITCHES = ("allow_changes", "overwrite")
+_SWITCHES = ("allow_changes", "overwrite", "timeline")
 
 _COMMAND_OR_FLAG = re.compile(
     r"""

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from tftrain import advice, console, runtime, tasks
 from tftrain import config as configs
 from tftrain.deploy.export_run import export_run
-from tftrain.deploy.predict_run import predict_run
+from tftrain.deploy.predict_run import Question, predict_run
 from tftrain.errors import InputError
 from tftrain.rundir import gpu_claims, variants
 from tftrain.rundir.backup.fetched import open_run
@@ -180,6 +180,10 @@ def predict(
     checkpoint: str | int = "best",
     devices: str = "auto",
     overwrite: bool = False,
+    timeline: bool = False,
+    gallery: str | Path | None = None,
+    top: int | None = None,
+    picture: str | Path | None = None,
 ) -> dict[str, np.ndarray]:
     """Applies a run's model to unlabelled examples, as the command `predict` does.
 
@@ -193,11 +197,16 @@ def predict(
         checkpoint: "best" (or the latest, if none was evaluated), "latest" or a step.
         devices: "auto", "gpu:0,1" for those GPUs, or "cpu:4" for four logical CPUs.
         overwrite: Whether `output` may replace a file that tftrain did not write.
+        timeline: Whether to slide over each video, and give its events with their times.
+        gallery: A folder of images in which to search for the nearest to each input.
+        top: How many matches a search gives each input, if not 10.
+        picture: A .png file for a picture of the timeline or of the search.
 
     Returns:
         The arrays of the task's `predict`, with a row for each readable example, in the order of
         the inputs. "index" holds each row's place among the inputs, and "name" its example's
-        name, unless the task has an array of that name.
+        name, unless the task has an array of that name. A timeline or a search gives the columns
+        of its CSV file.
 
     Raises:
         InputError: If there is no such run or checkpoint, no input can be read, or `output` may
@@ -207,8 +216,9 @@ def predict(
         return predict_run(
             open_run(workdir),
             inputs,
-            None if output is None else str(output),
+            _text_of(output),
             _as_typed(overrides),
+            Question(timeline, _text_of(gallery), top, _text_of(picture)),
             checkpoint=str(checkpoint),
             devices=devices,
             overwrite=overwrite,
@@ -293,6 +303,10 @@ def load_model(
 def _last_record(folder: Path) -> dict[str, Any]:
     records = Records(folder).read()
     return records[max(records)] if records else {}
+
+
+def _text_of(path: str | Path | None) -> str | None:
+    return None if path is None else str(path)
 
 
 def _python_call() -> contextlib.AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""Writes predictions as JSON or CSV, in which file and class names stay text."""
+"""Writes predictions as JSON, CSV or arrays, in which file and class names stay text."""
 
 from __future__ import annotations
 
@@ -39,12 +39,25 @@ def as_text(cell: object) -> object:
     return f"'{cell}" if is_formula else cell
 
 
+def is_npz(path: Path) -> bool:
+    """Whether an output is to be an archive of NumPy arrays."""
+    return path.suffix.lower() == ".npz"
+
+
 def is_csv(path: Path) -> bool:
     """Whether an output is to be CSV and not JSON. Any other suffix is refused."""
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".json"):
         raise InputError(f"--output is {path}. Give it the suffix .json or .csv.")
     return suffix == ".csv"
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Writes CSV with a header, or JSON with an object for each row."""
+    if is_csv(path):
+        write_csv(path, [columns, *rows])
+    else:
+        write_json(path, [dict(zip(columns, row, strict=True)) for row in rows])
 
 
 def write_by_name(path: Path, split: Split, predictions: Arrays, outputs: list[Any]) -> None:
@@ -74,8 +87,16 @@ def write_classes(
 
 
 def write_arrays(path: Path, predictions: Arrays, split: Split) -> None:
-    """Writes each example's predicted arrays. In CSV, each of their numbers has a column."""
+    """Writes each example's predicted arrays. In CSV, each of their numbers has a column.
+
+    A .npz file has the arrays with a row for each readable example, and their "name".
+    """
     arrays = {name: array for name, array in predictions.items() if name != "index"}
+    if is_npz(path):
+        names = np.array([split.name(index) for index in predictions["index"]])
+        with path.open("wb") as file:  # Given a path, NumPy would add ".npz" to ".NPZ".
+            np.savez(file, allow_pickle=False, **{"name": names, **arrays})
+        return
     if is_csv(path):
         write_csv(path, _array_rows(arrays, predictions["index"], split))
         return

@@ -13,6 +13,7 @@ import numpy as np
 from typing_extensions import override
 
 from tftrain.errors import InputError
+from tftrain.inquiry import Inquiry
 from tftrain.outputs import write_arrays
 from tftrain.sampling import Sampler, ShuffledSampler
 from tftrain.schedules import Schedule
@@ -303,6 +304,18 @@ class Task(abc.ABC):
                 "folder, or a tftrain.Split whose examples are like those of the evaluation."
             )
         return inputs
+
+    def _timeline(self, path: Path) -> Inquiry:
+        """Returns the inquiry of `predict --timeline` into a recording, or a folder of them."""
+        raise InputError(f"--timeline is for the task video, and this run's is {self.config.task}.")
+
+    def _search(self, queries: Path, gallery: Path, top: int) -> Inquiry:
+        """Returns the inquiry of `predict --gallery`, for each query's `top` matches."""
+        raise InputError(f"--gallery is for the task reid, and this run's is {self.config.task}.")
+
+    def _review_inputs(self, predictions: Arrays, split: Split) -> None:
+        """Warns of what the answers of a plain `predict` do not cover."""
+        return
 
     def _symptoms(self, split: Split) -> Sequence[Symptom]:
         """Returns the signs that a run on this training split learns nothing."""

@@ -31,6 +31,9 @@ class TaskSpec:
         headline: What the plan calls the task's first metric, of which more must be better.
             Without it, the plan scores one batch to learn the name.
         predicts_to_folder: Whether `predict` writes a folder, and not a .json or .csv file.
+        predicts_arrays: Whether the answers of `predict` are arrays, and so may be a .npz file.
+        training_tags: For fields of a training record, the evaluation's field on whose chart they
+            are drawn too. By default, a metric joins that of its name.
         result_table: Lays out an evaluation's metrics for the log, if a line is too short.
     """
 
@@ -39,6 +42,8 @@ class TaskSpec:
     derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda values: {}
     headline: str = ""
     predicts_to_folder: bool = False
+    predicts_arrays: bool = False
+    training_tags: Mapping[str, str] | None = None
     result_table: ResultTable | None = None
 
 

@@ -26,8 +26,15 @@ _MAX_JSON_BYTES = 2**30
 _MAX_SCORE_BYTES = 2**22
 _MAGIC_BYTES = 2
 _KITTI_RESULT_COLUMNS = 16  # A label has 15, without the score.
-_KITTI_INPUT_FOLDERS = ("label_2", "calib", "planes")  # Results that were put there are labels.
+_CUSTOM_RESULT = re.compile(r"(-?\d+\.\d{6} ){7}.+ \d\.\d{6}\n")
+# Results that were put there are labels.
+_LIDAR_INPUT_FOLDERS = ("label_2", "calib", "planes", "labels")
 _AVA_COLUMNS = 8
+_HEADERS = (
+    ("file", "rank", "class", "score"),
+    ("file", "start", "end", "class", "score"),
+    ("query", "rank", "match", "distance"),
+)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|-?inf", re.IGNORECASE)
 _SCORE_NAME = re.compile(r"map|ap/.*|\w+_r(11|40)", re.DOTALL)
 _NOT_READABLE = (
@@ -56,7 +63,7 @@ def is_our_output(path: Path) -> bool:
 
 def has_same_form(existing: Path, new: Path) -> bool:
     """Whether a file looks like an earlier version of a new one, as a user's task may write it."""
-    if existing.suffix.lower() == ".pdf" or existing.parent.name in _KITTI_INPUT_FOLDERS:
+    if existing.suffix.lower() == ".pdf" or existing.parent.name in _LIDAR_INPUT_FOLDERS:
         return False
     try:
         return existing.is_file() and new.is_file() and _form(existing) == _form(new)
@@ -81,7 +88,9 @@ def _is_weights_file(path: Path) -> bool:
 
 def _is_array_file(path: Path) -> bool:
     with zipfile.ZipFile(path) as archive:
-        return path.name == "predictions.npz" and "index.npy" in archive.namelist()
+        names = set(archive.namelist())
+    is_evaluations = path.name == "predictions.npz" and "index.npy" in names
+    return is_evaluations or names == {"name.npy", "embedding.npy"}
 
 
 def _is_picture(path: Path) -> bool:
@@ -90,12 +99,13 @@ def _is_picture(path: Path) -> bool:
     return PICTURE_MARK.encode() in data or PICTURE_MARK.encode("utf-16-be") in data
 
 
-def _is_kitti_results(path: Path) -> bool:
+def _is_box_results(path: Path) -> bool:
     """A frame with no detections has an empty file."""
-    if path.parent.name in _KITTI_INPUT_FOLDERS:
+    if path.parent.name in _LIDAR_INPUT_FOLDERS:
         return False
-    rows = [line.split() for line in _first_lines(path)]
-    return all(len(row) == _KITTI_RESULT_COLUMNS for row in rows)
+    lines = _first_lines(path)
+    are_kittis = all(len(line.split()) == _KITTI_RESULT_COLUMNS for line in lines)
+    return are_kittis or all(map(_CUSTOM_RESULT.fullmatch, lines))
 
 
 def _is_csv_output(path: Path) -> bool:
@@ -103,7 +113,7 @@ def _is_csv_output(path: Path) -> bool:
     if not rows:
         return True  # There is nothing to lose.
     header = rows[0]
-    if header == ["file", "rank", "class", "score"] or header[:2] == ["file", "embedding_0"]:
+    if tuple(header) in _HEADERS or header[:2] == ["file", "embedding_0"]:
         return True
     # AVA's annotations end in a person's id, and a detector's rows leave the action empty.
     has_ava_rows = all(len(row) == _AVA_COLUMNS and row[-2].isdecimal() for row in rows)
@@ -115,10 +125,13 @@ def _is_json_output(path: Path) -> bool:
     is_list_of_names = isinstance(content, list) and all(isinstance(name, str) for name in content)
     if is_list_of_names and path.name.endswith(".classes.json"):
         return True
+    if content == []:
+        return True  # There is nothing to lose.
     return _json_form(content) in (
         ("by name", ("list", ("class", "score"))),
         ("by name", ("embedding",)),
         ("list", ("box", "scores", "time", "video")),
+        *(("list", tuple(sorted(header))) for header in _HEADERS),
     )
 
 
@@ -187,7 +200,7 @@ def _first_lines(path: Path) -> list[str]:
 _RECOGNIZERS: dict[str, Callable[[Path], bool]] = {
     ".csv": _is_csv_output,
     ".json": _is_json_output,
-    ".txt": _is_kitti_results,
+    ".txt": _is_box_results,
     ".npz": _is_array_file,
     ".keras": _is_model_file,
     ".tflite": _is_model_file,

@@ -5,6 +5,7 @@ import sys
 
 from tqdm import tqdm
 
+from tftrain.config.loading import with_one_loader
 from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.inference.predictor import Predictor, merge_rows, merge_unreadable
@@ -14,12 +15,18 @@ from tftrain.loading import patience
 from tftrain.task import Arrays, Split
 
 
-def predict_split(restored: RestoredModel, split: Split, cluster: Cluster) -> Arrays:
-    """Returns a row for each readable example, in order, and warns of each of the others."""
+def predict_split(
+    restored: RestoredModel, split: Split, cluster: Cluster, *, in_order: bool = False
+) -> Arrays:
+    """Returns a row for each readable example, in order, and warns of each of the others.
+
+    With `in_order`, the examples are also loaded so, by one thread.
+    """
     task = restored.task
     patience.configure(task.config)
     choose_kernels(task.config)
-    predictor = Predictor(task, split, restored.network, cluster, task.config)
+    config = with_one_loader(task.config) if in_order else task.config
+    predictor = Predictor(task, split, restored.network, cluster, config)
     bar = tqdm(
         predictor.batches(restored.weights),
         total=predictor.batch_count,
@@ -29,6 +36,6 @@ def predict_split(restored: RestoredModel, split: Split, cluster: Cluster) -> Ar
     )
     with contextlib.closing(predictor), bar:
         batches = list(bar)
-    for reason in merge_unreadable(batches).values():
+    for reason in dict.fromkeys(merge_unreadable(batches).values()):
         log.warning("No prediction: %s", reason)
     return merge_rows(batches)
