@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 import av
 import numpy as np
@@ -34,12 +34,7 @@ def duration(path: MediaFile, *, exact: bool) -> float:
         with open_video(path) as container:
             if container.duration:
                 return container.duration / av.time_base
-    index = index_of(path)
-    if not index.can_seek:
-        return index.frame_count / index.frame_rate
-    timestamps = index.timestamps()
-    last_frame_start = float(timestamps[-1] - timestamps[0]) * index.seconds_per_tick
-    return last_frame_start + 1 / index.frame_rate
+    return float(frame_starts(path)[-1])
 
 
 def frame_at(path: MediaFile, second: float) -> int:
@@ -73,15 +68,7 @@ def read_frames(
     """
     runtime.keep_decoder_buffers()
     index = index_of(path)
-    stretch = geometry.stretch_for(path, index.pixel_aspect) if square_pixels else 1
-    converter = VideoReformatter()  # It keeps its tables from frame to frame.
-
-    def convert(frame: av.VideoFrame) -> np.ndarray:
-        # The pixel aspect ratio is that of the stored frame, so it applies before the rotation.
-        width = max(round(frame.width * stretch), 1)
-        rgb = converter.reformat(frame, width=width, format="rgb24", threads=1)
-        return transform(geometry.upright(rgb.to_ndarray(), frame))
-
+    convert = _converter(path, index, transform, square_pixels=square_pixels)
     wanted = sorted(set(numbers))
     converted = ((number, convert(frame)) for number, frame in _decode(path, index, wanted))
     try:
@@ -89,6 +76,43 @@ def read_frames(
     except av.FFmpegError as error:
         raise UnreadableError(f"{path}: a frame cannot be converted ({error.strerror})") from None
     return [pixels[number] for number in numbers]
+
+
+def stream_frames(
+    path: MediaFile, wanted: Iterable[int], transform: Transform, *, square_pixels: bool
+) -> Generator[np.ndarray, None, None]:
+    """Yields what `read_frames` returns, for rising numbers, from one pass that never seeks."""
+    runtime.keep_decoder_buffers()
+    index = index_of(path)
+    convert = _converter(path, index, transform, square_pixels=square_pixels)
+    with open_video(path) as container:
+        for _, frame in _by_counting(path, container, index, wanted):
+            yield convert(frame)
+
+
+def frame_starts(path: MediaFile) -> np.ndarray:
+    """Returns the second at which each frame comes on the screen, and then that of the end."""
+    index = index_of(path)
+    if not index.can_seek:
+        return np.arange(index.frame_count + 1) / index.frame_rate
+    timestamps = index.timestamps()
+    starts = (timestamps - timestamps[0]) * index.seconds_per_tick
+    return np.append(starts, starts[-1] + 1 / index.frame_rate)
+
+
+def _converter(
+    path: MediaFile, index: Index, transform: Transform, *, square_pixels: bool
+) -> Callable[[av.VideoFrame], np.ndarray]:
+    stretch = geometry.stretch_for(path, index.pixel_aspect) if square_pixels else 1
+    reformatter = VideoReformatter()  # It keeps its tables from frame to frame.
+
+    def convert(frame: av.VideoFrame) -> np.ndarray:
+        # The pixel aspect ratio is that of the stored frame, so it applies before the rotation.
+        width = max(round(frame.width * stretch), 1)
+        rgb = reformatter.reformat(frame, width=width, format="rgb24", threads=1)
+        return transform(geometry.upright(rgb.to_ndarray(), frame))
+
+    return convert
 
 
 def _gather(wanted: list[int], frames: Iterable[tuple[int, np.ndarray]]) -> dict[int, np.ndarray]:
@@ -193,22 +217,18 @@ def _decode_towards(
 
 
 def _by_counting(
-    path: MediaFile, container: InputContainer, index: Index, wanted: list[int]
+    path: MediaFile, container: InputContainer, index: Index, wanted: Iterable[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Yields the wanted frames, decoded from the file's start, with their numbers."""
-    waiting = wanted[::-1]
+    """Yields the wanted frames, decoded from the file's start, with their rising numbers."""
+    frames = container.decode(stream_at(container, index.stream))
     count = 0
     frame = None
-    for number, frame in enumerate(container.decode(stream_at(container, index.stream))):
-        count = number + 1
-        if number == waiting[-1]:
-            yield waiting.pop(), frame
-            if not waiting:
-                return
-    if frame is None or count < index.frame_count - _EMPTY_LAST_PACKETS:
-        raise UnreadableError(
-            f"{path}: cut off or damaged: {count} of {index.frame_count} frames decode"
-        )
-    # The last picture stands in for the empty packets after it.
-    for number in waiting:
+    for number in wanted:
+        for frame in itertools.islice(frames, number + 1 - count):  # noqa: B007, as it is yielded.
+            count += 1
+        # The last picture stands in for the empty packets after it.
+        if frame is None or count <= min(number, index.frame_count - _EMPTY_LAST_PACKETS - 1):
+            raise UnreadableError(
+                f"{path}: cut off or damaged: {count} of {index.frame_count} frames decode"
+            )
         yield number, frame

@@ -48,6 +48,46 @@ _KEYS = (
         choices=(1, 2, 3),
     ),
     Key(
+        "data.times",
+        default=None,
+        help="Whether a row of a label file is the stretch of its video between its start and its "
+        "end. With auto it is if there are such columns, unless the videos have been cut to them.",
+        kind=bool,
+        free_on_resume=True,
+        in_older_runs=False,
+    ),
+    Key(
+        "data.multi_label",
+        default=None,
+        help="Whether a video may have several labels. With auto, the label file decides.",
+        kind=bool,
+    ),
+    Key(
+        "timeline.hop",
+        default=0.5,
+        help="The clips of a timeline start this share of a clip's span apart.",
+        minimum=0.01,
+        maximum=1000,
+        free_on_resume=True,
+    ),
+    Key(
+        "timeline.smoothing",
+        default=1.0,
+        help="A timeline averages each clip's scores with those of all clips whose middles lie "
+        "within a window of this many seconds round its own.",
+        maximum=10**6,
+        free_on_resume=True,
+    ),
+    Key(
+        "timeline.threshold",
+        default=None,
+        help="A timeline has no event where the smoothed score is below this. With auto, that is "
+        "0.5 for several labels, and with one label there is always the likeliest class.",
+        kind=float,
+        maximum=1,
+        free_on_resume=True,
+    ),
+    Key(
         "eval.clips",
         default=1,
         help="How many evenly spaced clips of each video are evaluated.",
@@ -143,7 +183,8 @@ def _check_per_frame(config: ConfigDict) -> None:
 
 
 SPEC = TaskSpec(
-    headline="top1",
+    headline="top1, or map with several labels",
+    training_tags={"metric/accuracy": "score"},
     keys=(
         *SHARED_KEYS,
         *CLASS_KEYS,

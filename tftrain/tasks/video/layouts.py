@@ -6,20 +6,27 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from typing_extensions import override
 
 from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
 from tftrain.data.labels import folders
-from tftrain.data.labels.layout import Layout
+from tftrain.data.labels.column_values import cell_at
+from tftrain.data.labels.hold_out import stratified
+from tftrain.data.labels.label_files import labelled_files
+from tftrain.data.labels.label_text import tags_in
 from tftrain.data.labels.listing import Item, Listing, in_order, normal_name
+from tftrain.data.labels.multi_label_layout import MultiLabelLayout
 from tftrain.data.labels.readings import Reading, quietly
 from tftrain.data.labels.split_names import SPLIT_NAMES, splits_in
 from tftrain.data.labels.tables import Table
 from tftrain.data.labels.text import bad_line, read_lines
+from tftrain.data.shards.layout import SHARDS
 from tftrain.data.videos.listing import VIDEO_SUFFIXES, VIDEOS, clip_contents, clip_name
 from tftrain.data.videos.series import require_one_series
 from tftrain.errors import InputError, abbreviate
+from tftrain.tasks.video import stretches
 
 # 1 ApplyEyeMakeup
 _UCF101_CLASS = re.compile(r"\s*(?P<id>\d{1,9})[\s,;]+(?P<name>\S.*?)\s*")
@@ -31,6 +38,9 @@ _HMDB51_CLIP = re.compile(r"\s*(?P<file>.+?)[\s,;]+(?P<split>[012])\s*")
 _WHOLE_SECONDS = re.compile(r"(?P<seconds>\d{1,9})([.,]0*)?")
 # The start and the end in 0wR5jVB-WPk_000417_000427
 _KINETICS_TIMES = re.compile(r"_\d{6}_\d{6}$")
+# c092 11.90 21.20, as Charades has each label.
+_LABEL_WITH_TIMES = re.compile(r"\S+ \d+\.\d+ \d+\.\d+")
+_MIN_RECORDINGS_TO_HOLD_OUT = 5
 
 
 class ListedClips(NamedTuple):
@@ -108,7 +118,7 @@ def _whole_seconds(cell: str) -> int | None:
     return int(match["seconds"]) if match else None
 
 
-class VideoLayout(Layout):
+class VideoLayout(MultiLabelLayout):
     """Adds UCF101, HMDB51 and Kinetics to the shared layouts, and takes folders of frames too."""
 
     suffixes = VIDEO_SUFFIXES
@@ -125,13 +135,58 @@ class VideoLayout(Layout):
 
     @override
     def examine(self, listing: Listing) -> None:
+        super().examine(listing)
         require_one_series(listing)
 
     @override
     def read_table(self, table: Table) -> Listing:
         if "youtube_id" in table.columns:
             return self._find_on_disk(table.path, read_kinetics(table), by_class=False)
-        return super().read_table(table)
+        times = self.data.get("times")  # The stored config of a user's subclass may lack the key.
+        if times is not False:
+            table = stretches.with_stretches(table, are_required=bool(times))
+        if self._has_several_labels(table):
+            listing = super().read_table(table)
+        else:
+            listing = labelled_files(table, self.root, self.suffixes)
+        return stretches.checked(listing, may_be_cut=times is None)
+
+    @override
+    def hold_out(self, whole: Listing, share: float) -> dict[str, np.ndarray]:
+        """Keeps the stretches of a recording on one side, if there are enough recordings."""
+        if whole.layout == SHARDS or not any(item.stretch for item in whole.items):
+            return super().hold_out(whole, share)
+        strata = self.strata(whole)
+        paths = [item.path for item in whole.items]
+        _, recordings = np.unique(paths, return_inverse=True)
+        rarest = np.zeros(recordings.max() + 1, int)
+        for row in np.argsort(-np.bincount(strata)[strata], kind="stable"):
+            rarest[recordings[row]] = strata[row]
+        held_out = stratified(rarest, share, self.data.split_seed)["eval"]
+        if len(rarest) < _MIN_RECORDINGS_TO_HOLD_OUT or not len(held_out):
+            return super().hold_out(whole, share)
+        self.how_held_out = "as whole recordings"
+        is_held_out = np.isin(recordings, held_out)
+        return {"train": np.flatnonzero(~is_held_out), "eval": np.flatnonzero(is_held_out)}
+
+    def _has_several_labels(self, table: Table) -> bool:
+        """A column that is named for several labels, and has one in each row, is a plain one."""
+        column = table.columns.get("label", table.columns.get("labels"))
+        if column is None:
+            return self.multi_label is not False
+        cells = {line: cell_at(row, column) for line, row in table.rows}
+        for line, cell in cells.items():
+            if _LABEL_WITH_TIMES.match(cell):
+                raise InputError(
+                    f"{table.path}, line {line}: times inside a label's cell are not read, as in "
+                    f"{cell[:40]!r}. Give each label a row, with the columns start and end."
+                )
+        if self.multi_label is None and "label" not in table.columns:
+            at_spaces = not table.is_label_stated
+            return any(
+                len(tags_in(cell)) != 1 or (at_spaces and " " in cell) for cell in cells.values()
+            )
+        return bool(self.multi_label)
 
     @override
     def own_readings(self, split: str) -> list[Reading]:

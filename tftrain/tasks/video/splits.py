@@ -22,6 +22,7 @@ from tftrain.data.videos.geometry import is_square
 from tftrain.data.videos.index import index_of
 from tftrain.errors import abbreviate
 from tftrain.task import Example
+from tftrain.tasks.video.stretches import frames_of
 
 
 def frame_numbers(total: int, frames: int, stride: int, position: float) -> list[int]:
@@ -29,17 +30,18 @@ def frame_numbers(total: int, frames: int, stride: int, position: float) -> list
 
     A video that is too short for the clip loops.
     """
-    room = max(total - _span(frames, stride), 0)
+    room = max(total - span(frames, stride), 0)
     start = transforms.offset(position, room)
     return [(start + number * stride) % total for number in range(frames)]
 
 
-def _span(frames: int, stride: int) -> int:
+def span(frames: int, stride: int) -> int:
     """Returns how many frames of a video lie from a clip's first frame to its last."""
     return (frames - 1) * stride + 1
 
 
-def _evaluation_size(data: ConfigDict) -> Sequence[int]:
+def evaluation_size(data: ConfigDict) -> Sequence[int]:
+    """Returns the size to which evaluation resizes frames: a short side, or both sides."""
     size: Sequence[int] = data.resize or data.crop
     return size
 
@@ -58,15 +60,18 @@ def _traits_of(path: MediaFile) -> list[str]:
 
 
 class _Clips(LabelledSplit):
-    """Reads the videos of a listing at one size: a short side, or a height and a width."""
+    """Reads the videos of a listing at one size: a short side, or a height and a width.
+
+    Of an item with a stretch, it reads only that.
+    """
 
     def __init__(
-        self, listing: Listing, classes: Sequence[str], data: ConfigDict, size: Sequence[int]
+        self, listing: Listing, labels: np.ndarray, data: ConfigDict, size: Sequence[int]
     ) -> None:
-        super().__init__(listing, listing.labels(classes))
+        super().__init__(listing, labels)
         self.data = data
         folder = data_set_folder(data, listing.folder)
-        both_sizes = (largest_size(data), _evaluation_size(data))
+        both_sizes = (largest_size(data), evaluation_size(data))
         self._videos = FrameCache(folder, size, data.cache_gb, both_sizes, data.interpolation)
         self._frame_counts: dict[int, int] = {}  # Of the clips that were inspected.
         self._traits: dict[str, set[str]] = {}  # The clips that have each.
@@ -76,16 +81,19 @@ class _Clips(LabelledSplit):
         self._videos.values.start_counting()
         super().inspect(index)
         path = self.listing.file(index)
-        total = self._videos.count(path)
-        (last,) = self._videos.decode(path, [total - 1])  # A file that is cut off shows it here.
-        for frame in (last, *self._videos.read(path, [total // 2])):
+        own = self._own_frames(index)
+        total = len(own)
+        (last,) = self._videos.decode(path, own[-1:])  # A file that is cut off shows it here.
+        for frame in (last, *self._videos.read(path, [own[total // 2]])):
             self._videos.values.add_pixels(frame)
         self._frame_counts[index] = total
         for trait in _traits_of(path):
             self._traits.setdefault(trait, set()).add(self.name(index))
-        span = _span(self.data.frames, min(self.data.stride))
-        if total < span:
-            return [f"too short: {path} has {total} frames and a clip spans {span}, so it loops"]
+        needed = span(self.data.frames, min(self.data.stride))
+        if total < needed:
+            item = self.listing.items[index]
+            name = f"{path}{item.name.removeprefix(item.path)}"
+            return [f"too short: {name} has {total} frames and a clip spans {needed}, so it loops"]
         return []
 
     @override
@@ -98,14 +106,22 @@ class _Clips(LabelledSplit):
             lines.append(f"{len(names):,} with {trait}: {abbreviate(sorted(names), 3)}")
         return lines + self._videos.values.summary()
 
+    def _own_frames(self, index: int) -> range:
+        """Returns the numbers of an example's frames in its video."""
+        path = self.listing.file(index)
+        item = self.listing.items[index]
+        if item.stretch:
+            return frames_of(path, self.listing.source, item)
+        return range(self._videos.count(path))
+
 
 class TrainingClips(_Clips, TrainingPixels):
     """Gives "clip", uint8 [frames, height, width, 3]."""
 
     entry = "clip"
 
-    def __init__(self, listing: Listing, classes: Sequence[str], data: ConfigDict) -> None:
-        super().__init__(listing, classes, data, largest_size(data))
+    def __init__(self, listing: Listing, labels: np.ndarray, data: ConfigDict) -> None:
+        super().__init__(listing, labels, data, largest_size(data))
         self._frames = data.frames
         self._crop = transforms.sides(data.crop)
 
@@ -129,9 +145,9 @@ class TrainingClips(_Clips, TrainingPixels):
         return clip
 
     def _read(self, index: int, stride: int, position: float) -> list[np.ndarray]:
-        path = self.listing.file(index)
-        numbers = frame_numbers(self._videos.count(path), self._frames, stride, position)
-        return self._videos.read(path, numbers)
+        own = self._own_frames(index)
+        numbers = frame_numbers(len(own), self._frames, stride, position)
+        return self._videos.read(self.listing.file(index), [own[number] for number in numbers])
 
     def _random_stride(self, rng: np.random.Generator) -> int:
         strides = self.data.stride
@@ -144,25 +160,40 @@ class TrainingClips(_Clips, TrainingPixels):
 class EvaluationClips(_Clips):
     """Gives "views", uint8 [crops * clips, frames, height, width, 3], and "label"."""
 
-    def __init__(self, listing: Listing, classes: Sequence[str], config: ConfigDict) -> None:
-        data = config.data
-        super().__init__(listing, classes, data, _evaluation_size(data))
-        self._strides = config.eval.stride or data.stride[:1]
+    def __init__(self, listing: Listing, labels: np.ndarray, config: ConfigDict) -> None:
+        super().__init__(listing, labels, config.data, evaluation_size(config.data))
         self._crops = config.eval.crops
-        clips = config.eval.clips
-        self._positions = np.linspace(0, 1, clips).tolist() if clips > 1 else [0.5]
+        self._clips = evaluation_clips(config)
 
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        data = self.data
-        path = self.listing.file(index)
-        total = self._videos.count(path)
-        numbers = []
-        for position, stride in zip(self._positions, itertools.cycle(self._strides)):
-            numbers += frame_numbers(total, data.frames, stride, position)
-        frames = self._videos.read(path, numbers)  # One pass over the file for all views.
-        crops = []
-        for window in transforms.evaluation_windows(self._crops, frames[0].shape):
-            crops += [window.cut(frame, data.crop) for frame in frames]
-        views = np.array(crops).reshape(-1, data.frames, *crops[0].shape)
-        return {"views": views, "label": self.labels[index]}
+        own = self._own_frames(index)
+        numbers = [own[number] for clip in self._numbers(len(own)) for number in clip]
+        frames = self._videos.read(self.listing.file(index), numbers)  # One pass for all views.
+        return {"views": as_views(frames, self._crops, self.data), "label": self.labels[index]}
+
+    def frames_spanned(self, index: int) -> tuple[int, int]:
+        """Returns how many of an example's frames lie within a view, and how many it has."""
+        total = len(self._own_frames(index))
+        spanned = set().union(*(range(min(clip), max(clip) + 1) for clip in self._numbers(total)))
+        return len(spanned), total
+
+    def _numbers(self, total: int) -> list[list[int]]:
+        frames = self.data.frames
+        return [frame_numbers(total, frames, stride, position) for position, stride in self._clips]
+
+
+def evaluation_clips(config: ConfigDict) -> list[tuple[float, int]]:
+    """Returns the position and the stride of each clip that evaluation takes of a video."""
+    strides = config.eval.stride or config.data.stride[:1]
+    count = config.eval.clips
+    positions = np.linspace(0, 1, count).tolist() if count > 1 else [0.5]
+    return list(zip(positions, itertools.cycle(strides)))
+
+
+def as_views(frames: Sequence[np.ndarray], crops: int, data: ConfigDict) -> np.ndarray:
+    """Cuts the resized frames of some clips to [crops * clips, data.frames, height, width, 3]."""
+    cuts = []
+    for window in transforms.evaluation_windows(crops, frames[0].shape):
+        cuts += [window.cut(frame, data.crop) for frame in frames]
+    return np.array(cuts).reshape(-1, data.frames, *cuts[0].shape)
