@@ -1,6 +1,7 @@
-"""Pooling for backbones and for linear probes."""
+"""Pooling for backbones, for embeddings and for linear probes."""
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -63,6 +64,36 @@ def _max_of_slices(images: tf.Tensor, size: int) -> tf.Tensor:
         for row, column in np.ndindex(size, size)
     )
     return functools.reduce(tf.maximum, slices)
+
+
+@keras.saving.register_keras_serializable("tftrain")
+class StripePool(keras.Layer):
+    """Averages [batch, height, width, channels] over horizontal stripes, from top to bottom.
+
+    The result is [batch, stripes, channels]. A row that a border runs through counts for both.
+    """
+
+    def __init__(self, stripes: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.stripes = stripes
+
+    @override
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        rows = tf.reduce_mean(x, axis=2)
+        borders = np.arange(self.stripes + 1) * x.shape[1] / self.stripes
+        means = [
+            tf.reduce_mean(rows[:, math.floor(top) : math.ceil(bottom)], axis=1)
+            for top, bottom in itertools.pairwise(borders)
+        ]
+        return tf.stack(means, axis=1)
+
+    @override
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.stripes, input_shape[-1]
+
+    @override
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"stripes": self.stripes}
 
 
 @keras.saving.register_keras_serializable("tftrain")

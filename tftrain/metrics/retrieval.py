@@ -64,7 +64,9 @@ def retrieval_metrics(
     members = rows_by_identity(identities[gallery])
     precisions = []
     first_match_ranks = []
-    for query, distances in zip(scored, _distances(embeddings, scored, gallery), strict=True):
+    for query, distances in zip(
+        scored, ranking_distances(embeddings, scored, gallery), strict=True
+    ):
         same_identity = members[identities[query]]
         is_dropped = gallery_cameras[same_identity] == cameras[query]
         distances[same_identity[is_dropped]] = np.inf
@@ -89,7 +91,7 @@ def rows_by_identity(identities: np.ndarray) -> dict[int, np.ndarray]:
     return dict(zip(distinct.tolist(), groups, strict=True))
 
 
-def _distances(
+def ranking_distances(
     embeddings: np.ndarray, query_rows: np.ndarray, gallery: np.ndarray
 ) -> Iterator[np.ndarray]:
     """Yields, for each query q, |g|^2 - 2 q.g for every g of the gallery.

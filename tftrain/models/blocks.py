@@ -28,6 +28,7 @@ MIN_BOTTLENECK_DEPTH = 50  # Shallower networks have basic blocks.
 BOTTLENECK_EXPANSION = 4
 NORMS = ("batch", "group")
 PYTORCH_EPSILON = 1e-5  # The default of its normalisation layers.
+HEAD_DEVIATION = 0.01  # Of the initial weights of a classifier.
 
 
 class Backbone(Protocol):
@@ -155,7 +156,7 @@ def classifier(features: Tensor, classes: int, dropout: float) -> Tensor:
         features = keras.layers.Dropout(dropout)(features)
     head = keras.layers.Dense(
         classes,
-        kernel_initializer=keras.initializers.RandomNormal(stddev=0.01),
+        kernel_initializer=keras.initializers.RandomNormal(stddev=HEAD_DEVIATION),
         dtype="float32",  # Also under mixed precision, for the softmax's sake.
         name="head",
     )

@@ -4,9 +4,11 @@ from collections.abc import Collection, Sequence
 
 import keras
 
+from tftrain.errors import InputError
 from tftrain.layers.embedding_heads import PairScores, ProxyDistances
 from tftrain.layers.normalization import BATCH_NORM_MOMENTUM, BatchNorm
-from tftrain.models.blocks import PYTORCH_EPSILON, Backbone, Tensor, as_features, classifier
+from tftrain.layers.pooling import StripePool
+from tftrain.models.blocks import HEAD_DEVIATION, PYTORCH_EPSILON, Backbone, Tensor, as_features
 
 _NECK_HEAD_DEVIATION = 0.001
 
@@ -20,6 +22,7 @@ def embedder(
     losses: Collection[str],
     *,
     bn_neck: bool = False,
+    stripes: int = 1,
 ) -> keras.Model:
     """Builds a model that maps RGB images in 0..255 to a dict of embeddings and scores.
 
@@ -35,13 +38,20 @@ def embedder(
         losses: the names of the losses that will be trained.
         bn_neck: whether the embedding ends in batch norm with no shift (Luo et al., 2019). The
             dict then also holds "before_neck", and the softmax's layer has no bias.
+        stripes: the number of horizontal stripes of the last map that each give a part of the
+            embedding, of `width` values (Sun et al., 2018). With several, each has a classifier
+            of its own, and "softmax" is [batch, stripes, identities].
     """
     images = keras.Input((*size, 3), name="images")
-    x = as_features(backbone(images)["pool"])
+    maps = backbone(images)
+    x = as_features(_pool_stripes(maps, stripes) if stripes > 1 else maps["pool"])
     if dropout:
         x = keras.layers.Dropout(dropout)(x)
     if width:
-        x = keras.layers.Dense(width, dtype="float32", name="embedding")(x)
+        x = _dense(x, width, "embedding")
+    parts_shape = x.shape[1:]
+    if stripes > 1:
+        x = keras.layers.Flatten(dtype="float32")(x)
     outputs = {}
     if bn_neck:
         outputs["before_neck"] = keras.ops.cast(x, "float32")
@@ -51,10 +61,12 @@ def embedder(
         outputs["pair"] = PairScores(dtype="float32", name="pair")(x)
     if "proxy_nca" in losses:
         outputs["proxy_nca"] = ProxyDistances(identities, dtype="float32", name="proxy_nca")(x)
-    if "softmax" in losses and bn_neck:
-        outputs["softmax"] = _head_after_neck(x, identities)
-    elif "softmax" in losses:
-        outputs["softmax"] = classifier(x, identities, dropout=0)
+    if "softmax" in losses:
+        if stripes > 1:
+            x = keras.layers.Reshape(parts_shape, dtype="float32")(x)
+        deviation = _NECK_HEAD_DEVIATION if bn_neck else HEAD_DEVIATION
+        initializer = keras.initializers.RandomNormal(stddev=deviation)
+        outputs["softmax"] = _dense(x, identities, "head", initializer, use_bias=not bn_neck)
     return keras.Model(images, outputs, name=f"{backbone.name}_embedder")
 
 
@@ -70,12 +82,28 @@ def _neck(x: Tensor) -> Tensor:
     return neck(x)
 
 
-def _head_after_neck(x: Tensor, identities: int) -> Tensor:
-    head = keras.layers.Dense(
-        identities,
-        use_bias=False,
-        kernel_initializer=keras.initializers.RandomNormal(stddev=_NECK_HEAD_DEVIATION),
-        dtype="float32",
-        name="head",
-    )
-    return head(x)
+def _pool_stripes(maps: dict[str, Tensor], stripes: int) -> Tensor:
+    stages = [name for name in maps if name.startswith("stage")]
+    if not stages:
+        raise InputError(
+            f"model.stripes={stripes} needs a map, and the network gives a vector. Have it end "
+            "before its pooling, or set model.stripes=1."
+        )
+    return StripePool(stripes)(maps[max(stages)])
+
+
+def _dense(
+    x: Tensor,
+    units: int,
+    name: str,
+    initializer: keras.Initializer | str = "glorot_uniform",
+    *,
+    use_bias: bool = True,
+) -> Tensor:
+    """Applies a dense layer to [batch, width], or one to each stripe of [batch, stripes, width]."""
+    common = {"kernel_initializer": initializer, "dtype": "float32", "name": name}
+    if len(x.shape) == 2:
+        return keras.layers.Dense(units, use_bias=use_bias, **common)(x)
+    bias_axes = "su" if use_bias else None
+    layer = keras.layers.EinsumDense("bsw,swu->bsu", (x.shape[1], units), None, bias_axes, **common)
+    return layer(x)

@@ -37,6 +37,14 @@ _KEYS = (
         "the other losses and the search after it.",
     ),
     Key(
+        "model.stripes",
+        1,
+        "The backbone's last map is cut into this many horizontal stripes. Each gives a part of "
+        "the embedding, and has a classifier of its own.",
+        minimum=1,
+        maximum=64,
+    ),
+    Key(
         "model.proxies",
         "",
         "Names a .npy file of initial proxies for the `proxy_nca` loss, of shape [identities, "
@@ -87,6 +95,12 @@ _KEYS = (
         free_on_resume=True,
     ),
     Key(
+        "eval.flip",
+        default=False,
+        help="An image's embedding is the mean of its own and its mirror image's, in exports too.",
+        free_on_resume=True,
+    ),
+    Key(
         "eval.same_camera",
         default=False,
         help="Count matches from the query's own camera, which the standard protocol drops.",
@@ -102,6 +116,8 @@ def _check_rotations(config: ConfigDict) -> None:
 
 SPEC = TaskSpec(
     headline="map",
+    predicts_arrays=True,
+    training_tags={},
     keys=(
         *SHARED_KEYS,
         *CLASS_KEYS,

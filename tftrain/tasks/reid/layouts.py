@@ -142,6 +142,12 @@ class ReidLayout(Layout):
         return listing.only(kept).noting(f"{junk:,} images of junk dropped") if junk else listing
 
 
+def is_junk(path: str) -> bool:
+    """Whether a file is named as Market-1501 names the images that no search is to count."""
+    parsed = _parse_name(path)
+    return parsed is not None and parsed[0] == _JUNK
+
+
 def _are_flat(paths: list[str]) -> bool:
     return bool(paths) and not any("/" in path for path in paths)
 

@@ -17,6 +17,7 @@ from tftrain.data.npy import read_npy
 from tftrain.data.roots import data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
+from tftrain.inquiry import Inquiry
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.models.embedder import embedder
 from tftrain.outputs import write_by_name
@@ -28,6 +29,7 @@ from tftrain.tasks.losses import accuracy, softmax_loss
 from tftrain.tasks.reid.layouts import ReidLayout
 from tftrain.tasks.reid.losses import pair_loss, proxy_nca_loss, spread, triplet_loss
 from tftrain.tasks.reid.pictures import rank_lists
+from tftrain.tasks.reid.search import Search
 from tftrain.tasks.reid.splits import IdentityImages, RetrievalSplit
 from tftrain.tasks.reid.synthetic import write_identities
 
@@ -71,10 +73,9 @@ class ReidTask(TakesBackbone):
         backbone = self._backbone((*size, 3))
         identities = len(self.classes) * self.config.data.turns
         losses = list(self._loss_weights)
-        bn_neck = keys.get("bn_neck", False)  # A user's subclass may have a config from before it.
-        return embedder(
-            backbone, size, keys.embedding, keys.dropout, identities, losses, bn_neck=bn_neck
-        )
+        # A user's subclass may have a config from before these keys.
+        newer = {name: keys[name] for name in ("bn_neck", "stripes") if name in keys}
+        return embedder(backbone, size, keys.embedding, keys.dropout, identities, losses, **newer)
 
     @override
     def first_weights(self) -> Arrays:
@@ -97,7 +98,8 @@ class ReidTask(TakesBackbone):
         """Returns what `losses` does, from the model's outputs. Extend it to add a loss.
 
         Args:
-            outputs: "embedding", [batch, width], and with the softmax loss its logits, "softmax".
+            outputs: "embedding", [batch, width], and with the softmax loss its logits, "softmax",
+                which with several `model.stripes` are [batch, stripes, identities].
             batch: "image", and the identity's number "label".
         """
         labels = batch["label"]
@@ -107,7 +109,7 @@ class ReidTask(TakesBackbone):
         }
         metrics = {"spread": spread(self._compared_embeddings(outputs))}
         if "softmax" in outputs:
-            metrics["accuracy"] = accuracy(outputs["softmax"], labels)
+            metrics["accuracy"] = accuracy(*_each_stripe(outputs["softmax"], labels))
         elif "proxy_nca" in outputs:  # The nearest proxy is the predicted identity.
             metrics["accuracy"] = accuracy(-outputs["proxy_nca"], labels)
         return losses, metrics
@@ -123,7 +125,11 @@ class ReidTask(TakesBackbone):
     @override
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         """Returns an "embedding" whose Euclidean distances rank as `eval.distance` does."""
-        embedding = model(inputs["images"], training=False)["embedding"]
+        images = inputs["images"]
+        embedding = model(images, training=False)["embedding"]
+        if self.config.eval.get("flip"):
+            mirrored = model(tf.reverse(images, axis=[2]), training=False)["embedding"]
+            embedding = (embedding + mirrored) / 2
         if self.config.eval.distance == "cosine":
             embedding = tf.math.l2_normalize(embedding, -1)
         return {"embedding": embedding}
@@ -179,6 +185,16 @@ class ReidTask(TakesBackbone):
         return EvaluationImages(listing, labels, self.config.data)
 
     @override
+    def _search(self, queries: Path, gallery: Path, top: int) -> Inquiry:
+        return Search(queries, gallery, top, self.config)
+
+    @override
+    def _feature_obstacle(self) -> str:
+        if self.config.eval.get("flip"):
+            return "eval.flip mirrors the pixels"
+        return super()._feature_obstacle()
+
+    @override
     def _symptoms(self, split: Split) -> Sequence[Symptom]:
         symptoms = [_COLLAPSE]
         if self._loss_weights.get("softmax") == 1:
@@ -202,7 +218,7 @@ class ReidTask(TakesBackbone):
         if name == "proxy_nca":
             return proxy_nca_loss(outputs["proxy_nca"], labels)
         if name == "softmax":
-            return softmax_loss(outputs["softmax"], labels, train.label_smoothing)
+            return softmax_loss(*_each_stripe(outputs["softmax"], labels), train.label_smoothing)
         return triplet_loss(self._compared_embeddings(outputs), labels, train.margin)
 
     @functools.cached_property
@@ -233,3 +249,11 @@ class ReidTask(TakesBackbone):
         if losses == ["pair"]:
             return "pair"
         return "pk" if need_matches else "shuffle"
+
+
+def _each_stripe(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Makes each stripe of logits, [batch, stripes, identities], a row with its image's label."""
+    if logits.shape.rank == 2:
+        return logits, labels
+    _, stripes, identities = logits.shape
+    return tf.reshape(logits, [-1, identities]), tf.repeat(labels, stripes)
