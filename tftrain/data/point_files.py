@@ -55,11 +55,12 @@ def numbered_columns(points: np.ndarray, path: Path) -> Columns:
 def _pcd_fields(path: Path) -> Mapping[str, np.ndarray]:
     import pypcd4  # It takes a third of a second, which few runs need to spend.
 
-    cloud = pypcd4.PointCloud.from_fileobj(io.BytesIO(path.read_bytes()))
+    cloud = pypcd4.PointCloud.from_fileobj(io.BufferedReader(io.BytesIO(path.read_bytes())))
     records = np.atleast_1d(cloud.pc_data)
     _require_count(len(records), cloud.metadata.points)
     # The library gives the fields of padding names that start with #.
-    return {name: records[name] for name in records.dtype.names if not name.startswith("#")}
+    names = records.dtype.names or ()
+    return {name: records[name] for name in names if not name.startswith("#")}
 
 
 def _ply_fields(path: Path) -> Mapping[str, np.ndarray]:

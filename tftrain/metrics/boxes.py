@@ -34,7 +34,7 @@ def box_metrics(
     """
     by_kind: dict[str, dict[str, float]] = {"3d": {}, "bev": {}}
     for label, (name, min_overlap) in enumerate(min_overlaps.items()):
-        true_count = sum(np.count_nonzero(truth.labels == label) for truth in truths)
+        true_count = sum(int(np.sum(truth.labels == label)) for truth in truths)
         if not true_count:
             continue
         scans = zip(truths, detections, strict=True)

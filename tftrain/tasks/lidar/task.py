@@ -140,8 +140,9 @@ class LidarTask(Task):
     @property
     def _grid(self) -> Grid | None:
         """That of a whole scan, if the detector is the one on a grid."""
-        is_on_grid = isinstance(self._data_set, CustomSet) and self.config.model.name == GRID
-        return self._data_set.grid if is_on_grid else None
+        if isinstance(self._data_set, CustomSet) and self.config.model.name == GRID:
+            return self._data_set.grid
+        return None
 
     @property
     def _window(self) -> Grid:

@@ -71,7 +71,8 @@ class CustomSet(DataSet):
         cell = self.config.model.cell
         if cell is None:
             names, boxes, _ = self._training_targets
-            cell = defaults.usual_cell(boxes, names, max(high[X] - low[X], high[Z] - low[Z]))
+            extent = max(high[X] - low[X], high[Z] - low[Z])
+            cell = defaults.usual_cell(boxes, names.tolist(), extent)
         grid = Grid.covering(low, high, cell)
         if max(grid.rows, grid.columns) > defaults.MAX_GRID_SIDE:
             raise InputError(

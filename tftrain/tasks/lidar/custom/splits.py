@@ -179,7 +179,8 @@ class Scans(Split):
         return np.pad(points, ((0, self._point_count - len(points)), (0, 0)))
 
     def _frame_of(self, scan: Scan) -> _Frame:
-        names, boxes = scan.objects[:2] if scan.objects else ([], np.zeros((0, BOX_COLUMNS)))
+        names = scan.objects.names.tolist() if scan.objects else []
+        boxes = scan.objects.boxes if scan.objects else np.zeros((0, BOX_COLUMNS))
         spelling = {name.casefold(): name for name in self.classes}
         spelled = [
             name if name in self.classes else spelling.get(name.casefold(), name) for name in names
