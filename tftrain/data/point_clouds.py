@@ -13,3 +13,12 @@ def resample(points: np.ndarray, count: int, rng: np.random.Generator | None = N
     rng = rng or np.random.default_rng(0)
     order = rng.permutation(len(points))
     return np.take(points, np.resize(order, count), 0)
+
+
+def describe_resampling(count: int) -> dict[str, object]:
+    """Describes `resample` without `rng`, as a step of an export's preprocessing."""
+    return {
+        "count": count,
+        "rule": "Of n points, take the rows numpy.resize(numpy.random.default_rng(0)"
+        ".permutation(n), count). Any other random choice does as well.",
+    }

@@ -12,7 +12,7 @@ cv2.setNumThreads(0)  # Examples are loaded in parallel instead.
 BILINEAR = "bilinear"
 BICUBIC = "bicubic"
 
-_MAX_ASPECT_RATIO = 16  # Without a limit, a sliver of an image would grow without bound.
+MAX_ASPECT_RATIO = 16  # Without a limit, a sliver of an image would grow without bound.
 _LUMA = np.array([0.299, 0.587, 0.114])  # The weights of red, green and blue in ITU-R BT.601.
 
 
@@ -48,7 +48,7 @@ def resize_to(image: np.ndarray, size: Sequence[int], interpolation: str = BILIN
         return resize(image, *sides(size), interpolation)
     short_side = size[0]
     scale = short_side / min(image.shape[:2])
-    longest = _MAX_ASPECT_RATIO * short_side
+    longest = MAX_ASPECT_RATIO * short_side
     height = min(round(image.shape[0] * scale), longest)
     width = min(round(image.shape[1] * scale), longest)
     return resize(image, height, width, interpolation)

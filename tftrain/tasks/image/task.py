@@ -19,6 +19,7 @@ from tftrain.metrics.classification import accuracy_and_loss, outcomes_of, sigmo
 from tftrain.metrics.precision import multi_label_metrics
 from tftrain.models.image_nets import image_classifier, linear_probes
 from tftrain.outputs import write_by_name
+from tftrain.preprocessing import Preprocessing
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.backbones import TakesBackbone
 from tftrain.tasks.common import each_view, random_pixels, with_scores
@@ -27,6 +28,7 @@ from tftrain.tasks.image.synthetic import write_shapes
 from tftrain.tasks.losses import accuracy, softmax_loss
 from tftrain.tasks.mixing import mixed_pixels, mixed_targets, mixing_for
 from tftrain.tasks.multi_label import TakesSeveralLabels
+from tftrain.tasks.views import Views, for_images
 
 _ONLY_HEAD = "class"
 _PICTURE_HEIGHT = 128
@@ -143,6 +145,11 @@ class ImageTask(TakesBackbone, TakesSeveralLabels):
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         logits = _by_head(model(inputs["images"], training=False))[self._heads[-1]]
         return with_scores(logits, multi_label=bool(self._is_multi_label))
+
+    @override
+    def _preprocessing(self) -> Preprocessing:
+        views = Views.of(self.config.data, self.config.eval.crops)
+        return for_images(views, multi_label=bool(self._is_multi_label))
 
     @override
     def _outcomes(self, predictions: Arrays) -> Arrays:

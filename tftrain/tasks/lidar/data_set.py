@@ -60,6 +60,10 @@ class DataSet(abc.ABC):
     def random_points(self, batch_size: int) -> np.ndarray:
         """Returns points that an export might get, [batch, data.points, 3 + features]."""
 
+    @abc.abstractmethod
+    def preprocessing_steps(self) -> dict[str, dict[str, Any]]:
+        """Says how a scan becomes an export's points, and what its boxes mean."""
+
     def points_for_model(self, points: tf.Tensor) -> tf.Tensor:
         """Takes an export's points to those of an example."""
         return points

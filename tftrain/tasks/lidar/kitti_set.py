@@ -3,18 +3,20 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from typing_extensions import override
 
 from tftrain import canvas
 from tftrain.console import log
+from tftrain.data.point_clouds import describe_resampling
 from tftrain.data.roots import data_root
 from tftrain.metrics.kitti import Objects, kitti_metrics, too_few_truths
 from tftrain.task import Arrays, Example, Split
 from tftrain.tasks.lidar import kitti
 from tftrain.tasks.lidar.data_set import DataSet, as_truth, detections_in
-from tftrain.tasks.lidar.layouts import KittiLayout, unlabelled_frames
+from tftrain.tasks.lidar.layouts import RANGE_TEXT, KittiLayout, unlabelled_frames
 from tftrain.tasks.lidar.pictures import View, birds_eye, with_legend
 from tftrain.tasks.lidar.splits import LidarFrames, TrainingFrames
 from tftrain.tasks.lidar.synthetic import write_streets
@@ -93,6 +95,24 @@ class KittiSet(DataSet):
         shape = (batch_size, self.config.data.points, 4)
         rng = np.random.default_rng(0)
         return rng.uniform(low=(-10, 0, 5, 0), high=(10, 2, 30, 1), size=shape).astype(np.float32)
+
+    @override
+    def preprocessing_steps(self) -> dict[str, dict[str, Any]]:
+        return {
+            "read": {
+                "columns": ["x", "y", "z", "reflectance"],
+                "rule": "Take the points to the rectified camera frame, by Tr_velo_to_cam and then "
+                "R0_rect. The reflectance goes from 0 to 1.",
+            },
+            "filter": {
+                "rule": f"Keep the finite points within {RANGE_TEXT} that P2 puts in the image."
+            },
+            "sample": describe_resampling(self.config.data.points),
+            "boxes": {
+                "columns": ["x", "y", "z", "length", "height", "width", "rotation_y"],
+                "rule": "Output boxes give their centre. The class -1 marks an empty row.",
+            },
+        }
 
     @functools.cached_property
     def _layout(self) -> KittiLayout:

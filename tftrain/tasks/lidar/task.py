@@ -14,6 +14,7 @@ from tftrain.layers import box_coding
 from tftrain.layers.grid import Grid, peaks, rasterize
 from tftrain.models.grid_detector import grid_detector
 from tftrain.models.ssd3d import ssd3d
+from tftrain.preprocessing import Preprocessing
 from tftrain.task import Arrays, Example, Split, Task, Tensors
 from tftrain.tasks.common import SERVING_BATCH_SIZE
 from tftrain.tasks.lidar.custom.data_set import CustomSet
@@ -114,6 +115,10 @@ class LidarTask(Task):
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         points = self._data_set.points_for_model(inputs["points"])
         return self.predict(model, inputs | {"points": points})
+
+    @override
+    def _preprocessing(self) -> Preprocessing:
+        return Preprocessing(self._data_set.preprocessing_steps())
 
     @override
     def _keys_from_data(self) -> dict[str, Any]:

@@ -10,9 +10,11 @@ from typing_extensions import override
 
 from tftrain.data.labels.folders import unlabelled
 from tftrain.data.labels.layout import Layout
+from tftrain.data.point_clouds import describe_resampling
 from tftrain.data.roots import data_root
 from tftrain.metrics.classification import softmax
 from tftrain.models.pointnet import PointClassifier
+from tftrain.preprocessing import Preprocessing
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.classifier import Classifier
 from tftrain.tasks.common import each_view, from_keys, with_scores
@@ -99,6 +101,25 @@ class PointsTask(TakesOwnNetwork, Classifier):
         squared_distances = tf.reduce_sum(tf.square(xyz), 2, keepdims=True)
         radius = tf.sqrt(tf.reduce_max(squared_distances, 1, keepdims=True))
         return with_scores(model(xyz / tf.maximum(radius, MIN_RADIUS), training=False))
+
+    @override
+    def _preprocessing(self) -> Preprocessing:
+        data = self.config.data
+        read = (
+            "Take x, y and z of each point, at any place and scale, and leave out those that are "
+            "not finite. Of a mesh, draw points evenly from its surface."
+        )
+        sample = describe_resampling(data.points)
+        if data.get("sampling") == "first":
+            sample["rule"] = "Take the first points. If there are too few, repeat them in order."
+        steps = {"read": {"rule": read}, "sample": sample}
+        if self._votes > 1:
+            steps["combine"] = {
+                "votes": self._votes,
+                "mean_of": "logits",
+                "rule": "Average over as many even rotations about the upright axis as votes.",
+            }
+        return Preprocessing(steps)
 
     @override
     def _summarize(self, outcomes: Arrays) -> dict[str, float]:

@@ -21,6 +21,7 @@ from tftrain.inquiry import Inquiry
 from tftrain.metrics.retrieval import retrieval_metrics
 from tftrain.models.embedder import embedder
 from tftrain.outputs import write_by_name
+from tftrain.preprocessing import Preprocessing
 from tftrain.symptoms import Symptom, loss_at_chance
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.backbones import TakesBackbone
@@ -32,6 +33,7 @@ from tftrain.tasks.reid.pictures import rank_lists
 from tftrain.tasks.reid.search import Search
 from tftrain.tasks.reid.splits import IdentityImages, RetrievalSplit
 from tftrain.tasks.reid.synthetic import write_identities
+from tftrain.tasks.views import Views, for_images
 
 LOSSES = ("pair", "proxy_nca", "softmax", "triplet")
 _LOSSES_THAT_NEED_MATCHES = ("pair", "triplet")  # They need a tower to repeat an identity.
@@ -183,6 +185,10 @@ class ReidTask(TakesBackbone):
         listing = unlabelled_images(path, self.config.data)
         labels = np.zeros(len(listing.items), int)
         return EvaluationImages(listing, labels, self.config.data)
+
+    @override
+    def _preprocessing(self) -> Preprocessing:
+        return for_images(Views.of(self.config.data))
 
     @override
     def _search(self, queries: Path, gallery: Path, top: int) -> Inquiry:

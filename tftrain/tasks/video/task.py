@@ -26,6 +26,7 @@ from tftrain.metrics.precision import multi_label_metrics
 from tftrain.models.clip_nets import clip_classifier, frame_classifier
 from tftrain.models.video_resnet import VideoResNet
 from tftrain.outputs import write_by_name
+from tftrain.preprocessing import Preprocessing
 from tftrain.schedules import Schedule
 from tftrain.task import Arrays, Example, Split, Tensors
 from tftrain.tasks.backbones import TakesBackbone
@@ -37,9 +38,10 @@ from tftrain.tasks.video.layouts import VideoLayout
 from tftrain.tasks.video.multigrid import MultigridSchedule, is_multigrid, make_schedule
 from tftrain.tasks.video.multigrid_loader import MultigridLoader
 from tftrain.tasks.video.sliding import SlidingClips
-from tftrain.tasks.video.splits import EvaluationClips, TrainingClips
+from tftrain.tasks.video.splits import EvaluationClips, TrainingClips, evaluation_clips
 from tftrain.tasks.video.synthetic import write_moving_shapes
 from tftrain.tasks.video.timeline import Timeline
+from tftrain.tasks.views import Views, for_videos
 
 _MIN_SPANNED_SHARE = 0.1  # `predict` warns of a video of which its views span less.
 _MAX_REVIEWED_VIDEOS = 1000
@@ -137,6 +139,16 @@ class VideoTask(TakesBackbone, TakesSeveralLabels):
     def serve(self, model: keras.Model, inputs: Tensors) -> Tensors:
         logits = model(inputs["clips"], training=False)
         return with_scores(logits, multi_label=bool(self._is_multi_label))
+
+    @override
+    def _preprocessing(self) -> Preprocessing:
+        config = self.config
+        return for_videos(
+            Views.of(config.data, config.eval.crops),
+            config.data.frames,
+            evaluation_clips(config),
+            multi_label=bool(self._is_multi_label),
+        )
 
     @override
     def _outcomes(self, predictions: Arrays) -> Arrays:

@@ -13,6 +13,7 @@ from typing_extensions import override
 from tftrain import canvas
 from tftrain.console import log
 from tftrain.data.labels.listing import in_order
+from tftrain.data.point_clouds import describe_resampling
 from tftrain.data.point_files import XYZ, Columns
 from tftrain.data.roots import data_root
 from tftrain.errors import InputError, abbreviate
@@ -158,6 +159,28 @@ class CustomSet(DataSet):
         high = [*sensor.range[3:], *sensor.scales]
         shape = (batch_size, self.config.data.points, len(low))
         return np.random.default_rng(0).uniform(low, high, shape).astype(np.float32)
+
+    @override
+    def preprocessing_steps(self) -> dict[str, dict[str, Any]]:
+        sample = describe_resampling(self.config.data.points)
+        if self._window:
+            sample["rule"] = f"Fill up too few points with rows of zeros. {sample['rule']}"
+        return {
+            "read": {
+                "columns": [*XYZ, *self.sensor.features],
+                "rule": "Take these columns in the sensor's frame and units, as in training.",
+            },
+            "filter": {
+                "least": self.sensor.range[:3],
+                "below": self.sensor.range[3:],
+                "rule": "Keep the finite points whose x, y and z are in this range, and not all 0.",
+            },
+            "sample": sample,
+            "boxes": {
+                "columns": [*XYZ, "length", "width", "height", "heading"],
+                "rule": "Output boxes are as in the label files. The class -1 marks an empty row.",
+            },
+        }
 
     @override
     def points_for_model(self, points: tf.Tensor) -> tf.Tensor:
