@@ -28,6 +28,7 @@ setup(
     # Keras and TensorFlow are held to the tested minor versions: see tftrain/internals.py.
     install_requires=[
         "absl-py>=2.1",
+        "ai-edge-litert>=2.1; sys_platform != 'win32'",
         "av>=18",
         "filelock>=4.7",
         "google-crc32c>=1.6",
@@ -54,6 +55,7 @@ setup(
         "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
         "array-record": ["array-record>=0.8"],
         "gcs": ["gcsfs>=2025.9"],
+        "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],
         "parquet": ["pyarrow>=17"],
         "s3": ["s3fs>=2025.9"],
         "dev": [
@@ -67,6 +69,7 @@ setup(
             "moto[s3]",
             "mypy",
             "nvidia-cuda-nvcc-cu12; sys_platform == 'linux'",  # For simulated GPUs.
+            "onnxruntime",
             "psutil",
             "py-spy",
             "pyarrow",
@@ -77,6 +80,7 @@ setup(
             "scikit-learn",
             "scipy",
             "shapely",
+            "tf2onnx",
         ],
     },
 )

@@ -17,11 +17,11 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tests.configs import TOY, make_config
 from tests.helpers import command, evaluate, records, run_script, train
 from tftrain import InputError, api, config
-from tftrain.audit import checker
 from tftrain.deploy import formats
 from tftrain.errors import RunError
 from tftrain.loading.batches import load_padded
 from tftrain.rundir.destination import Destination
+from tftrain.rundir.pictures import save_picture
 from tftrain.rundir.run import RunDir
 from tftrain.tasks import make_task
 from tftrain.tasks.action.synthetic import write_actors
@@ -107,10 +107,12 @@ def test_from_a_folder_of_data_to_a_deployed_model(tmp_path, name, capsys):
     assert not command("export", run, f"--output={tmp_path / 'model.keras'}")
     if name in ("image", "action"):
         assert not command("export", run, f"--output={tmp_path / 'model.tflite'}")
+        assert not command("export", run, f"--output={tmp_path / 'model.onnx'}")
     elif name == "points":
-        with pytest.raises(InputError, match="does not convert to LiteRT"):
-            command("export", run, f"--output={tmp_path / 'model.tflite'}")
-        assert not any(tmp_path.glob("*.tflite"))
+        for suffix, target in (("tflite", "LiteRT"), ("onnx", "ONNX")):
+            with pytest.raises(InputError, match=f"does not convert to {target}"):
+                command("export", run, f"--output={tmp_path}/model.{suffix}")
+            assert not any(tmp_path.glob(f"*.{suffix}*"))
 
 
 def assert_check_passes_and_draws(run, recipe, keys, capsys):
@@ -161,7 +163,10 @@ def assert_saved_model_serves(case, run, inputs, live):
     served = np.load(folder / "served.npz")
     if case.to_scores:
         live = live | {"scores": case.to_scores(live["logits"])}
-    assert served.keys()
+    description = json.loads((folder / "saved/serving.json").read_text())
+    assert served.keys() == description["outputs"].keys()
+    assert inputs.keys() == description["inputs"].keys()
+    assert all(step["rule"] for step in description["preprocessing"].values())
     for name, output in served.items():
         np.testing.assert_allclose(output, live[name].reshape(output.shape), atol=1e-4)
 
@@ -258,7 +263,7 @@ def test_an_export_replaces_its_own_kind_even_below_a_name_with_brackets(toy_run
     for name in ("saved", "saved", "model.safetensors", "model.safetensors"):
         assert not command("export", toy_run, f"--output={tmp_path / '[a]' / name}")
     written = {path.name for path in (tmp_path / "[a]").iterdir()}
-    assert written == {"saved", "model.safetensors", "model.classes.json"}
+    assert written == {"saved", "model.safetensors", "model.safetensors.json", "model.classes.json"}
 
 
 def test_another_programs_saved_model_is_replaced_only_with_overwrite(toy_run, tmp_path):
@@ -276,7 +281,7 @@ def test_another_programs_saved_model_is_replaced_only_with_overwrite(toy_run, t
 def test_a_picture_from_check_is_known_as_ours(tmp_path, name):
     file = Destination(str(tmp_path / name), "--diagram", is_folder=False, overwrite=False)
     for side in (8, 9):
-        checker._save_picture(np.zeros((side, side, 3), np.uint8), file)
+        save_picture(np.zeros((side, side, 3), np.uint8), file)
     Image.new("RGB", (20, 20)).save(file.path)
     with pytest.raises(InputError, match="--overwrite"):
         file.check_replaceable()

@@ -79,6 +79,7 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
     tiny = {"init__weights": weights, "data__resize": 16, "data__crop": 16, "train__steps": 2}
     for name, *flags in commands:
         assert not command(name, "", *flags, **(tiny if name in ("check", "train") else {}))
+    shutil.copy(next(tmp_path.glob("MY_VIDEOS/val/*/*")), "clip.mp4")
     exec(blocks("docs/export.md", "python")[0])
     predictions = (tmp_path / "predictions.csv").read_text().splitlines()
     assert len(predictions) == 1 + 4 * 4  # A header, and four classes for each of four videos.

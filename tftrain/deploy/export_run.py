@@ -1,5 +1,6 @@
 """The work of `export` and `api.export`. TensorFlow loads only once the paths have passed."""
 
+import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,7 +15,10 @@ SUFFIXES = {
     "keras": ".keras",
     "safetensors": ".safetensors",
     "litert": ".tflite",
+    "onnx": ".onnx",
 }
+# The modules that a format needs, which the extra of its name installs.
+_MODULES = {"onnx": ("tf2onnx", "onnxruntime")}
 _OTHER_MODEL_FILES = {"assets.extra", "keras_metadata.pb"}  # In other programs' SavedModels.
 
 
@@ -50,7 +54,13 @@ def export_run(
     else:
         _check_suffix(destination.path, format_name)
         destination.check_replaceable()
-        destination.check_replaceable(destination.path.with_suffix(".classes.json"))
+        destination.check_replaceable(forms.classes_file(destination.path))
+        destination.check_replaceable(forms.description_file(destination.path))
+    if not all(map(importlib.util.find_spec, _MODULES.get(format_name, ()))):
+        raise InputError(
+            f"--format={format_name} needs packages that are not installed. In tftrain's folder, "
+            f'run: pip install ".[{format_name}]"'
+        )
 
     tasks.import_tensorflow_for(resolved)
     import tensorflow as tf

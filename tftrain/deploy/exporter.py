@@ -1,16 +1,19 @@
 """Writes an export, which takes its place only once it has given the live model's outputs."""
 
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tftrain.console import log
+from tftrain.deploy.description import describe
 from tftrain.deploy.formats import FORMATS
 from tftrain.deploy.serving import Serving
 from tftrain.engine.inference.restored import RestoredModel
 from tftrain.errors import RunError
 from tftrain.outputs import write_json
+from tftrain.rundir import forms
 from tftrain.rundir.destination import Destination
 from tftrain.task import Arrays
 
@@ -18,7 +21,7 @@ _TOLERANCE = 1e-4  # Of an output's largest value, or of 1 if that is less.
 
 
 def export(restored: RestoredModel, format_name: str, output: Destination) -> None:
-    """Writes the model in one of `FORMATS`, and its class names beside it."""
+    """Writes the model in one of `FORMATS`, with its class names and its description."""
     serving = Serving(restored)
     is_folder = format_name == "savedmodel"
     drafting = output.replacing_folder if is_folder else output.writing
@@ -29,24 +32,23 @@ def export(restored: RestoredModel, format_name: str, output: Destination) -> No
                 f"The {format_name} export differs from the live model by {difference:.2g}, so it "
                 "was not written. Try another --format."
             )
-        write_json(_classes_file(draft), list(restored.task.classes))
-    classes = f" Classes: {_classes_file(output.path)}" if restored.task.classes else ""
-    log.info(f"Wrote {output.path}, which is within {difference:.1g} of the live model.{classes}")
-    if format_name == "savedmodel":
-        _log_signature(serving, batch_size="batch")
-    elif format_name == "litert":
-        _log_signature(serving, batch_size="1")
+        write_json(forms.classes_file(draft), list(restored.task.classes))
+        description = describe(serving, format_name)
+        write_json(forms.description_file(draft), description)
+    log.info(f"Wrote {output.path}, which is within {difference:.1g} of the live model.")
+    if "note" not in description:
+        _log_tensors("Input", description["inputs"])
+        _log_tensors("Output", description["outputs"])
+    if any_size := description.get("any_size"):
+        _log_tensors(f"Signature {any_size['signature']}, input", any_size["inputs"])
+    log.info(f"How to serve it is in {forms.description_file(output.path)}")
 
 
-def _classes_file(model: Path) -> Path:
-    return model / "classes.json" if model.is_dir() else model.with_suffix(".classes.json")
-
-
-def _log_signature(serving: Serving, batch_size: str) -> None:
-    for title, arrays in (("Input", serving.example), ("Output", serving.expected)):
-        for name, array in arrays.items():
-            shape = ", ".join(str(size) for size in (batch_size, *array.shape[1:]))
-            log.info(f"{title} {name}: {array.dtype} [{shape}]")
+def _log_tensors(title: str, tensors: Mapping[str, Any]) -> None:
+    for name, tensor in tensors.items():
+        batch_size, *sizes = tensor["shape"]
+        shape = [batch_size or "batch", *("any" if size is None else size for size in sizes)]
+        log.info(f"{title} {name}: {tensor['dtype']} [{', '.join(map(str, shape))}]")
 
 
 def _largest_difference(expected: Arrays, actual: Arrays) -> float:

@@ -1,7 +1,9 @@
 """The export formats. Each writes the model, reads it back, and returns that copy's outputs."""
 
+import contextlib
 import json
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,21 @@ import safetensors.numpy
 import tensorflow as tf
 
 from tftrain import internals, runtime
-from tftrain.deploy.serving import Serving, as_arrays, as_tensors
+from tftrain.deploy.serving import (
+    ANY_SIZE_SIGNATURE,
+    DEFAULT_SIGNATURE,
+    Serving,
+    as_arrays,
+    as_tensors,
+)
 from tftrain.errors import InputError
+from tftrain.rundir.forms import EXPORTED_KEYS
 from tftrain.task import Arrays
-from tftrain.weights.architectures import EXPORTED_KEYS, keys_of_run
+from tftrain.weights.architectures import keys_of_run
 from tftrain.weights.names import named_layers
+
+_ONNX_OPSET = 18
+_MAX_ONNX_BYTES = 2 * 10**9  # A protocol buffer holds 2 GiB, with the graph.
 
 
 def write_saved_model(serving: Serving, path: Path) -> Arrays:
@@ -26,9 +38,14 @@ def write_saved_model(serving: Serving, path: Path) -> Arrays:
     signature = serving.signature(module.weights, batch_size=None)
     module.tables = _tables_of(serving, signature)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(path), signature, options)
-    loaded = tf.saved_model.load(str(path))
-    return as_arrays(loaded.signatures["serving_default"](**as_tensors(serving.example)))
+    signatures = {DEFAULT_SIGNATURE: signature}
+    if serving.any_size:
+        signatures[ANY_SIZE_SIGNATURE] = serving.any_size_signature(signature)
+    tf.saved_model.save(module, str(path), signatures, options)
+    loaded = tf.saved_model.load(str(path)).signatures
+    if serving.any_size:  # It calls the first signature, so it is enough that it runs.
+        loaded[ANY_SIZE_SIGNATURE](**as_tensors(serving.any_size.example))
+    return as_arrays(loaded[DEFAULT_SIGNATURE](**as_tensors(serving.example)))
 
 
 def _tables_of(serving: Serving, function: Any) -> list[Any]:
@@ -71,30 +88,63 @@ def write_safetensors(serving: Serving, path: Path) -> Arrays:
 
 def write_litert(serving: Serving, path: Path) -> Arrays:
     """Writes a .tflite file for one example at a time, with LiteRT's built-in operations only."""
+    from ai_edge_litert.interpreter import Interpreter
+
     function = serving.signature(serving.restored.weights, batch_size=1)
-    if internals.calls_xla(function):
-        raise _not_for_litert("a part of it must be compiled by XLA, which LiteRT cannot do.")
-    try:
-        with runtime.held_stderr(replay=False), warnings.catch_warnings(action="ignore"):
-            converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
-            path.write_bytes(converter.convert())
-            return _run_litert(path, serving.example)
-    except OSError:
-        raise
-    except Exception as error:  # The converter's own error class is not public.
-        raise _not_for_litert(_first_line(error)) from None
-
-
-def _run_litert(path: Path, batch: Arrays) -> Arrays:
-    runner = tf.lite.Interpreter(str(path)).get_signature_runner()
-    outputs = []
-    for row in range(len(next(iter(batch.values())))):
-        outputs.append(runner(**{name: array[row : row + 1] for name, array in batch.items()}))
+    with _converting(function, "LiteRT"):
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
+        path.write_bytes(converter.convert())
+        runner = Interpreter(str(path)).get_signature_runner()
+        rows = range(len(next(iter(serving.example.values()))))
+        outputs = [
+            runner(**{name: array[[row]] for name, array in serving.example.items()})
+            for row in rows
+        ]
     return {name: np.concatenate([output[name] for output in outputs]) for name in outputs[0]}
 
 
-def _not_for_litert(reason: str) -> InputError:
-    return InputError(f"This model does not convert to LiteRT: {reason} Use --format=savedmodel.")
+def write_onnx(serving: Serving, path: Path) -> Arrays:
+    """Writes an .onnx file for any batch size, with ONNX's standard operators only."""
+    import onnxruntime
+    import tf2onnx
+
+    weights = serving.restored.weights
+    if sum(np.asarray(value).nbytes for value in weights.values()) > _MAX_ONNX_BYTES:
+        raise InputError("An ONNX file holds up to 2 GB of weights. Use --format=savedmodel.")
+    signature = serving.signature(weights, batch_size=None)
+    specs = serving.specs(batch_size=None)
+    # The converter takes positional inputs only, and names them after their specs.
+    function = tf.function(
+        lambda *inputs: signature(**dict(zip(specs, inputs, strict=True))), autograph=False
+    )
+    with _converting(signature, "ONNX"):
+        model, _ = tf2onnx.convert.from_function(function, list(specs.values()), opset=_ONNX_OPSET)
+        path.write_bytes(model.SerializeToString())
+        session = onnxruntime.InferenceSession(
+            path.read_bytes(), providers=["CPUExecutionProvider"]
+        )
+        names = list(serving.expected)
+        return dict(zip(names, session.run(names, serving.example), strict=True))
+
+
+@contextlib.contextmanager
+def _converting(function: Any, target: str) -> Iterator[None]:
+    """Keeps a converter quiet, and makes one message of its failure."""
+
+    def refusal(reason: str) -> InputError:
+        return InputError(
+            f"This model does not convert to {target}: {reason} Use --format=savedmodel."
+        )
+
+    if internals.calls_xla(function):
+        raise refusal(f"a part of it must be compiled by XLA, which {target} cannot do.")
+    try:
+        with runtime.held_stderr(replay=False), warnings.catch_warnings(action="ignore"):
+            yield
+    except OSError:
+        raise
+    except Exception as error:  # The converters' own error classes are not public.
+        raise refusal(_first_line(error)) from None
 
 
 def _first_line(error: Exception) -> str:
@@ -106,4 +156,5 @@ FORMATS = {
     "keras": write_keras,
     "safetensors": write_safetensors,
     "litert": write_litert,
+    "onnx": write_onnx,
 }

@@ -18,7 +18,15 @@ import safetensors
 from PIL import Image
 
 PICTURE_MARK = "Drawn by tftrain"  # Pictures have no other form to tell them by.
-SAVED_MODEL_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "classes.json"}
+EXPORTED_KEYS = "transformer"  # In the metadata of our safetensors export.
+SAVED_MODEL_FILES = {
+    "saved_model.pb",
+    "fingerprint.pb",
+    "variables",
+    "assets",
+    "classes.json",
+    "serving.json",
+}
 
 _HEAD_BYTES = 2**16
 _ROWS_COMPARED = 20
@@ -46,6 +54,16 @@ _NOT_READABLE = (
     safetensors.SafetensorError,
     Image.DecompressionBombError,
 )
+
+
+def classes_file(export: Path) -> Path:
+    """Returns the file that lists an export's class names."""
+    return export / "classes.json" if export.is_dir() else export.with_suffix(".classes.json")
+
+
+def description_file(export: Path) -> Path:
+    """Returns the file that says how to serve an export."""
+    return export / "serving.json" if export.is_dir() else export.with_name(f"{export.name}.json")
 
 
 def is_our_output(path: Path) -> bool:
@@ -78,12 +96,12 @@ def _is_saved_model(folder: Path) -> bool:
 
 def _is_model_file(path: Path) -> bool:
     """Every export leaves its class names beside it."""
-    return is_our_output(path.with_suffix(".classes.json"))
+    return is_our_output(classes_file(path))
 
 
 def _is_weights_file(path: Path) -> bool:
     with safetensors.safe_open(path, "numpy") as file:
-        return set(file.metadata() or {}) == {"classes", "step"}
+        return set(file.metadata() or {}) - {EXPORTED_KEYS} == {"classes", "step"}
 
 
 def _is_array_file(path: Path) -> bool:
@@ -124,6 +142,8 @@ def _is_json_output(path: Path) -> bool:
     content = _read_json(path)
     is_list_of_names = isinstance(content, list) and all(isinstance(name, str) for name in content)
     if is_list_of_names and path.name.endswith(".classes.json"):
+        return True
+    if isinstance(content, dict) and {"tftrain", "format", "preprocessing"} <= content.keys():
         return True
     if content == []:
         return True  # There is nothing to lose.
@@ -203,6 +223,7 @@ _RECOGNIZERS: dict[str, Callable[[Path], bool]] = {
     ".txt": _is_box_results,
     ".npz": _is_array_file,
     ".keras": _is_model_file,
+    ".onnx": _is_model_file,
     ".tflite": _is_model_file,
     ".safetensors": _is_weights_file,
     ".png": _is_picture,

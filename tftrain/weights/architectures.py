@@ -10,6 +10,7 @@ import safetensors
 
 from tftrain.config.transformer_keys import TRANSFORMER_KEYS, TRANSFORMERS, VIDEOMAE
 from tftrain.errors import InputError
+from tftrain.rundir.forms import EXPORTED_KEYS
 from tftrain.rundir.run import META_FILE
 from tftrain.weights.hub import ModelFiles
 
@@ -17,7 +18,6 @@ Settings = dict[str, Any]
 
 KNOWN = "ResNet, R(2+1)D, R3D and MC3, and transformers' ViT, DINOv2 and VideoMAE"
 
-EXPORTED_KEYS = "transformer"  # In the metadata of our safetensors export.
 
 _CONFIG_FILE = "config.json"
 # What transformers assumes of a setting that a file leaves out.
