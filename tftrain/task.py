@@ -15,6 +15,7 @@ from typing_extensions import override
 from tftrain.errors import InputError
 from tftrain.inquiry import Inquiry
 from tftrain.outputs import write_arrays
+from tftrain.preprocessing import Preprocessing
 from tftrain.sampling import Sampler, ShuffledSampler
 from tftrain.schedules import Schedule
 from tftrain.symptoms import Symptom
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
     from tftrain.config.declared_key import Key
     from tftrain.loading.batches import TowerLoader
+    from tftrain.metrics.analysis import Analysis
 
 Example = Mapping[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -146,6 +148,13 @@ class Scorer(abc.ABC):
     def draw(self) -> Arrays:
         """Draws for TensorBoard, after `result`, as named pictures of uint8 [height, width, 3]."""
         return {}
+
+    def _analysis(self) -> Analysis | None:
+        """Returns a classifier's results by class and by example, after `draw`.
+
+        This is not part of the public interface.
+        """
+        return None
 
 
 class Task(abc.ABC):
@@ -317,6 +326,22 @@ class Task(abc.ABC):
         """Warns of what the answers of a plain `predict` do not cover."""
         return
 
+    def _report_obstacle(self) -> str:
+        """Says why the task has no results by class and by example, or gives "" if it has."""
+        return "It is for the tasks video, image, points and action."
+
+    def _analyze(self, predictions: Arrays, split: Split) -> Analysis:
+        """Returns those results, from all predictions, unless there is a `_report_obstacle`."""
+        raise NotImplementedError
+
+    def _analysis_to_show(self, predictions: Arrays, split: Split) -> Analysis | None:
+        """Returns those results for TensorBoard, where that is sure to work."""
+        return None
+
+    def _preprocessing(self) -> Preprocessing | None:
+        """Says how `predict` makes the inputs of `serve` from files, if the task can."""
+        return None
+
     def _symptoms(self, split: Split) -> Sequence[Symptom]:
         """Returns the signs that a run on this training split learns nothing."""
         return ()
@@ -431,6 +456,10 @@ class WholeSplitScorer(Scorer):
     @override
     def draw(self) -> Arrays:
         return self._task.draw(self.predictions, self._split)
+
+    @override
+    def _analysis(self) -> Analysis | None:
+        return self._task._analysis_to_show(self.predictions, self._split)
 
     @functools.cached_property
     def predictions(self) -> Arrays:

@@ -1,6 +1,7 @@
 """The built-in classifiers score batch by batch."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ EXAMPLES = 2000
 CLASSES = 500
 LABELS = np.arange(EXAMPLES) % CLASSES
 LOGITS = np.random.default_rng(0).normal(np.eye(CLASSES)[LABELS] * 3).astype(np.float32)
+SPLIT = mock.MagicMock(__len__=lambda split: EXAMPLES)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +27,9 @@ LOGITS = np.random.default_rng(0).normal(np.eye(CLASSES)[LABELS] * 3).astype(np.
     ids=["image", "points", "video"],
 )
 def test_it_holds_no_logits_and_scores_as_scikit_learn_does(recipe, name, logits):
-    scorer = make_task(make_config(recipe)).start_scoring(range(EXAMPLES))
+    task = make_task(make_config(recipe))
+    task.classes = list(map(str, range(CLASSES)))
+    scorer = task.start_scoring(SPLIT)
     tracemalloc.start()
     for rows in np.split(np.arange(EXAMPLES), 20):
         scorer.add({"index": rows, "label": LABELS[rows], name: logits[rows]})

@@ -6,13 +6,14 @@ import numpy as np
 
 from tftrain import canvas
 from tftrain.canvas import BLACK, GREEN, LINE_HEIGHT, RED
-from tftrain.data.labels.listing import classes_in
+from tftrain.metrics.analysis import Analysis, ExampleResult
 
 _DRAWN_EXAMPLES = 16
 _MAX_CLASSES = 40
 _FULL_SHADE = (200, 130, 30)  # What a cell with all of its row takes from white, leaving blue.
 
 # In pixels.
+_MIN_TILE_WIDTH = 160
 _CELL = 28
 _MARGIN = 150  # The room for a class's name.
 _TEXT_LEFT = 2
@@ -20,33 +21,31 @@ _TEXT_TOP = 7
 
 
 def classification_pictures(
-    top_classes: np.ndarray,
-    scores: np.ndarray,
-    labels: np.ndarray,
-    classes: Sequence[str],
-    picture_of: Callable[[int], np.ndarray],
+    analysis: Analysis, picture_of: Callable[[int], np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """Returns a sheet of "examples" and, if each has one label, the "confusion" matrix.
+    """Returns sheets of "examples" and "mistakes", and with one label the "confusion" matrix.
 
-    Args:
-        top_classes: The predicted class numbers, [n].
-        scores: Their probabilities, [n].
-        labels: Class numbers [n], or multi-hot [n, classes].
-        classes: The class names.
-        picture_of: Draws the example of a row.
+    `picture_of` draws an example, by its number.
     """
-    tiles = []
-    for row in canvas.evenly_spaced(len(scores), _DRAWN_EXAMPLES):
-        top_class = int(top_classes[row])
-        true_classes = classes_in(labels[row])
-        colour = GREEN if top_class in true_classes else RED
-        prediction = f"{classes[top_class]} {scores[row]:.2f}"
-        truth = "true: " + ", ".join(classes[number] for number in true_classes)
-        tiles.append(canvas.captioned(picture_of(row), (prediction, colour), (truth, BLACK)))
-    pictures = {"examples": canvas.grid(tiles, columns=4)}
-    if labels.ndim == 1:
-        pictures["confusion"] = confusion_matrix(top_classes, labels, classes)
+    spread = analysis.examples(canvas.evenly_spaced(len(analysis), _DRAWN_EXAMPLES))
+    pictures = {}
+    for name, examples in (("examples", spread), ("mistakes", analysis.mistakes(_DRAWN_EXAMPLES))):
+        tiles = [_tile(example, picture_of(example.number)) for example in examples]
+        pictures[name] = canvas.grid(tiles or [_no_mistakes()], columns=4)
+    if not analysis.is_multi_label:
+        pictures["confusion"] = confusion_matrix(*analysis.confusions(), analysis.classes)
     return pictures
+
+
+def _no_mistakes() -> np.ndarray:
+    """Returns a tile that says so, since TensorBoard would otherwise show an earlier step's."""
+    return canvas.captioned(canvas.blank(1, _MIN_TILE_WIDTH), ("no mistakes", GREEN))
+
+
+def _tile(example: ExampleResult, picture: np.ndarray) -> np.ndarray:
+    prediction = f"{example.decisive} {example.score:.2f}", GREEN if example.is_right else RED
+    truth = f"true: {', '.join(example.labels)}", BLACK
+    return canvas.named(picture, example.name, _MIN_TILE_WIDTH, prediction, truth)
 
 
 def confusion_matrix(

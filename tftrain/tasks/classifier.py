@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from tftrain import canvas
 from tftrain.data.labels.layout import Layout
 from tftrain.data.labels.listing import classes_in
 from tftrain.data.labels.splits import LabelledSplit
+from tftrain.metrics.analysis import Analysis
 from tftrain.metrics.classification import accuracy_and_loss, outcomes_of, row_blocks
 from tftrain.outputs import write_by_name, write_classes
 from tftrain.symptoms import Symptom, loss_at_chance
@@ -61,8 +62,8 @@ class Classifier(Task):
     @override
     def write_predictions(self, predictions: Arrays, split: Split, folder: Path) -> None:
         """Writes each example's top class to class.json."""
-        top_classes, _ = self._top_classes(predictions)
-        names = [self.classes[number] for number in top_classes]
+        top_classes = [self.probabilities(block).argmax(1) for block in self._blocks(predictions)]
+        names = [self.classes[number] for number in np.concatenate(top_classes)]
         write_by_name(folder / "class.json", split, predictions, names)
 
     @override
@@ -71,7 +72,7 @@ class Classifier(Task):
 
     @override
     def draw(self, predictions: Arrays, split: Split) -> Arrays:
-        return self._pictures(self._answers(predictions), split)
+        return self._pictures(self._analyze(predictions, split), split)
 
     @override
     def draw_example(self, example: Example) -> np.ndarray:
@@ -95,6 +96,22 @@ class Classifier(Task):
         """Returns the metrics, from the `_outcomes` of all examples."""
         return accuracy_and_loss(outcomes["logits"])
 
+    @override
+    def _report_obstacle(self) -> str:
+        return ""
+
+    @override
+    def _analyze(self, predictions: Arrays, split: Split) -> Analysis:
+        analysis = Analysis(self.classes, split.name, len(predictions["index"]))
+        self._add_to(analysis, predictions)
+        return analysis
+
+    @override
+    def _analysis_to_show(self, predictions: Arrays, split: Split) -> Analysis | None:
+        # With a `draw` of the user's, the predictions need not be what `probabilities` expects.
+        has_own_draw = _function_of(self.draw) is not Classifier.draw
+        return None if has_own_draw else self._analyze(predictions, split)
+
     def _needs_all_rows(self) -> bool:
         """Whether a method is in use that expects the predictions of the whole split."""
         has_own_score = _function_of(self.score) is not Classifier.score
@@ -105,39 +122,23 @@ class Classifier(Task):
         """Ours treat each row on its own. A user's may not, as when they are calibrated."""
         return is_users_method(self, "probabilities")
 
-    def _top_classes(self, predictions: Arrays) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each example's likeliest class and its probability, a block at a time."""
+    def _blocks(self, predictions: Arrays) -> Iterator[Arrays]:
+        """Cuts predictions into pieces whose probabilities take little memory."""
         blocks = list(row_blocks(max(predictions.values(), key=np.size)))
         if self._has_users_probabilities():
             blocks = [slice(None)]
-        top_classes = []
-        scores = []
         for rows in blocks:
-            block = {name: values[rows] for name, values in predictions.items()}
-            probabilities = self.probabilities(block)
-            top_classes.append(probabilities.argmax(axis=1))
-            scores.append(probabilities.max(axis=1))
-        return np.concatenate(top_classes), np.concatenate(scores)
+            yield {name: values[rows] for name, values in predictions.items()}
 
-    def _answers(self, predictions: Arrays) -> Arrays:
-        """Reduces any rows of predictions to what `_pictures` needs of each."""
-        top_classes, scores = self._top_classes(predictions)
-        return {
-            "index": predictions["index"],
-            "label": predictions["label"],
-            "class": top_classes,
-            "score": scores,
-        }
+    def _add_to(self, analysis: Analysis, predictions: Arrays) -> None:
+        for block in self._blocks(predictions):
+            analysis.add(block["index"], self.probabilities(block), block["label"])
 
-    def _pictures(self, answers: Arrays, split: Split) -> Arrays:
-        """Draws an evaluation, from the `_answers` of all examples."""
+    def _pictures(self, analysis: Analysis, split: Split) -> Arrays:
+        def picture_of(index: int) -> np.ndarray:
+            return self.picture(split.load(index, np.random.default_rng(0)))
 
-        def picture_of(row: int) -> np.ndarray:
-            return self.picture(split.load(answers["index"][row], np.random.default_rng(0)))
-
-        return classification_pictures(
-            answers["class"], answers["score"], answers["label"], self.classes, picture_of
-        )
+        return classification_pictures(analysis, picture_of)
 
 
 class _OutcomeScorer(Scorer):
@@ -147,13 +148,15 @@ class _OutcomeScorer(Scorer):
         self._task = task
         self._split = split
         self._outcomes = Rows(len(split))
-        self._answers = Rows(len(split))
+        self._results: Analysis | None = None
+        if task.config.eval.pictures:  # The probabilities cost more than all the metrics.
+            self._results = Analysis(task.classes, split.name, len(split))
 
     @override
     def add(self, predictions: Arrays) -> None:
         self._outcomes.add(self._task._outcomes(predictions))
-        if self._task.config.eval.pictures:  # The probabilities cost more than all the metrics.
-            self._answers.add(self._task._answers(predictions))
+        if self._results is not None:
+            self._task._add_to(self._results, predictions)
 
     @override
     def result(self) -> dict[str, float]:
@@ -161,8 +164,11 @@ class _OutcomeScorer(Scorer):
 
     @override
     def draw(self) -> Arrays:
-        answers = self._answers.arrays()
-        return self._task._pictures(answers, self._split) if answers else {}
+        return self._task._pictures(self._results, self._split) if self._results else {}
+
+    @override
+    def _analysis(self) -> Analysis | None:
+        return self._results
 
 
 def _function_of(method: object) -> object:

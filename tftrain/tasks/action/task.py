@@ -15,10 +15,12 @@ from tftrain.data.labels.listing import classes_in
 from tftrain.data.roots import data_root
 from tftrain.data.transforms import sides
 from tftrain.errors import InputError
+from tftrain.metrics.analysis import Analysis
 from tftrain.metrics.classification import box_metrics, sigmoid, softmax
 from tftrain.metrics.frame_map import Boxes, frame_map
 from tftrain.models.video_resnet import VideoResNet, box_classifier
 from tftrain.outputs import is_csv, write_json
+from tftrain.preprocessing import Preprocessing
 from tftrain.task import Arrays, Example, Split, Task, Tensors
 from tftrain.tasks.action.ava import FrameKey, ScoredPerson, write_results
 from tftrain.tasks.action.base_layout import ActionLayout
@@ -26,10 +28,17 @@ from tftrain.tasks.action.clips import AnnotatedClip
 from tftrain.tasks.action.inputs import clips_to_classify
 from tftrain.tasks.action.layouts import find_layout
 from tftrain.tasks.action.pictures import CaptionLine, key_frame
+from tftrain.tasks.action.preprocessing import for_key_frames
 from tftrain.tasks.action.splits import EvaluationActions, TrainingActions, as_multi_hot
 from tftrain.tasks.action.synthetic import write_actors
 from tftrain.tasks.class_pictures import confusion_matrix
-from tftrain.tasks.common import SERVING_BATCH_SIZE, from_keys, random_pixels, with_scores
+from tftrain.tasks.common import (
+    SERVING_BATCH_SIZE,
+    from_keys,
+    is_users_method,
+    random_pixels,
+    with_scores,
+)
 from tftrain.tasks.losses import masked_mean, smooth_labels, softmax_cross_entropy
 
 _DRAWN_KEY_FRAMES = 8
@@ -202,6 +211,40 @@ class ActionTask(Task):
         batch = {"clip": inputs["clips"], "boxes": boxes, "real": tf.ones_like(boxes[..., 0])}
         logits = _logits(model, batch, training=False)
         return with_scores(logits, multi_label=self._is_multi_label)
+
+    @override
+    def _report_obstacle(self) -> str:
+        if self.config.eval.boxes:
+            return "The boxes of eval.boxes have no labels. Pass --config.eval.boxes= to clear it."
+        return ""
+
+    @override
+    def _analyze(self, predictions: Arrays, split: Split) -> Analysis:
+        """An example of the analysis is a person."""
+        box_mask = predictions["real"] > 0
+        rows, _ = np.nonzero(box_mask)
+        boxes = predictions["boxes"][box_mask]
+
+        def name_of(person: int) -> str:
+            corners = " ".join(f"{value:.3f}" for value in boxes[person])
+            return f"{split.name(predictions['index'][rows[person]])}, box {corners}"
+
+        multi_hot = predictions["labels"][box_mask]
+        labels = multi_hot if self._is_multi_label else multi_hot.argmax(1)
+        analysis = Analysis(self.classes, name_of, len(rows))
+        analysis.add(np.arange(len(rows)), self._probabilities(predictions)[box_mask], labels)
+        return analysis
+
+    @override
+    def _analysis_to_show(self, predictions: Arrays, split: Split) -> Analysis | None:
+        # With a `draw` of the user's, the predictions need not be ours.
+        if self._report_obstacle() or is_users_method(self, "draw"):
+            return None
+        return self._analyze(predictions, split)
+
+    @override
+    def _preprocessing(self) -> Preprocessing:
+        return for_key_frames(self.config.data, self.serving_example()["boxes"])
 
     @override
     def _keys_from_data(self) -> dict[str, Any]:
