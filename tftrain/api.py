@@ -19,6 +19,8 @@ from tftrain.rundir.backup.fetched import open_run
 from tftrain.rundir.backup.keeper import keeping_backup
 from tftrain.rundir.backup.remote import BACKUP_KEY
 from tftrain.rundir.backup.restore import stored_run
+from tftrain.rundir.destination import inputs_of
+from tftrain.rundir.evaluation_files import EvaluationFiles
 from tftrain.rundir.origin import NOT_SHIPPED, recipe_for
 from tftrain.rundir.records import Records
 from tftrain.rundir.run import RunDir
@@ -136,6 +138,8 @@ def evaluate(
     checkpoint: str | int = "latest",
     devices: str = "auto",
     name: str = "",
+    report: str | Path | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Scores a checkpoint of a run, as the command `evaluate` does.
 
@@ -147,6 +151,8 @@ def evaluate(
         devices: "auto", "gpu:0,1" for those GPUs, or "cpu:4" for four logical CPUs.
         name: Stores the record in eval-NAME/. A new name scores a checkpoint again, as you need
             after a change to the task's `score` or to the evaluation examples.
+        report: A folder for a classifier's results by class, and by example with the worst first.
+        overwrite: Whether `report` may replace files that tftrain did not write.
 
     Returns:
         The evaluation's record. A checkpoint that has one already is not scored again.
@@ -159,6 +165,8 @@ def evaluate(
         typed = _as_typed(overrides)
         resolved = configs.resolve_stored(run.read().values, typed)
         folder = variants.folder_for(run, name, typed)
+        inputs = inputs_of(resolved, run.path)
+        files = EvaluationFiles.named("", str(report or ""), inputs, overwrite=overwrite)
         tasks.import_tensorflow_for(resolved)
         from tftrain.engine.distribute.devices import claim_devices
         from tftrain.engine.inference.daemon import RunScorer
@@ -168,7 +176,7 @@ def evaluate(
             contextlib.closing(RunScorer(run, folder, tasks.make_task, typed, claimed)) as scorer,
             keeping_backup(run, resolved.checkpoint.backup, only_news=True),
         ):
-            return scorer.score_once(str(checkpoint))
+            return scorer.score_once(str(checkpoint), files)
 
 
 def predict(
@@ -238,7 +246,7 @@ def export(
 
     Args:
         workdir: The run's folder, or its backup's URL.
-        format: "savedmodel", "keras", "safetensors" or "litert".
+        format: "savedmodel", "keras", "safetensors", "litert" or "onnx".
         output: A folder for a SavedModel, and a file for the rest.
         overrides: Values by key, such as {"data.crop": 256}.
         checkpoint: "best" (or the latest, if none was evaluated), "latest" or a step.

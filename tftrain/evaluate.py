@@ -16,7 +16,8 @@ from tftrain.errors import InputError
 from tftrain.rundir import gpu_claims, locks, variants
 from tftrain.rundir.backup.fetched import open_run
 from tftrain.rundir.backup.keeper import keeping_backup
-from tftrain.rundir.destination import Destination, inputs_of
+from tftrain.rundir.destination import inputs_of
+from tftrain.rundir.evaluation_files import EvaluationFiles
 from tftrain.rundir.records import Records, describe_evaluation, describe_metrics
 from tftrain.rundir.run import RunDir
 
@@ -33,6 +34,9 @@ flags.DEFINE_string(
     "name", "", "Write to eval-NAME/. With overrides, it defaults to a name made from them.", FLAGS
 )
 flags.DEFINE_string("predictions", "", "A folder for the prediction on each example.", FLAGS)
+flags.DEFINE_string(
+    "report", "", "A folder for each class's precision and recall, and the worst mistakes.", FLAGS
+)
 cli.define_overwrite(FLAGS)
 flags.DEFINE_string(
     "config", "", "With --weights, the recipe that gives the model and the data.", FLAGS
@@ -87,6 +91,8 @@ def _check_flags() -> None:
         )
     if FLAGS.predictions and FLAGS.watch:
         raise InputError("--predictions are of one checkpoint. Leave out --watch.")
+    if FLAGS.report and FLAGS.watch:
+        raise InputError("--report is of one checkpoint. Leave out --watch.")
     if FLAGS.watch and FLAGS["checkpoint"].present:
         raise InputError("--watch scores every checkpoint. Leave out --checkpoint or --watch.")
     for name in ("newest_only", "timeout_seconds"):
@@ -94,23 +100,19 @@ def _check_flags() -> None:
             raise InputError(f"--{name} works only with --watch. Add that.")
 
 
-def _predictions_folder(inputs: list[Path]) -> Destination | None:
-    if not FLAGS.predictions:
-        return None
-    return Destination(
-        FLAGS.predictions, "--predictions", is_folder=True, overwrite=FLAGS.overwrite, inputs=inputs
-    )
+def _files(inputs: list[Path]) -> EvaluationFiles:
+    return EvaluationFiles.named(FLAGS.predictions, FLAGS.report, inputs, overwrite=FLAGS.overwrite)
 
 
 def _score_weights(overrides: cli.Overrides) -> None:
     resolved = config.resolve(config.load_recipe(FLAGS.config), overrides)
-    predictions = _predictions_folder([*inputs_of(resolved), Path(FLAGS.weights)])
+    files = _files([*inputs_of(resolved), Path(FLAGS.weights)])
     tasks.import_tensorflow_for(resolved)
     from tftrain.engine.inference.evaluator import score_weights
 
     task = tasks.make_task(resolved)
-    record = score_weights(task, FLAGS.weights, FLAGS.devices, predictions)
-    log.info(describe_metrics(record, resolved.task))
+    record = score_weights(task, FLAGS.weights, FLAGS.devices, files)
+    log.info(describe_metrics(record, resolved.task, len(task.classes)))
 
 
 def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunScorer":
@@ -126,13 +128,13 @@ def _make_scorer(run: RunDir, folder: Path, overrides: cli.Overrides) -> "RunSco
 def _score_one(run: RunDir, overrides: cli.Overrides) -> None:
     resolved = config.resolve_stored(run.read().values, overrides)
     folder = variants.folder_for(run, FLAGS.name, overrides)
-    predictions = _predictions_folder(inputs_of(resolved, run.path))
+    files = _files(inputs_of(resolved, run.path))
     with (
         contextlib.closing(_make_scorer(run, folder, overrides)) as scorer,
         keeping_backup(run, resolved.checkpoint.backup, only_news=True),
     ):
-        record = scorer.score_once(FLAGS.checkpoint, predictions)
-    log.info(describe_evaluation(record, run.read().task))
+        record = scorer.score_once(FLAGS.checkpoint, files)
+    log.info(describe_evaluation(record, run.read()))
     records = Records(folder)
     if record["step"] in records.read():
         log.info(f"The record is in {run}/{run.name_of(records.path)}")

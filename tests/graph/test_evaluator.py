@@ -23,6 +23,7 @@ from tftrain.errors import RunError
 from tftrain.loading import batches
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
 from tftrain.rundir.destination import Destination
+from tftrain.rundir.evaluation_files import EvaluationFiles
 
 
 @pytest.fixture(autouse=True)
@@ -269,7 +270,7 @@ def test_a_task_without_padding_gets_values_of_whole_batches_and_writes_only_row
     with evaluator_of(task, devices=2) as (evaluator, checkpoint):
         evaluation = evaluator(checkpoint, keep_rows=keep_rows)
         assert bool(evaluation.predictions) == keep_rows
-        evaluator.write_predictions(evaluation, folder)
+        evaluator.write_files(evaluation, EvaluationFiles(predictions=folder))
     sums = [batch["batch/sum"].tolist() for batch in task.scorer.batches]
     assert sums == [0 + 1 + 2 + 0, 2 + 0 + 1, 2 + 0]
     indices = np.array([0, 1, 2, 3, 5, 6, 7, 8, 9])

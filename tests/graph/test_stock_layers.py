@@ -17,6 +17,7 @@ from tests.graph.stock_layers import DETERMINISTIC, LARGE_RANDOM, RANDOM, SideBy
 from tests.steps import make_setup, worked_task
 from tftrain import InputError
 from tftrain.engine.inference.evaluator import score_weights
+from tftrain.rundir.evaluation_files import EvaluationFiles
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*does not support masking", "ignore:Gradients do not exist"
@@ -119,7 +120,7 @@ def test_a_setting_that_would_train_wrongly_is_refused(make_layers, message):
 def test_weights_from_a_file_are_not_scored_in_a_refused_layer():
     task = FixedBatch(worked_task([1, 2]).config, [1, 2], _stateful)
     with pytest.raises(InputError, match=r"^The layer 'culprit' .*is stateful"):
-        score_weights(task, "unread.weights.h5", "cpu:1", predictions=None)
+        score_weights(task, "unread.weights.h5", "cpu:1", EvaluationFiles())
 
 
 def test_a_model_that_was_built_under_a_strategy_is_refused():

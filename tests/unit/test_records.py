@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tftrain.rundir.records import Records, describe_evaluation
+from tftrain.rundir.records import Records, describe_metrics
 
 
 def test_a_line_cut_short_is_dropped(tmp_path):
@@ -39,4 +39,14 @@ def test_steps_that_will_be_taken_again_are_dropped(tmp_path):
 )
 def test_an_evaluation_is_logged_with_each_metric_once(fields, expected):
     record = {"step": 3, "epoch": 1.5, "examples": 9} | fields
-    assert describe_evaluation(record, "image") == f"eval at step 3: {expected}"
+    assert describe_metrics(record, "image", class_count=10) == expected
+
+
+@pytest.mark.parametrize(
+    ("class_count", "is_shown"), [(0, True), (2, False), (5, False), (6, True)]
+)
+def test_top5_is_not_logged_where_it_is_always_1(class_count, is_shown):
+    metrics = dict.fromkeys(["score", "top1", "top5", "clip_top5", "stage4/top5"], 1.0)
+    line = describe_metrics({"examples": 9} | metrics, "video", class_count)
+    assert line.count("top5") == 3 * is_shown
+    assert "top1" in line

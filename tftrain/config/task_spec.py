@@ -32,8 +32,8 @@ class TaskSpec:
             Without it, the plan scores one batch to learn the name.
         predicts_to_folder: Whether `predict` writes a folder, and not a .json or .csv file.
         predicts_arrays: Whether the answers of `predict` are arrays, and so may be a .npz file.
-        training_tags: For fields of a training record, the evaluation's field on whose chart they
-            are drawn too. By default, a metric joins that of its name.
+        training_score: The field of a training record that is drawn on the chart of the score, or
+            "" if none measures the same. With None, the metrics of one name share a chart.
         result_table: Lays out an evaluation's metrics for the log, if a line is too short.
     """
 
@@ -43,7 +43,7 @@ class TaskSpec:
     headline: str = ""
     predicts_to_folder: bool = False
     predicts_arrays: bool = False
-    training_tags: Mapping[str, str] | None = None
+    training_score: str | None = None
     result_table: ResultTable | None = None
 
 

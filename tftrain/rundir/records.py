@@ -3,17 +3,20 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tftrain.config.task_spec import spec_of
 from tftrain.rundir import files
+from tftrain.rundir.run import RunManifest
 
 Record = dict[str, Any]
 
 # The fields of an evaluation's record that say what was scored, and not how well.
 _NOT_METRICS = ("step", "epoch", "examples", "unreadable", "unreadable_examples")
+_TOP5 = re.compile(r"(.*/|clip_)?top5")
 
 
 class Records:
@@ -84,14 +87,19 @@ def metrics_of(record: Record) -> dict[str, Any]:
     }
 
 
-def describe_evaluation(record: Record, task: str, *, with_table: bool = True) -> str:
+def describe_evaluation(record: Record, run: RunManifest, *, with_table: bool = True) -> str:
     """Returns an evaluation's step and metrics, for the log."""
-    return f"eval at step {record['step']}: {describe_metrics(record, task, with_table=with_table)}"
+    metrics = describe_metrics(record, run.task, len(run.classes), with_table=with_table)
+    return f"eval at step {record['step']}: {metrics}"
 
 
-def describe_metrics(record: Record, task: str, *, with_table: bool = True) -> str:
+def describe_metrics(
+    record: Record, task: str, class_count: int, *, with_table: bool = True
+) -> str:
     """Returns a line of metrics. If the task has a table for them, the line has only the score."""
     metrics = metrics_of(record)
+    if 0 < class_count <= 5:  # Top-5 is then always 1.
+        metrics = {name: value for name, value in metrics.items() if not _TOP5.fullmatch(name)}
     result_table = spec_of(task).result_table
     table = result_table(metrics) if result_table else ""
     others = {name: value for name, value in metrics.items() if name != "score"}

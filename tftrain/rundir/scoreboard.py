@@ -4,9 +4,11 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from tftrain.metrics.analysis import Analysis
 from tftrain.rundir import files, locks
 from tftrain.rundir.best import BestCheckpoint
 from tftrain.rundir.callbacks import Callbacks
+from tftrain.rundir.charts import overview_of_evaluation
 from tftrain.rundir.checkpoint import Checkpoint
 from tftrain.rundir.ranking import Ranking
 from tftrain.rundir.records import Record, Records, metrics_of
@@ -25,9 +27,13 @@ class Scoreboard:
         run: the work directory.
         settings: the config's eval section.
         folder: the run's eval/, which is the default, or an eval-NAME/.
+        task: the value of that key, which decides the charts that TensorBoard opens on.
     """
 
-    def __init__(self, run: RunDir, settings: ConfigDict, folder: Path | None = None) -> None:
+    def __init__(
+        self, run: RunDir, settings: ConfigDict, folder: Path | None = None, task: str = ""
+    ) -> None:
+        self._task = task
         self.folder = folder or run.eval
         self.records = Records(self.folder)
         self.ranking = Ranking(settings.metric, settings.mode)
@@ -40,6 +46,7 @@ class Scoreboard:
         scored: Checkpoint,
         pictures: Arrays | None = None,
         callbacks: Callbacks | None = None,
+        analysis: Analysis | None = None,
     ) -> Record:
         """Adds a record with the best values so far, unless its step has one already.
 
@@ -57,7 +64,7 @@ class Scoreboard:
                 return earlier[record["step"]]
             record = record | self._best_values([*earlier.values(), record])
             self.best_checkpoint.update(earlier | {record["step"]: record}, scored)
-            self._write_summaries(record, pictures or {})
+            self._write_summaries(record, pictures or {}, analysis)
             callbacks.send(record, self.folder.name)
             # Last, so that a kill before here leads to the step being scored again, in full.
             self.records.append(record)
@@ -78,14 +85,17 @@ class Scoreboard:
         if self._summaries:
             self._summaries.close()
 
-    def _write_summaries(self, record: Record, pictures: Arrays) -> None:
+    def _write_summaries(self, record: Record, pictures: Arrays, analysis: Analysis | None) -> None:
         if self._summaries is None:  # A run that is never evaluated gets no event file.
             self._summaries = Summaries(self.folder)
         # TensorBoard gives a tag to one kind of summary, and classifiers draw their "examples".
         taken = {"examples", *pictures} - {"step"}
         scalars = {f"{name}_scored" if name in taken else name: record[name] for name in record}
-        self._summaries.scalars(scalars)
+        overview = overview_of_evaluation(record, self._task) if self._task else {}
+        self._summaries.scalars(scalars | overview)
         self._summaries.pictures(pictures, record["step"])
+        if analysis:
+            self._summaries.analysis(analysis, record["step"])
 
     def _best_values(self, records: list[Record]) -> Record:
         """Returns "best/NAME" for each metric of the last record."""

@@ -5,14 +5,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from tensorboard.compat.proto import summary_pb2
 from tensorboard.plugins.hparams import api as hparams
+from tensorboard.plugins.pr_curve import metadata as pr_curves
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+from tensorboard.util.tensor_util import make_tensor_proto
 
 from tftrain.config.key import as_typed
+from tftrain.metrics.analysis import THRESHOLDS, Analysis, Curve
 from tftrain.rundir import files
 from tftrain.rundir.records import Record
 from tftrain.task import Arrays
+
+_MAX_CURVES = 20
+_MAX_MISTAKES = 50
 
 
 class Summaries:
@@ -39,6 +47,21 @@ class Summaries:
         with self._writing():
             for name, picture in pictures.items():
                 tf.summary.image(name, picture[None], step=step)
+
+    def analysis(self, analysis: Analysis, step: int) -> None:
+        """Adds precision-recall curves, and the worst mistakes as text that can be copied."""
+        curves = {"precision_recall": analysis.curve_of_all()}
+        for name, curve in analysis.curves(_MAX_CURVES).items():
+            curves[f"precision_recall/{name}"] = curve
+        events = [_curve_summary(tag, curve) for tag, curve in curves.items()]
+        with self._writing(), tf.device("CPU:0"):
+            tf.summary.experimental.write_raw_pb(events, step=step)
+        lines = [
+            f"{mistake.name}  true: {', '.join(mistake.labels)}  "
+            f"{mistake.decisive}: {mistake.score:.3f}"
+            for mistake in analysis.mistakes(_MAX_MISTAKES)
+        ]
+        self.text("worst_mistakes", "\n".join(lines) or "There are none.", step)
 
     def histograms(self, values: Mapping[str, Any], step: int) -> None:
         """Adds a histogram of each named array."""
@@ -74,6 +97,22 @@ class Summaries:
         with files.writing(self._folder, tf.errors.OpError), self._writer.as_default():
             yield
             self._writer.flush()
+
+
+def _curve_summary(tag: str, curve: Curve) -> bytes:
+    true_positives, false_positives = curve
+    true_negatives = false_positives[0] - false_positives
+    false_negatives = true_positives[0] - true_positives
+    rows = [*curve, true_negatives, false_negatives, curve.precision, curve.recall]
+    tag = tag.encode(errors="backslashreplace").decode()
+    summary = summary_pb2.Summary()
+    summary.value.add(
+        tag=tag,
+        metadata=pr_curves.create_summary_metadata(tag, "", THRESHOLDS),
+        tensor=make_tensor_proto(np.array(rows, np.float32)),
+    )
+    serialized: bytes = summary.SerializeToString()
+    return serialized
 
 
 def _as_hyperparameter(value: Any) -> int | float | str:

@@ -22,8 +22,8 @@ from tftrain.loading import patience
 from tftrain.rundir import checkpoint, variants
 from tftrain.rundir.callbacks import Callbacks
 from tftrain.rundir.checkpoint import Checkpoint, DamagedCheckpointError
-from tftrain.rundir.destination import Destination
 from tftrain.rundir.early_stopping import final_step
+from tftrain.rundir.evaluation_files import EvaluationFiles
 from tftrain.rundir.examples import ScoredExamples, Summary, summarize
 from tftrain.rundir.records import Record, Records, describe_evaluation
 from tftrain.rundir.run import RunDir, RunManifest
@@ -78,16 +78,16 @@ class RunScorer:
         self._examples = ScoredExamples(run, folder)
         self._stack = contextlib.ExitStack()
 
-    def score_once(self, which: str, predictions: Destination | None = None) -> Record:
+    def score_once(self, which: str, files: EvaluationFiles | None = None) -> Record:
         """Returns the record of "latest", "best" or a step: the one that is there, or a new one.
 
-        With `predictions`, it also writes the prediction for each example into that folder. In a
-        run that is read-only, a new record is returned without being stored.
+        With `files`, it also writes those. In a run that is read-only, a new record is returned
+        without being stored.
         """
         stored = CheckpointStore(self.run).read(which)
         scoreboard = self._make_scoreboard(self.run.read())
         record = scoreboard.records.read().get(stored.step)
-        if record and not predictions and not scoreboard.best_checkpoint.awaits(stored.step):
+        if record and not files and not scoreboard.best_checkpoint.awaits(stored.step):
             self._unless_read_only(scoreboard.restore_best)
             log.info(
                 f"Step {stored.step} has been scored before, and this is that record. To score it "
@@ -95,10 +95,13 @@ class RunScorer:
             )
             return record
         self._prepare()
-        evaluation = self._evaluate(stored)
+        if files:
+            self._evaluator.check_files(files)
+        # For predictions alone the rows are not kept, so that a lack of memory costs no record.
+        evaluation = self._evaluate(stored, keep_rows=bool(files and files.report))
         record = self._unless_read_only(lambda: self._add_record(evaluation)) or record
-        if predictions:
-            self._evaluator.write_predictions(evaluation, predictions)
+        if files:
+            self._evaluator.write_files(evaluation, files)
         return record or evaluation.record
 
     def score(self, stored: Checkpoint) -> None:
@@ -123,8 +126,8 @@ class RunScorer:
         if manifest != self._built_for:  # The trainer may be restarted with changes.
             self._build(manifest)
 
-    def _evaluate(self, stored: Checkpoint) -> Evaluation:
-        evaluation = self._evaluator(stored)
+    def _evaluate(self, stored: Checkpoint, *, keep_rows: bool = False) -> Evaluation:
+        evaluation = self._evaluator(stored, keep_rows=keep_rows)
         self._examples.check_count(evaluation.record)
         return evaluation
 
@@ -136,7 +139,11 @@ class RunScorer:
         # A step is also scored for its predictions, or to restore best/, and that is no news.
         callbacks = None if evaluation.checkpoint.step in earlier else self._callbacks
         record = self._scoreboard.add(
-            evaluation.record, evaluation.checkpoint, evaluation.pictures, callbacks
+            evaluation.record,
+            evaluation.checkpoint,
+            evaluation.pictures,
+            callbacks,
+            evaluation.analysis,
         )
         if not earlier:
             log.info(self._scoreboard.ranking.describe([record]))
@@ -153,7 +160,8 @@ class RunScorer:
             raise
 
     def _make_scoreboard(self, manifest: RunManifest) -> Scoreboard:
-        return Scoreboard(self.run, resolve(manifest.values, self._overrides).eval, self.folder)
+        config = resolve(manifest.values, self._overrides)
+        return Scoreboard(self.run, config.eval, self.folder, config.task)
 
     def _build(self, manifest: RunManifest) -> None:
         self.close()
@@ -226,7 +234,7 @@ class Watcher:
         """Logs the records that any process has added. Returns whether their number has grown."""
         records = Records(self._scorer.folder).read()
         for step in sorted(records.keys() - self._scored):
-            log.info(describe_evaluation(records[step], self._run.read().task))
+            log.info(describe_evaluation(records[step], self._run.read()))
         has_grown = len(records) > len(self._scored)
         self._scored = set(records)
         return has_grown

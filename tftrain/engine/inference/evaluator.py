@@ -22,14 +22,16 @@ from tftrain.engine.inference.frozen import find_frozen_backbone
 from tftrain.engine.inference.layer_metrics import LayerMetrics
 from tftrain.engine.inference.precise_bn import PreciseBatchNorm
 from tftrain.engine.inference.predictor import PredictedBatch, Predictor
+from tftrain.engine.inference.report import write_report
 from tftrain.engine.inference.scoring import Scoring
 from tftrain.engine.kernels import choose_kernels
 from tftrain.engine.network import Network
 from tftrain.engine.refusals import check_model
 from tftrain.errors import InputError, OutageError, UnreadableError, abbreviate, suggestion
 from tftrain.loading import patience
+from tftrain.metrics.analysis import Analysis
 from tftrain.rundir.checkpoint import MODEL, PRECISE, Checkpoint
-from tftrain.rundir.destination import Destination
+from tftrain.rundir.evaluation_files import EvaluationFiles
 from tftrain.rundir.ranking import SCORE, Ranking
 from tftrain.rundir.records import Record
 from tftrain.sampling import Stream, generator
@@ -49,6 +51,7 @@ class Evaluation:
     predictions: Arrays  # Empty unless they were asked for, or the task's scorer held them.
     checkpoint: Checkpoint  # As it was scored, so with its precise statistics.
     pictures: Arrays
+    analysis: Analysis | None = None  # Like the pictures, it is for TensorBoard.
 
 
 class Evaluator:
@@ -90,7 +93,7 @@ class Evaluator:
             self._precise_bn = PreciseBatchNorm(task, network, cluster, config)
 
     def __call__(self, checkpoint: Checkpoint, *, keep_rows: bool = False) -> Evaluation:
-        """Scores a checkpoint. `keep_rows` holds the predictions, for `write_predictions`."""
+        """Scores a checkpoint. `keep_rows` holds the predictions, for `write_files`."""
         evaluation = self.unless_stopped(checkpoint, lambda: False, keep_rows=keep_rows)
         assert evaluation
         return evaluation
@@ -111,17 +114,28 @@ class Evaluator:
             return None
         self._review_unreadable(checkpoint.step, scoring.unreadable)
         record = self._make_record(checkpoint, scoring)
-        return Evaluation(record, scoring.predictions(), checkpoint, self._draw(scoring))
+        if not self._config.eval.pictures or not self._cluster.is_chief:
+            return Evaluation(record, scoring.predictions(), checkpoint, pictures={})
+        pictures = _draw(scoring)
+        return Evaluation(record, scoring.predictions(), checkpoint, pictures, scoring.analysis())
 
-    def write_predictions(self, evaluation: Evaluation, destination: Destination) -> None:
-        """Has the task write its prediction for each example into a folder.
+    def check_files(self, files: EvaluationFiles) -> None:
+        """Refuses now what `write_files` could not write."""
+        if files.report and (obstacle := self._task._report_obstacle()):
+            raise InputError(f"This evaluation has no --report. {obstacle}")
+
+    def write_files(self, evaluation: Evaluation, files: EvaluationFiles) -> None:
+        """Writes the prediction for each example and the report, whichever are wanted.
 
         If the evaluation did not keep its rows, this takes another pass.
         """
         rows = evaluation.predictions or self(evaluation.checkpoint, keep_rows=True).predictions
-        with destination.writing() as draft:
-            self._task.write_predictions(rows, self.split, draft)
-        log.info(f"The predictions are in {destination.path}")
+        if files.predictions:
+            with files.predictions.writing() as draft:
+                self._task.write_predictions(rows, self.split, draft)
+            log.info(f"The predictions are in {files.predictions.path}")
+        if files.report:
+            write_report(self._task._analyze(rows, self.split), files.report)
 
     def misfit(self, checkpoint: Checkpoint) -> str:
         """Says why a checkpoint is not of this model, or nothing if it is."""
@@ -241,15 +255,6 @@ class Evaluator:
         for reason in unreadable.values():
             log.warning("Left out of the evaluation: %s", reason)
 
-    def _draw(self, scoring: Scoring) -> Arrays:
-        if not self._config.eval.pictures or not self._cluster.is_chief:
-            return {}
-        try:
-            return scoring.pictures()
-        except (UnreadableError, OSError) as error:  # The data went after the last prediction.
-            log.warning("This evaluation has no pictures: %s", error)
-            return {}
-
     def _make_record(self, checkpoint: Checkpoint, scoring: Scoring) -> Record:
         metrics = self._metrics(scoring)
         unreadable = list(scoring.unreadable)
@@ -282,14 +287,14 @@ class Evaluator:
         return metrics
 
 
-def score_weights(task: Task, source: str, devices: str, predictions: Destination | None) -> Record:
+def score_weights(task: Task, source: str, devices: str, files: EvaluationFiles) -> Record:
     """Scores weights that belong to no run, and returns the record.
 
     Args:
         task: gives the model and the data.
         source: the weights, as `init.weights` names them.
         devices: as `--devices` names them.
-        predictions: a folder for the prediction on each example, if that is wanted.
+        files: those to write besides.
     """
     settled = task._keys_from_data() | task._keys_from_weights(source, stored=None)
     if task.config.bn.precise_batches is None:
@@ -308,6 +313,7 @@ def score_weights(task: Task, source: str, devices: str, predictions: Destinatio
         weights[name] = np.asarray(value, weights[name].dtype)
 
     with contextlib.closing(Evaluator(task, network, cluster, config)) as evaluator:
+        evaluator.check_files(files)
         # A head that only training uses may be missing. A score from random weights would mislead.
         needed = evaluator.needed_weights() - network.constants
         missing = [name for name in weights if name in needed and name not in from_source.loaded]
@@ -318,10 +324,18 @@ def score_weights(task: Task, source: str, devices: str, predictions: Destinatio
                 "data.classes."
             )
         values = {MODEL + name: value for name, value in weights.items()}
-        evaluation = evaluator(Checkpoint(step=0, values=values), keep_rows=bool(predictions))
-        if predictions:
-            evaluator.write_predictions(evaluation, predictions)
+        evaluation = evaluator(Checkpoint(step=0, values=values), keep_rows=bool(files))
+        if files:
+            evaluator.write_files(evaluation, files)
     return evaluation.record
+
+
+def _draw(scoring: Scoring) -> Arrays:
+    try:
+        return scoring.pictures()
+    except (UnreadableError, OSError) as error:  # The data went after the last prediction.
+        log.warning("This evaluation has no pictures: %s", error)
+        return {}
 
 
 def _repeated(batch: PredictedBatch, count: int) -> Iterator[PredictedBatch]:

@@ -5,6 +5,7 @@ import tensorflow as tf
 from tftrain.engine.inference.layer_metrics import LayerMetrics, States
 from tftrain.engine.inference.predictor import PredictedBatch
 from tftrain.errors import InputError
+from tftrain.metrics.analysis import Analysis
 from tftrain.task import Arrays, Rows, Scorer, Split, Task, WholeSplitScorer
 
 # A scorer's Keras metrics run here, so that they give the same bits whatever the run's devices.
@@ -76,6 +77,10 @@ class Scoring:
         """Returns the scorer's pictures."""
         with tf.device(self._device):
             return self._scorer.draw()
+
+    def analysis(self) -> Analysis | None:
+        """Returns a classifier's results by class and by example."""
+        return self._scorer._analysis()
 
     def predictions(self) -> Arrays:
         """Returns all rows if they were held, and otherwise none."""

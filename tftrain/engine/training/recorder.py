@@ -10,6 +10,7 @@ from tftrain.console import log
 from tftrain.engine.inference.evaluator import Evaluation
 from tftrain.rundir import best, locks
 from tftrain.rundir.callbacks import Callbacks
+from tftrain.rundir.charts import overview_of_training
 from tftrain.rundir.checkpoint import MODEL, Checkpoint
 from tftrain.rundir.early_stopping import EarlyStopping
 from tftrain.rundir.examples import ScoredExamples, summarize
@@ -44,11 +45,11 @@ class Recorder:
         if start.step and start.step not in store.steps():
             store.add(start)  # A fork must not need its source again.
 
-        self.scoreboard = Scoreboard(run, config.eval)
+        self.scoreboard = Scoreboard(run, config.eval, task=config.task)
         self.scoreboard.restore_best()  # Before retention can take the checkpoint that it needs.
         self._run = run
         self._callbacks = callbacks or Callbacks()
-        self._task_name = config.task
+        self._manifest = manifest
         self._early_stopping = EarlyStopping.of(manifest.values)
         self._records = Records(run.train)
         self._saver = BackgroundSaver(store, config.checkpoint.keep)
@@ -79,7 +80,7 @@ class Recorder:
 
     def add_record(self, record: Record) -> None:
         """Writes a training record to TensorBoard and metrics.jsonl, and tells the callbacks."""
-        self._summaries.scalars(record)
+        self._summaries.scalars(record | overview_of_training(record, self._manifest.task))
         self._records.append(record)
         self._callbacks.send(record, "train")
 
@@ -87,9 +88,13 @@ class Recorder:
         """Writes and logs an evaluation's record, and keeps its checkpoint if it is the best."""
         self.wait_for_save()  # No record without its checkpoint.
         record = self.scoreboard.add(
-            evaluation.record, evaluation.checkpoint, evaluation.pictures, self._callbacks
+            evaluation.record,
+            evaluation.checkpoint,
+            evaluation.pictures,
+            self._callbacks,
+            evaluation.analysis,
         )
-        log.info(describe_evaluation(record, self._task_name))
+        log.info(describe_evaluation(record, self._manifest))
 
     def has_evaluation(self, step: int) -> bool:
         """Whether any process has scored the step with the run's own settings."""

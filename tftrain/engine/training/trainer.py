@@ -283,7 +283,6 @@ def _out_of_memory_message(config: ConfigDict) -> str:
 def _describe_results(run: RunDir, scoreboard: Scoreboard, step: int) -> str:
     """Returns the lines that close a finished run's log: its scores, and what to try next."""
     manifest = run.read()
-    task = manifest.task
     last = scoreboard.records.read().get(step)
     best = scoreboard.best()
     ending = f"Finished at step {step}."
@@ -295,9 +294,9 @@ def _describe_results(run: RunDir, scoreboard: Scoreboard, step: int) -> str:
         )
     lines = [f"{ending} The results are in {run.path}"]
     if last:
-        lines.append(f"Last {describe_evaluation(last, task, with_table=False)}")
+        lines.append(f"Last {describe_evaluation(last, manifest, with_table=False)}")
     if best:
-        lines.append(f"Best {describe_evaluation(best, task, with_table=False)}")
+        lines.append(f"Best {describe_evaluation(best, manifest, with_table=False)}")
 
     folder = shlex.quote(str(run.path))
     lines += ["To try next:", f"  tensorboard --logdir={folder}"]

@@ -104,6 +104,7 @@ _KEYS = (
 
 SPEC = TaskSpec(
     headline="accuracy, or map with several labels",
+    training_score="metric/accuracy",
     keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *PIXEL_KEYS, *CLIP_KEYS, *_KEYS),
     rules=(check_geometry, check_clips),
 )

@@ -70,6 +70,7 @@ def _check_probes(config: ConfigDict) -> None:
 
 SPEC = TaskSpec(
     headline="top1, or map with several labels",
+    training_score="metric/accuracy",
     keys=(
         *SHARED_KEYS,
         *CLASS_KEYS,

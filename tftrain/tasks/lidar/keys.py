@@ -273,6 +273,7 @@ def _check_clearance(config: ConfigDict) -> None:
 
 SPEC = TaskSpec(
     headline="3D AP: in KITTI of moderate boxes over 40 recalls, and otherwise map_3d",
+    training_score="",
     keys=(*SHARED_KEYS, *_KEYS, *_CUSTOM_KEYS),
     rules=(_check_classes, _check_clearance, _check_custom),
     predicts_to_folder=True,

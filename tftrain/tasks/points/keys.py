@@ -78,4 +78,8 @@ _KEYS = (
     CACHE_KEY,
 )
 
-SPEC = TaskSpec(headline="top1", keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *_KEYS))
+SPEC = TaskSpec(
+    headline="top1",
+    training_score="metric/accuracy",
+    keys=(*SHARED_KEYS, *CLASS_KEYS, *LAYOUT_KEYS, *_KEYS),
+)

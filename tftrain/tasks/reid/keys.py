@@ -117,7 +117,7 @@ def _check_rotations(config: ConfigDict) -> None:
 SPEC = TaskSpec(
     headline="map",
     predicts_arrays=True,
-    training_tags={},
+    training_score="",
     keys=(
         *SHARED_KEYS,
         *CLASS_KEYS,

@@ -184,7 +184,7 @@ def _check_per_frame(config: ConfigDict) -> None:
 
 SPEC = TaskSpec(
     headline="top1, or map with several labels",
-    training_tags={"metric/accuracy": "score"},
+    training_score="metric/accuracy",
     keys=(
         *SHARED_KEYS,
         *CLASS_KEYS,
