@@ -46,8 +46,8 @@ VARIANTS = [
     "video/r2plus1d_34_ucf101",
     "video/r2plus1d_18_kinetics",
 ]
-# The small recipes are trained in test_commands.py, and lidar/head_only in a test of its own.
-TRAINED_ELSEWHERE = ("/small", "/head_only")
+# The small recipes are trained in test_commands.py, and the other two in tests of their own.
+TRAINED_ELSEWHERE = ("/small", "/head_only", "/custom")
 TRAINED = [
     name
     for name in shipped_recipes()
