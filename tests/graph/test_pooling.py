@@ -7,7 +7,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests.graph.layer_checks import assert_all_close, random_inputs, run_pass
-from tftrain.layers.pooling import GridPool, MaxPool
+from tftrain.layers.pooling import GridPool, MaxPool, StripePool
 
 published_pools = pytest.mark.parametrize(
     ("side", "kernel", "stride", "padding"),
@@ -48,3 +48,10 @@ def test_grid_pool_fits_any_size_without_a_larger_grid(side, kernel, stride, pad
         pooled = GridPool(side, kernel, stride, padding)(ones)
         assert_allclose(pooled, 1, rtol=1e-5)
         assert pooled.shape[1] <= len(windows(side, kernel, stride, padding))
+
+
+@pytest.mark.parametrize(("height", "rows"), [(4, [(0, 2), (2, 4)]), (3, [(0, 2), (1, 3)])])
+def test_a_stripe_is_the_mean_of_the_rows_that_it_touches(height, rows):
+    maps = np.random.default_rng(0).random((2, height, 5, 3), np.float32)
+    expected = np.stack([maps[:, top:bottom].mean((1, 2)) for top, bottom in rows], 1)
+    assert_allclose(StripePool(2)(maps), expected, rtol=1e-6)

@@ -1,5 +1,6 @@
 """How the reid task's keys choose its sampler, weigh its losses, and rank its gallery."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -88,6 +89,39 @@ def test_the_triplet_loss_reads_before_the_neck_and_the_softmax_and_the_search_a
     features = model.get_layer("backbone")(images, training=False)["pool"]
     served = task.serve(model, {"images": images})["embedding"]
     assert_allclose(served, tf.math.l2_normalize(neck(features), -1), atol=1e-6)
+
+
+def test_each_stripe_has_a_classifier_of_its_own_and_the_loss_is_their_mean(tmp_path):
+    sizes = {"model__width": 2, "model__embedding": 3, "model__dropout": 0, "data__crop": 16}
+    task = reid_task(model__stripes=2, train__losses="softmax", train__label_smoothing=0, **sizes)
+    task.classes = ["a", "b"]
+    model = task.build_model()
+    images = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3)).astype(np.float32)
+    labels = np.array([0, 0, 1, 1])
+    outputs = model(images, training=True)
+    kernels, biases = model.get_layer("head").get_weights()
+    parts = np.split(outputs["embedding"].numpy(), 2, axis=1)
+    logits = [
+        part @ kernel + bias for part, kernel, bias in zip(parts, kernels, biases, strict=True)
+    ]
+    expected = tf.nn.sparse_softmax_cross_entropy_with_logits(
+        np.array([labels] * 2), np.array(logits)
+    )
+    losses, _ = task.losses_from_outputs(outputs, {"label": tf.constant(labels)})
+    assert_allclose(losses["softmax"], np.mean(expected), rtol=1e-6)
+
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_allclose(loaded(images)["embedding"], model(images)["embedding"])
+
+
+def test_with_eval_flip_an_embedding_is_the_mean_with_the_mirror_images():
+    task = reid_task(eval__flip=True, eval__distance="euclidean")
+    images = tf.constant([[[[1.0], [2], [5]]]])
+    served = task.serve(
+        lambda pixels, training: {"embedding": pixels[:, 0, :, 0]}, {"images": images}
+    )
+    assert served["embedding"].numpy().tolist() == [[3, 2, 3]]
 
 
 @pytest.mark.parametrize(("distance", "rank1"), [("cosine", 1), ("euclidean", 0)])

@@ -1,11 +1,15 @@
 """The reid task from end to end, with all four of its losses at once."""
 
 import functools
+import shutil
 
 import numpy as np
+import pandas
 import pytest
 
-from tests.helpers import assert_same_state, column, records, state, train
+from tests.helpers import assert_same_state, column, command, records, state, train
+from tftrain import InputError, api
+from tftrain.tasks.reid.synthetic import write_identities
 
 LOSSES = ("pair", "proxy_nca", "softmax", "triplet")
 INITIAL_PROXIES = np.random.default_rng(0).normal(size=(60, 128))
@@ -16,6 +20,7 @@ def run_on(tmp_path_factory):
     """Returns the run on a number of replicas, which is trained once."""
     folder = tmp_path_factory.mktemp("reid")
     np.save(folder / "proxies.npy", INITIAL_PROXIES)
+    write_identities(folder / "data")
 
     @functools.cache
     def run(replicas):
@@ -23,6 +28,7 @@ def run_on(tmp_path_factory):
             folder / str(replicas),
             devices=replicas,
             recipe="reid/small",
+            data__root=folder / "data",
             data__turns=1,
             data__erase=0.2,
             model__width=8,
@@ -59,3 +65,34 @@ def test_the_proxies_start_from_their_file(run_on):
 
 def test_two_replicas_learn_the_same_as_one(run_on):
     assert_same_state(state(run_on(1)), state(run_on(2)))
+
+
+def test_a_searchs_first_matches_give_evaluations_rank1(run_on, tmp_path):
+    queries = run_on(1).parent / "data/image_query"
+    gallery = shutil.copytree(queries.parent / "image_test", tmp_path / "gallery")
+    shutil.copytree(queries, gallery, dirs_exist_ok=True)  # A query's own copy is no match.
+    output = tmp_path / "matches.csv"
+    flags = [f"--input={queries}", f"--gallery={gallery}", "--top=3", f"--output={output}"]
+    assert not command("predict", run_on(1), *flags, f"--picture={tmp_path}/matches.png")
+    matches = pandas.read_csv(output)
+    assert matches["rank"].tolist() == [1, 2, 3] * 60
+    first = matches[matches["rank"] == 1]
+    rank1 = np.mean(first["query"].str[:4] == first["match"].str[:4])
+    assert 0 < rank1 == api.evaluate(run_on(1), {"eval.same_camera": True})["rank1"] < 1
+
+    api.predict(run_on(1), gallery, output=tmp_path / "embeddings.npz")
+    arrays = np.load(tmp_path / "embeddings.npz")
+    embeddings = dict(zip(arrays["name"], arrays["embedding"], strict=True))
+    cosines = [embeddings[row.query] @ embeddings[row.match] for row in matches.itertuples()]
+    np.testing.assert_allclose(matches["distance"], 1 - np.array(cosines), atol=1e-5)
+
+
+def test_a_gallery_with_no_images_is_refused(run_on, tmp_path):
+    (tmp_path / "notes.txt").write_text("")
+    with pytest.raises(InputError, match=f"gallery has no images: {tmp_path}"):
+        api.predict(run_on(1), tmp_path, gallery=tmp_path)
+
+
+def test_a_report_is_refused_before_the_work(run_on, tmp_path):
+    with pytest.raises(InputError, match="for the tasks video, image, points and action"):
+        api.evaluate(run_on(1), report=tmp_path)
