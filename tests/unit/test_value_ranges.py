@@ -107,6 +107,7 @@ def test_a_folder_of_frames_is_reported_too_even_once_it_is_cached(tmp_path, cap
     config = default_config("video")
     config.data.update(frames=2, crop=(8,), cache_gb=1.0)
     for _ in range(2):
-        split = EvaluationClips(Listing(tmp_path, tmp_path, [Item("clip", "a")]), ["a"], config)
+        listing = Listing(tmp_path, tmp_path, [Item("clip", "a")])
+        split = EvaluationClips(listing, np.array([0]), config)
         assert "2 to 2 frames a clip" in summary(split)
         assert capsys.readouterr().out.count("is read as nearly black") == 1

@@ -10,6 +10,7 @@ from tftrain.tasks.video.splits import EvaluationClips, TrainingClips, frame_num
 
 # The whole frame, unmirrored, so that its number can be read.
 WHOLE_FRAMES = {"data__resize": "16,32", "data__crop": "16,32", "data__flip": False}
+LABELS = np.array([0])
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def listing(tmp_path_factory):
 
 
 def training_clips(listing, **keys):
-    return TrainingClips(listing, ["cat"], make_config("video/small", **WHOLE_FRAMES | keys).data)
+    return TrainingClips(listing, LABELS, make_config("video/small", **WHOLE_FRAMES | keys).data)
 
 
 def numbers_in(clip):
@@ -63,6 +64,6 @@ def test_a_clip_with_half_the_frames_takes_up_to_twice_the_stride(listing):
 
 def test_evaluation_clips_are_evenly_spaced_and_cycle_through_their_strides(listing):
     keys = WHOLE_FRAMES | {"data__frames": 2, "eval__clips": 3, "eval__stride": "1,3"}
-    split = EvaluationClips(listing, ["cat"], make_config("video/small", **keys))
+    split = EvaluationClips(listing, LABELS, make_config("video/small", **keys))
     views = split.load(0, rng=None)["views"]
     assert [numbers_in(view) for view in views] == [[0, 1], [8, 11], [18, 19]]
