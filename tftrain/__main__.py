@@ -7,7 +7,7 @@ status     shows a row for each run: state, step, best score, time left and the 
 evaluate   scores a checkpoint, or each one as it appears
 predict    applies a run to unlabelled files
 export     writes a SavedModel, or a Keras, safetensors or LiteRT file
-score      scores KITTI's or AVA's result files
+score      scores result files of KITTI, of AVA or of your own lidar
 demo       trains on generated videos, on two replicas; it takes train's flags
 recipes    lists the shipped recipes
 keys NAME  prints a recipe's keys, with their values and meanings

@@ -1,7 +1,8 @@
-"""Scores result files against the truth, as KITTI's and AVA's own tools do. It needs no TensorFlow.
+"""Scores result files against the truth: KITTI's, AVA's or your own lidar's, without TensorFlow.
 
 Usage: python -m tftrain.score kitti --truth=label_2 --results=FOLDER [--frames=val.txt]
        python -m tftrain.score ava --truth=FILE.csv --results=FILE.csv [--label_map=FILE.pbtxt]
+       python -m tftrain.score lidar --truth=labels --results=FOLDER [--overlap=0.5,CLASS=0.7]
 """
 
 import sys
@@ -15,24 +16,32 @@ from tftrain.outputs import write_json
 from tftrain.rundir.destination import Destination
 from tftrain.tasks.action import scoring as ava_scoring
 from tftrain.tasks.lidar import scoring as kitti_scoring
+from tftrain.tasks.lidar.custom import scoring as lidar_scoring
 
 FLAGS = flags.FlagValues()
-flags.DEFINE_string("truth", "", "KITTI's label_2 folder, or AVA's annotations.", FLAGS)
-flags.DEFINE_string("results", "", "A folder of KITTI result files, or AVA's results.", FLAGS)
+flags.DEFINE_string("truth", "", "A folder of lidar labels, or AVA's annotations.", FLAGS)
+flags.DEFINE_string("results", "", "A folder of lidar result files, or AVA's results.", FLAGS)
 flags.DEFINE_string(
-    "frames", "", "A list of the frames to score: KITTI's names, or AVA's video,second.", FLAGS
+    "frames", "", "A list of the frames to score: the scans' names, or AVA's video,second.", FLAGS
 )
 flags.DEFINE_string("label_map", "", "AVA's .pbtxt, which names the classes to score.", FLAGS)
 flags.DEFINE_string("excluded", "", "AVA's list of timestamps to leave out.", FLAGS)
+flags.DEFINE_list("overlap", [], "For lidar, the IoU of a match, as eval.overlap.", FLAGS)
 flags.DEFINE_string("output", "", "A JSON file for the scores.", FLAGS)
 cli.define_overwrite(FLAGS)
 
 
 def main(benchmark: str, overrides: cli.Overrides) -> int:
-    """Scores the files of "kitti" or "ava", and returns the exit status."""
-    scorers = {"kitti": _score_kitti, "ava": _score_ava}
+    """Scores the files of "kitti", "ava" or "lidar", and returns the exit status."""
+    scorers = {"kitti": _score_kitti, "ava": _score_ava, "lidar": _score_lidar}
     if benchmark not in scorers or overrides or not FLAGS.truth or not FLAGS.results:
-        raise InputError("Write: score kitti (or ava) --truth=PATH --results=PATH. See --help.")
+        raise InputError(
+            "Write: score kitti (or ava, or lidar) --truth=PATH --results=PATH. See --help."
+        )
+    if benchmark != "ava" and (FLAGS.label_map or FLAGS.excluded):
+        raise InputError("--label_map and --excluded are for ava. Leave them out.")
+    if benchmark != "lidar" and FLAGS.overlap:
+        raise InputError(f"{benchmark} has overlaps of its own. Leave out --overlap.")
     truth = cli.existing_path(FLAGS, "truth")
     results = cli.existing_path(FLAGS, "results")
     output = _destination() if FLAGS.output else None
@@ -54,9 +63,12 @@ def _destination() -> Destination:
 
 
 def _score_kitti(truth: Path, results: Path) -> dict[str, float]:
-    if FLAGS.label_map or FLAGS.excluded:
-        raise InputError("--label_map and --excluded are for ava. Leave them out.")
     return kitti_scoring.score_files(truth, results, frames=_optional_path("frames"))
+
+
+def _score_lidar(truth: Path, results: Path) -> dict[str, float]:
+    frames = _optional_path("frames")
+    return lidar_scoring.score_files(truth, results, frames=frames, overlaps=FLAGS.overlap)
 
 
 def _score_ava(truth: Path, results: Path) -> dict[str, float]:

@@ -10,6 +10,7 @@ from tftrain import InputError
 from tftrain.rundir import forms
 from tftrain.tasks.lidar.custom.labels import Objects, read_objects, write_results
 from tftrain.tasks.lidar.custom.layout import CustomLayout
+from tftrain.tasks.lidar.custom.scoring import score_files
 from tftrain.tasks.lidar.keys import min_overlaps
 
 LINE = "1.5 -2 0.25 4 2 1.5 0.5 cart\n"
@@ -84,3 +85,19 @@ def test_each_class_may_have_its_overlap():
     assert min_overlaps(["0.7", "post=0.25"], ["cart", "post"]) == {"cart": 0.7, "post": 0.25}
     with pytest.raises(InputError, match="Did you mean post"):
         min_overlaps(["pots=0.25"], ["cart", "post"])
+
+
+def test_result_files_are_scored_against_label_files(tmp_path):
+    post = "9 9 0 1 1 2 0 post"
+    files = {
+        "labels/a.txt": f"{LINE}{post}",
+        "labels/b.txt": post,
+        "found/a.txt": f"{LINE.strip().upper()} 0.9\n9.5 9 0 1 1 2 0 post 0.8\n",  # An IoU of 1/3.
+        "found/b.txt": "",
+    }
+    folders = [make_files(tmp_path, **files) / name for name in ("labels", "found")]
+    assert score_files(*folders)["map_3d"] == (1 + 0) / 2
+    assert score_files(*folders, overlaps=["post=0.3"])["map_3d"] == (1 + 0.5) / 2
+    (tmp_path / "found/b.txt").unlink()
+    with pytest.raises(InputError, match=r"lacks b\.txt"):
+        score_files(*folders)

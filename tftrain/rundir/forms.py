@@ -44,7 +44,7 @@ _HEADERS = (
     ("query", "rank", "match", "distance"),
 )
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|-?inf", re.IGNORECASE)
-_SCORE_NAME = re.compile(r"map|ap/.*|\w+_r(11|40)", re.DOTALL)
+_SCORE_NAME = re.compile(r"map(_3d|_bev)?|ap(_3d|_bev)?/.*|\w+_r(11|40)", re.DOTALL)
 _NOT_READABLE = (
     OSError,
     ValueError,

@@ -72,8 +72,7 @@ class CustomLayout:
 
     @functools.cached_property
     def _label_files(self) -> dict[str, Path]:
-        names = folders.files_below(self._labels, ["txt"])
-        return {stem_of(name): self._labels / name for name in names}
+        return text_files(self._labels)
 
     @functools.cached_property
     def _held_out(self) -> dict[str, list[str]]:
@@ -127,6 +126,11 @@ def unlabelled_scans(path: Path) -> ScanListing:
         return ScanListing([Scan(path.name, path)], path)
     folder = folders.child(path, ["points"]) or path
     return ScanListing(list(_scans_by_stem(folder).values()), folder)
+
+
+def text_files(folder: Path) -> dict[str, Path]:
+    """Returns the label or result files below a folder, by the stems of their scans."""
+    return {stem_of(name): folder / name for name in folders.files_below(folder, ["txt"])}
 
 
 def stem_of(name: str) -> str:
