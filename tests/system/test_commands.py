@@ -107,7 +107,6 @@ def test_from_a_folder_of_data_to_a_deployed_model(tmp_path, name, capsys):
     assert not command("export", run, f"--output={tmp_path / 'model.keras'}")
     if name in ("image", "action"):
         assert not command("export", run, f"--output={tmp_path / 'model.tflite'}")
-        assert not command("export", run, f"--output={tmp_path / 'model.onnx'}")
     elif name == "points":
         for suffix, target in (("tflite", "LiteRT"), ("onnx", "ONNX")):
             with pytest.raises(InputError, match=f"does not convert to {target}"):

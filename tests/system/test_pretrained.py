@@ -14,6 +14,7 @@ from tftrain import InputError, UnreadableError, api
 from tftrain.data import spill
 from tftrain.data.training_pixels import TrainingPixels
 from tftrain.engine.inference.runner import BatchRunner
+from tftrain.rundir import forms
 from tftrain.weights.sources import transformer_in
 
 SIZES = {
@@ -82,9 +83,9 @@ def test_a_transformer_is_one_run_on_any_devices_and_needs_its_weights_only_once
     train_on(task, moved, weights, **FINE_TUNING)
     assert_same_state(state(moved), state(whole))
     assert "mean_class_accuracy" in records(whole, "eval")[0]
-    formats = ("savedmodel", "keras", "litert") if task == "image" else ("savedmodel",)
+    formats = ("savedmodel", "keras", "litert", "onnx") if task == "image" else ("savedmodel",)
     for form in formats:  # Each is checked against the live model before it is written.
-        suffix = {"keras": ".keras", "litert": ".tflite"}.get(form, "")
+        suffix = {"keras": ".keras", "litert": ".tflite", "onnx": ".onnx"}.get(form, "")
         assert api.export(moved, form, tmp_path / f"export{suffix}").exists()
 
 
@@ -206,6 +207,7 @@ def test_an_export_says_which_transformer_it_is_and_never_stands_in_for_its_run(
     weights = save_pretrained(tmp_path / "weights", "vit")
     run = train_on("image", tmp_path / "run", weights, train__steps=2)
     export = api.export(run, "safetensors", run / "model.safetensors")
+    assert forms.is_our_output(export)
     moved = shutil.copy(export, tmp_path)
     assert transformer_in(moved) == transformer_in(str(run))
     assert transformer_in(moved)["transformer.heads"] == 3

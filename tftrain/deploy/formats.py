@@ -118,13 +118,26 @@ def write_onnx(serving: Serving, path: Path) -> Arrays:
         lambda *inputs: signature(**dict(zip(specs, inputs, strict=True))), autograph=False
     )
     with _converting(signature, "ONNX"):
-        model, _ = tf2onnx.convert.from_function(function, list(specs.values()), opset=_ONNX_OPSET)
+        model, _ = tf2onnx.convert.from_function(
+            function,
+            list(specs.values()),
+            opset=_ONNX_OPSET,
+            custom_op_handlers={"Erfc": (_erfc_for_onnx, [])},
+        )
         path.write_bytes(model.SerializeToString())
         session = onnxruntime.InferenceSession(
             path.read_bytes(), providers=["CPUExecutionProvider"]
         )
         names = list(serving.expected)
         return dict(zip(names, session.run(names, serving.example), strict=True))
+
+
+def _erfc_for_onnx(graph: Any, node: Any, name: str, arguments: list[Any]) -> None:
+    """Rewrites erfc(x), which GELU uses and ONNX lacks, as 1 - erf(x)."""
+    one = graph.make_const(f"{name}/one", np.array(1, np.float32))
+    erf = graph.make_node("Erf", node.input)
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 @contextlib.contextmanager
