@@ -49,7 +49,8 @@ def test_an_image_of_any_size_gives_evaluations_views(tmp_path, size, resize, cr
     image = blotches(*size)
     Image.fromarray(image).save(tmp_path / "a.png")
     views, outputs = serve_any_size(task, images=image)
-    assert_allclose(views, task.open_inputs(tmp_path).load(0, None)["views"], atol=2)
+    levels = 2 if interpolation == "bicubic" else 0
+    assert_allclose(views, task.open_inputs(tmp_path).load(0, None)["views"], atol=levels)
     assert_allclose(outputs["scores"], softmax(LOGITS[:crops].mean(0)), rtol=1e-5)
 
 
@@ -62,7 +63,7 @@ def test_a_video_of_any_length_gives_evaluations_views(tmp_path, frames, multi_l
     video = np.stack(decode.read_frames(tmp_path / "a.mp4", range(frames)))
     views, outputs = serve_any_size(task, frames=video)
     by_crop = views.reshape(3, 3, *views.shape[1:]).swapaxes(0, 1).reshape(views.shape)
-    assert_allclose(by_crop, task.open_inputs(tmp_path).load(0, None)["views"], atol=2)
+    assert_allclose(by_crop, task.open_inputs(tmp_path).load(0, None)["views"])
     to_scores = expit if multi_label else lambda logits: softmax(logits, axis=-1)
     assert_allclose(outputs["scores"], to_scores(LOGITS[:9]).mean(0), rtol=1e-5)
     assert_allclose(outputs["scores"], to_scores(outputs["logits"]), rtol=1e-5)
