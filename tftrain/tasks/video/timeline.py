@@ -27,6 +27,7 @@ _MAX_TICKS = 12
 _WIDTH = 1200
 _LANE_HEIGHT = 48
 _NAME_WIDTH = 150
+_TIME_WIDTH = 60
 
 
 class Event(NamedTuple):
@@ -168,7 +169,8 @@ def _draw_axis(duration: float) -> np.ndarray:
     for second in range(0, int(duration) + 1, step):
         minutes, seconds = divmod(second, 60)
         left = _NAME_WIDTH + round(second / duration * (_WIDTH - 1))
-        ticks.append((left, f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"))
+        if left < _NAME_WIDTH + _WIDTH - _TIME_WIDTH:
+            ticks.append((left, f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"))
     axis = _text_line(ticks, _NAME_WIDTH + _WIDTH, 2 * canvas.LINE_HEIGHT)
     axis[: canvas.LINE_HEIGHT // 2, [left for left, _ in ticks]] = canvas.BLACK
     return axis
