@@ -1,9 +1,12 @@
 """Scans and clouds in the formats that sensors' tools write. The files are written by hand here."""
 
+import io
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from tftrain.data.point_files import read_columns
 from tftrain.errors import UnreadableError
 from tftrain.tasks.lidar.custom.sensor import Sensor
 from tftrain.tasks.points.decode import read_cloud
@@ -26,12 +29,26 @@ def ply(kind, body):
     return f"ply\nformat {kind} 1.0\nelement vertex 40\n{fields}end_header\n".encode() + body
 
 
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+PADDED = np.dtype(
+    {"names": [*"xyz", "intensity"], "formats": ["<f4"] * 4, "offsets": [0, 4, 8, 16]}
+)
 FILES = {
     "text.pcd": pcd("ascii", TEXT),
     "windows.pcd": pcd("ascii", TEXT).replace(b"\n", b"\r\n"),
+    "aligned.pcd": pcd("ascii", TEXT.replace(b" ", b" \t").replace(b"\n", b" \n")),
     "binary.PCD": pcd("binary", POINTS.tobytes()),
     "text.ply": ply("ascii", TEXT),
     "binary.ply": ply("binary_little_endian", POINTS.tobytes()),
+    "pcl.ply": ply("binary_little_endian", POINTS.tobytes()).replace(
+        b"end_", b"element face 0\nend_"
+    ),
+    "records.npy": npy(np.rec.fromarrays(POINTS.T, names="x,y,z,intensity").astype(PADDED)),
     "five.bin": np.column_stack([POINTS, np.arange(40, dtype="<f4")]).tobytes(),
 }
 
@@ -65,3 +82,17 @@ def test_the_points_task_reads_pcd(tmp_path):
     (tmp_path / "a.pcd").write_bytes(FILES["text.pcd"])
     cloud = read_cloud(tmp_path / "a.pcd", mesh_points=0)
     assert_allclose(cloud - cloud[0], POINTS[:, :3] - POINTS[0, :3], atol=1e-5)
+
+
+def test_a_text_ply_whose_last_point_is_cut_short_is_unreadable(tmp_path):
+    (tmp_path / "a.ply").write_bytes(FILES["text.ply"].rsplit(b" ", 3)[0])
+    with pytest.raises(UnreadableError, match="cut off"):
+        SENSOR.read(tmp_path / "a.ply")
+
+
+def test_a_packed_colour_is_unpacked(tmp_path):
+    points = POINTS.copy()
+    points[:, 3] = np.uint32([0xFFC86432]).view("<f4")
+    (tmp_path / "a.pcd").write_bytes(pcd("binary", points.tobytes()).replace(b"intensity", b"rgb"))
+    columns = read_columns(tmp_path / "a.pcd")
+    assert [columns[name][0] for name in ("red", "green", "blue")] == [200, 100, 50]

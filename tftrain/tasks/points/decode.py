@@ -8,7 +8,7 @@ import numpy as np
 import trimesh
 
 from tftrain.data.npy import read_npy
-from tftrain.data.point_files import XYZ, read_columns
+from tftrain.data.point_files import XYZ, read_columns, without_empty_elements
 from tftrain.data.timing import reads_files
 from tftrain.errors import UnreadableError
 from tftrain.tasks.points.text_clouds import MAX_COLUMNS, read_text_cloud
@@ -80,8 +80,10 @@ def centred_xyz(points: np.ndarray, name: str) -> np.ndarray:
 def _read_mesh(path: Path, suffix: str, count: int) -> np.ndarray:
     """Samples `count` points from the file's faces. A file without faces gives its vertices."""
     # From bytes, so that a file cannot have its materials or textures opened.
-    data = io.BytesIO(path.read_bytes().removeprefix(codecs.BOM_UTF8))
-    scene = trimesh.load_scene(data, suffix, process=False, skip_materials=True)
+    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if suffix == "ply":
+        data = without_empty_elements(data)
+    scene = trimesh.load_scene(io.BytesIO(data), suffix, process=False, skip_materials=True)
     triangles = []
     for shape in scene.geometry.values():
         if isinstance(shape, trimesh.Trimesh) and len(shape.faces):
