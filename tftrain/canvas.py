@@ -48,6 +48,11 @@ def with_text(image: np.ndarray, texts: Sequence[tuple[float, float, str, Colour
     return np.array(picture)
 
 
+def width_of(text: str) -> int:
+    """Returns how many pixels a line of text takes."""
+    return int(_font().getlength(_one_line(text)))
+
+
 def captioned(image: np.ndarray, *lines: tuple[str, Colour]) -> np.ndarray:
     """Returns an image with a line below it for each (text, colour)."""
     margin = blank(LINE_HEIGHT * len(lines), image.shape[1])

@@ -131,7 +131,7 @@ def _draw_contact_sheet(task: Task, split: Split) -> np.ndarray | None:
             example = split.load(index, generator(task.config.seed, Stream.AUGMENT, 0, slot))
             tile = task.draw_example(example)
             if tile is not None:
-                tiles.append(tile)
+                tiles.append(canvas.named(tile, split.name(index), min_width=0))
     if not tiles:
         return None
     columns = 6 if tiles[0].shape[1] < _WIDE_TILE_PIXELS else 4

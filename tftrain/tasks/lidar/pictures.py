@@ -14,10 +14,13 @@ from tftrain.metrics.boxes import Boxes
 _CONFIDENT_SCORE = 0.3  # Detections below it are drawn paler, and get no text.
 _PINK = (255, 200, 200)
 _BLUE = (40, 90, 220)
+_FRAME = (160, 160, 160)
 _SHADES = (40, 200)
 _SUBPIXEL_BITS = 4  # OpenCV takes the ends of lines as fixed-point numbers.
 _MARGIN = 10  # In pixels, round the scale.
 _MAX_SCALE_SHARE = 0.25  # Of the picture's width.
+
+_Text = tuple[float, float, str, canvas.Colour]  # With its left and its top.
 
 
 class View(NamedTuple):
@@ -54,7 +57,8 @@ def birds_eye(
     shades = np.interp(lowest_first[:, Y], view.shaded_y, _SHADES)
     canvas.plot_points(image, view.to_pixels(lowest_first), shades[:, None])
 
-    texts = [_draw_scale(image, view)]
+    cv2.rectangle(image, (0, 0), (width - 1, height - 1), _FRAME)
+    texts = []  # The least important first.
     is_true = truth.labels >= 0
     for box, label in zip(truth.boxes[is_true], truth.labels[is_true], strict=True):
         outline = _draw_box(image, box, view, canvas.GREEN)
@@ -69,16 +73,30 @@ def birds_eye(
             if is_confident:
                 text = f"{classes[found.labels[row]]} {found.scores[row]:.2f}"
                 texts.append((left, top - canvas.LINE_HEIGHT, text, canvas.RED))
-    return canvas.with_text(image, texts)
+    texts.append(_draw_scale(image, view))
+    return canvas.with_text(image, _legible(texts[::-1], height, width))
 
 
 def with_legend(picture: np.ndarray, name: str) -> np.ndarray:
     """Names the scan and the colours below a picture that has detections."""
-    caption = f"{name}: true in green, found in red, below {_CONFIDENT_SCORE} in pink"
+    caption = f"{name}: ahead is up, true in green, found in red, below {_CONFIDENT_SCORE} in pink"
     return canvas.captioned(picture, (caption, canvas.BLACK))
 
 
-def _draw_scale(image: np.ndarray, view: View) -> tuple[float, float, str, canvas.Colour]:
+def _legible(texts: Sequence[_Text], height: int, width: int) -> list[_Text]:
+    """Leaves out the texts that start outside the picture, or would run into an earlier one."""
+    kept = []
+    taken = np.zeros((height, width), bool)
+    for left, top, text, colour in texts:
+        row, column = int(top), int(left)
+        room = taken[row : row + canvas.LINE_HEIGHT - 4, column : column + canvas.width_of(text)]
+        if 0 <= row < height and 0 <= column < width and not room.any():
+            room[:] = True
+            kept.append((left, top, text, colour))
+    return kept
+
+
+def _draw_scale(image: np.ndarray, view: View) -> _Text:
     """Draws a bar of a round length in the lower left corner, and returns its text."""
     longest = _MAX_SCALE_SHARE * image.shape[1] / view.pixels_per_metre
     power = 10.0 ** math.floor(math.log10(longest))
