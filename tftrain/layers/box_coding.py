@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tftrain.geometry import CENTRE, CORNER_SIGNS, GROUND, SIZE, YAW
+from tftrain.geometry import CENTRE, CORNER_SIGNS, GROUND, LENGTH, SIZE, WIDTH, YAW, X, Z
 
 ANGLE_BINS = 12
 _BIN_WIDTH = 2 * math.pi / ANGLE_BINS
@@ -95,9 +95,15 @@ def corners(boxes: tf.Tensor) -> tf.Tensor:
 
 
 def suppress(
-    boxes: tf.Tensor, scores: tf.Tensor, min_score: float, max_overlap: float, max_boxes: int
+    boxes: tf.Tensor,
+    scores: tf.Tensor,
+    min_score: float,
+    max_overlap: float,
+    max_boxes: int,
+    *,
+    rotated: bool = False,
 ) -> dict[str, tf.Tensor]:
-    """Applies non-maximum suppression per class, on axis-aligned boxes in bird's-eye view.
+    """Applies non-maximum suppression per class, on rectangles in bird's-eye view.
 
     Args:
         boxes: [batch, n, 7].
@@ -105,13 +111,15 @@ def suppress(
         min_score: A box that scores less is dropped.
         max_overlap: A box that overlaps a better one of its class by more is dropped.
         max_boxes: The most boxes to keep of each class.
+        rotated: Whether the rectangles lie along the better box, and not along the axes. Long
+            objects that stand side by side at a slant then do not suppress each other.
 
     Returns:
         "boxes" [batch, rows, 7], "scores" [batch, rows] and "classes" [batch, rows], best first,
         with classes * min(max_boxes, n) rows. Rows past the last detection are zeros, of class -1.
     """
     _, count, classes = scores.shape
-    overlaps = _footprint_overlaps(boxes)
+    overlaps = _rotated_overlaps(boxes) if rotated else _footprint_overlaps(boxes)
     indices = tf.range(count)
 
     # The loop's `remaining` and `kept` are scores [batch, classes, n].
@@ -151,3 +159,26 @@ def _footprint_overlaps(boxes: tf.Tensor) -> tf.Tensor:
     intersection = tf.reduce_prod(tf.nn.relu(shared_high - shared_low), -1)
     areas = tf.reduce_prod(high - low, -1)
     return intersection / (areas[:, None] + areas[:, :, None] - intersection)
+
+
+def _rotated_overlaps(boxes: tf.Tensor) -> tf.Tensor:
+    """Returns the IoU [batch, n, n] of each footprint with the rectangles along it round others."""
+    own = boxes[:, :, None]
+    other = boxes[:, None]
+    dx = other[..., X] - own[..., X]
+    dz = other[..., Z] - own[..., Z]
+    cos = tf.cos(own[..., YAW])
+    sin = tf.sin(own[..., YAW])
+    parallel = tf.abs(tf.cos(other[..., YAW] - own[..., YAW]))
+    crosswise = tf.abs(tf.sin(other[..., YAW] - own[..., YAW]))
+    intersection = 1.0
+    other_area = 1.0
+    for side, next_side, offset in (
+        (LENGTH, WIDTH, dx * cos - dz * sin),
+        (WIDTH, LENGTH, dx * sin + dz * cos),
+    ):
+        extent = other[..., side] * parallel + other[..., next_side] * crosswise
+        shared = tf.minimum((own[..., side] + extent) / 2 - tf.abs(offset), own[..., side])
+        intersection *= tf.nn.relu(tf.minimum(shared, extent))
+        other_area *= extent
+    return intersection / (own[..., LENGTH] * own[..., WIDTH] + other_area - intersection)

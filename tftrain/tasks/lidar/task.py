@@ -76,7 +76,14 @@ class LidarTask(Task):
         has_points = tf.reduce_any(batch["points"] != 0, (1, 2), keepdims=True)
         scores = tf.where(has_points, scores, -1.0)
         keys = self.config.eval
-        found = box_coding.suppress(boxes, scores, keys.min_score, keys.nms_overlap, keys.max_boxes)
+        found = box_coding.suppress(
+            boxes,
+            scores,
+            keys.min_score,
+            keys.nms_overlap,
+            keys.max_boxes,
+            rotated=isinstance(self._data_set, CustomSet),
+        )
         as_labelled = self._data_set.boxes_as_labelled(found["boxes"])
         return found | {"boxes": tf.where(found["classes"][..., None] >= 0, as_labelled, 0.0)}
 
