@@ -27,6 +27,7 @@ flags.DEFINE_string(
 flags.DEFINE_string("label_map", "", "AVA's .pbtxt, which names the classes to score.", FLAGS)
 flags.DEFINE_string("excluded", "", "AVA's list of timestamps to leave out.", FLAGS)
 flags.DEFINE_list("overlap", [], "For lidar, the IoU of a match, as eval.overlap.", FLAGS)
+flags.DEFINE_list("classes", [], "For lidar, the only classes to score.", FLAGS)
 flags.DEFINE_string("output", "", "A JSON file for the scores.", FLAGS)
 cli.define_overwrite(FLAGS)
 
@@ -40,8 +41,8 @@ def main(benchmark: str, overrides: cli.Overrides) -> int:
         )
     if benchmark != "ava" and (FLAGS.label_map or FLAGS.excluded):
         raise InputError("--label_map and --excluded are for ava. Leave them out.")
-    if benchmark != "lidar" and FLAGS.overlap:
-        raise InputError(f"{benchmark} has overlaps of its own. Leave out --overlap.")
+    if benchmark != "lidar" and (FLAGS.overlap or FLAGS.classes):
+        raise InputError("--overlap and --classes are for lidar. Leave them out.")
     truth = cli.existing_path(FLAGS, "truth")
     results = cli.existing_path(FLAGS, "results")
     output = _destination() if FLAGS.output else None
@@ -68,7 +69,9 @@ def _score_kitti(truth: Path, results: Path) -> dict[str, float]:
 
 def _score_lidar(truth: Path, results: Path) -> dict[str, float]:
     frames = _optional_path("frames")
-    return lidar_scoring.score_files(truth, results, frames=frames, overlaps=FLAGS.overlap)
+    return lidar_scoring.score_files(
+        truth, results, frames=frames, overlaps=FLAGS.overlap, classes=FLAGS.classes
+    )
 
 
 def _score_ava(truth: Path, results: Path) -> dict[str, float]:

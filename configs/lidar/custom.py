@@ -2,8 +2,8 @@
 
     python -m tftrain.train --config=lidar/custom --config.data.root=DIR --workdir=runs/custom
 
-DIR holds points/ and labels/, as docs/lidar.md describes. The classes, the range, the features and
-the grid's cell follow from them. Without data.root it trains on generated yards.
+DIR holds points/ and labels/, as docs/own_lidar.md describes. The classes, the range, the features
+and the grid's cell follow from them. Without data.root it trains on generated yards.
 docs/benchmarks.md has its scores.
 """
 

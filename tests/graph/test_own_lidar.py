@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from tests.configs import make_config
 from tftrain import InputError
 from tftrain.geometry import points_inside
-from tftrain.layers import grid, placement
+from tftrain.layers import box_coding, grid, placement
 from tftrain.tasks import make_task
 from tftrain.tasks.lidar.custom.synthetic import write_yards
 
@@ -79,3 +79,41 @@ def test_labels_in_another_frame_than_the_points_are_refused(tmp_path):
         path.write_text("0 0 40 1 1 1 0 cart\n")
     with pytest.raises(InputError, match="in the sensor's frame"):
         task_on(tmp_path).open_split("train")
+
+
+def moved(line, axis, by):
+    fields = line.split()
+    fields[axis] = str(float(fields[axis]) + by(fields))
+    return " ".join(fields) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        (lambda lines: lines, None),
+        (
+            lambda lines: [moved(each, 2, lambda f: -float(f[5]) / 2) for each in lines],
+            "add dz / 2",
+        ),
+        (lambda lines: [*lines, moved(lines[0], 2, lambda f: 2)], "above or in another"),
+        (lambda lines: [*lines, moved(lines[0], 0, lambda f: 1200)], "If that is a slip"),
+    ],
+    ids=["right", "bottoms", "stacked", "stray"],
+)
+def test_labels_that_would_spoil_a_run_get_a_warning(tmp_path, caplog, change, warning):
+    write_yards(tmp_path, counts=(2, 1))
+    for path in tmp_path.glob("labels/*"):
+        path.write_text("".join(change(path.read_text().splitlines(keepends=True))))
+    task_on(tmp_path, data__paste=0).open_split("train")
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert [warning in message for message in warnings] == ([True] if warning else [])
+
+
+def test_long_boxes_side_by_side_at_a_slant_do_not_suppress_each_other():
+    truck = np.array([0, 0, 0, 16.5, 4, 2.55, np.pi / 4])
+    across = np.array([1, 0, 1, 0, 0, 0, 0]) / np.sqrt(2)
+    boxes = tf.constant([[truck, truck + 3.5 * across, truck + 0.5 * across]], tf.float32)
+    found = box_coding.suppress(
+        boxes, tf.constant([[[0.9], [0.8], [0.7]]]), 0.1, 0.4, 9, rotated=True
+    )
+    assert_allclose(found["scores"], [[0.9, 0.8, 0]])

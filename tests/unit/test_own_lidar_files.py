@@ -51,6 +51,7 @@ def test_a_label_reads_alike_however_it_was_saved(tmp_path, text):
         ("1 2 0 4 2 1.5 0 hand cart", "quotes"),
         ("1 2 0 4 0 1.5 0 cart", "more than 0"),
         ("1 2 0 4 2 1.5 90 cart", "radians"),
+        ("2 12.3 -4.1 0.6 2.8 1.3 2.1 1.571", "a whole number as the class"),
         ("1 2 nan 4 2 1.5 0 cart", "8 fields"),
         ("Car 0 0 1 1 1 2 2 1.5 1.6 4 1 2 9 0", "KITTI"),
     ],
@@ -82,7 +83,7 @@ def test_a_listed_scan_needs_a_label_file(tmp_path):
 
 
 def test_each_class_may_have_its_overlap():
-    assert min_overlaps(["0.7", "post=0.25"], ["cart", "post"]) == {"cart": 0.7, "post": 0.25}
+    assert min_overlaps(["0.7", "Post=0.25"], ["cart", "post"]) == {"cart": 0.7, "post": 0.25}
     with pytest.raises(InputError, match="Did you mean post"):
         min_overlaps(["pots=0.25"], ["cart", "post"])
 
@@ -98,6 +99,27 @@ def test_result_files_are_scored_against_label_files(tmp_path):
     folders = [make_files(tmp_path, **files) / name for name in ("labels", "found")]
     assert score_files(*folders)["map_3d"] == (1 + 0) / 2
     assert score_files(*folders, overlaps=["post=0.3"])["map_3d"] == (1 + 0.5) / 2
+    assert score_files(*folders, classes=["cart"])["map_3d"] == 1
     (tmp_path / "found/b.txt").unlink()
     with pytest.raises(InputError, match=r"lacks b\.txt"):
         score_files(*folders)
+
+
+@pytest.mark.parametrize("form", ["{split}/{kind}/a", "{kind}/{split}/a"])
+def test_folders_may_be_the_splits(tmp_path, form, caplog):
+    for split in ("test", "train", "val"):
+        scan, labels = (form.format(split=split, kind=kind) for kind in ("points", "labels"))
+        make_files(tmp_path, f"{scan}.npy", f"{labels}.txt")
+    layout = layout_of(tmp_path)
+    assert [scan.name for scan in layout.listing("train").scans] == ["train/a.npy"]
+    assert [scan.name for scan in layout.listing("eval").scans] == ["val/a.npy"]
+    assert "left out: test" in caplog.text
+
+
+def test_the_folders_of_several_drives_are_joined(tmp_path):
+    for drive in ("monday", "tuesday"):
+        make_files(tmp_path / "all" / drive, "points/a.npy", "labels/a.txt")
+    scans = [
+        scan for split in ("train", "eval") for scan in layout_of(tmp_path).listing(split).scans
+    ]
+    assert {scan.name for scan in scans} == {"monday/a.npy", "tuesday/a.npy"}

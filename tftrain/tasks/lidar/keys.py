@@ -201,6 +201,11 @@ def min_overlaps(items: Sequence[str], classes: Sequence[str]) -> dict[str, floa
     """Returns the least IoU of a match for each class, from items as `eval.overlap` has them."""
     stated = _stated_overlaps(items)
     usual = stated.pop(AUTO, _USUAL_OVERLAP)
+    spelling = {name.casefold(): name for name in classes}
+    stated = {
+        name if name in classes else spelling.get(name.casefold(), name): overlap
+        for name, overlap in stated.items()
+    }
     for name in stated.keys() - set(classes):
         raise InputError(
             f"eval.overlap names {name!r}, and the classes are {abbreviate(classes)}."

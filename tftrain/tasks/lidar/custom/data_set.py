@@ -34,6 +34,7 @@ from tftrain.tasks.lidar.labels import by_class
 from tftrain.tasks.lidar.pictures import View, birds_eye, with_legend
 
 _DRAWN_SCANS = 4
+_MAX_COARSENESS = 1.5
 _SCAN_PIXELS = 900
 _WINDOW_PIXELS = 480
 _MAX_CELLS_FROM_ORIGIN = 10**5  # Beyond this, float32 would round points by a hundredth of a cell.
@@ -71,9 +72,7 @@ class CustomSet(DataSet):
         low, high = self.sensor.corners_for_model()
         cell = self.config.model.cell
         if cell is None:
-            names, boxes, _ = self._training_targets
-            extent = max(high[X] - low[X], high[Z] - low[Z])
-            cell = defaults.usual_cell(boxes, names.tolist(), extent)
+            cell = self._usual_cell(extent=max(high[X] - low[X], high[Z] - low[Z]))
         grid = Grid.covering(low, high, cell)
         if max(grid.rows, grid.columns) > defaults.MAX_GRID_SIDE:
             raise InputError(
@@ -263,6 +262,26 @@ class CustomSet(DataSet):
                 f"({', '.join(self.config.data.types)}), only {found}. Change or clear data.types."
             )
         return Objects(*(column[is_wanted] for column in everything))
+
+    def _usual_cell(self, extent: float) -> float:
+        names, boxes, _ = self._training_targets
+        fitting = defaults.fitting_cell(boxes, names.tolist())
+        cell = max(fitting, defaults.affordable_cell(extent))
+        if cell > _MAX_COARSENESS * fitting:
+            scans, _ = self._layout.listing("train")
+            reaches = {
+                scan.name: np.abs(scan.objects.boxes[:, :2]).max(initial=0)
+                for scan in scans
+                if scan.objects
+            }
+            farthest = max(reaches, key=reaches.__getitem__)
+            log.warning(
+                "%s",
+                f"The range is so wide that cells are {cell:g} m, where the boxes need "
+                f"{fitting:g}. The farthest box is at {reaches[farthest]:g} m, in {farthest}. If "
+                "that is a slip, correct it. Otherwise narrow data.range, or set model.cell.",
+            )
+        return cell
 
     def _check_types(self) -> None:
         found = {name.casefold() for name in self._training_targets.names}

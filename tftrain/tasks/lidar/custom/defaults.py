@@ -17,6 +17,7 @@ from tftrain.tasks.lidar.custom.sensor import INTENSITY, column_of, name_among, 
 MAX_GRID_SIDE = 2048  # In cells.
 
 _SAMPLED_SCANS = 16
+_MIN_SCALE = 1e-30
 _USUAL_MAX_GRID_SIDE = 1024
 _GROUND_MARGIN = 0.05  # Of the longer side of the space that the boxes fill.
 _HEIGHT_MARGIN = 0.25  # Of a usual box's height.
@@ -58,7 +59,7 @@ def usual_scales(sample: dict[Path, Columns], features: Sequence[str]) -> tuple[
                 parts.append(np.abs(column_of(columns, feature, path).astype(float)))
         values = np.concatenate([np.zeros(1), *parts])
         largest = np.quantile(values[np.isfinite(values)], 0.999)
-        scales.append(_rounded_up(largest) if largest else 1.0)
+        scales.append(_rounded_up(largest) if largest > _MIN_SCALE else 1.0)
     return tuple(scales)
 
 
@@ -76,13 +77,10 @@ def usual_range(boxes: np.ndarray) -> tuple[float, ...]:
     return tuple(float(f"{value:.12g}") + 0.0 for value in np.concatenate(corners))
 
 
-def usual_cell(boxes: np.ndarray, names: Sequence[str], extent: float) -> float:
+def fitting_cell(boxes: np.ndarray, names: Sequence[str]) -> float:
     """Returns a cell at which the smallest class can be told apart, and the usual box has a shape.
 
-    Args:
-        boxes: [n, 7], in the sensor's frame.
-        names: Their classes.
-        extent: The longer side of the range, which must not take too many cells.
+    The boxes are [n, 7], in the sensor's frame.
     """
     sides = np.sqrt(boxes[:, 3] * boxes[:, 4])
     by_class = collections.defaultdict(list)
@@ -90,7 +88,12 @@ def usual_cell(boxes: np.ndarray, names: Sequence[str], extent: float) -> float:
         by_class[name].append(side)
     smallest = min(np.median(each) for each in by_class.values())
     cell = min(smallest / _CELLS_PER_SMALLEST_SIDE, np.median(sides) / _CELLS_PER_USUAL_SIDE)
-    return _rounded_up(max(cell, extent / _USUAL_MAX_GRID_SIDE))
+    return _rounded_up(cell)
+
+
+def affordable_cell(extent: float) -> float:
+    """Returns the smallest cell of which a range with this longer side does not take too many."""
+    return _rounded_up(extent / _USUAL_MAX_GRID_SIDE)
 
 
 def _rounded_up(value: float) -> float:

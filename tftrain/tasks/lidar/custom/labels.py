@@ -35,7 +35,7 @@ def read_objects(path: Path, *, are_results: bool = False) -> Objects:
         if line.lstrip().startswith("#"):
             continue
         fields = _fields_of(line)
-        if fields == _FIELDS.split():
+        if " ".join(fields).lower() in (_FIELDS, f"{_FIELDS} score"):
             continue
         values = numbers_in(fields[:BOX_COLUMNS] + fields[BOX_COLUMNS + 1 :])
         expected = _fault(fields, values, are_results=are_results)
@@ -82,6 +82,8 @@ def _fault(fields: list[str], values: list[float], *, are_results: bool) -> str 
         return f"{count} fields, {form}, with quotes round a class's name that has spaces"
     if len(fields) < count or not values or not fields[BOX_COLUMNS]:
         return f"{count} fields, {form}"
+    if not all(number.is_integer() for number in numbers_in([fields[BOX_COLUMNS]])):
+        return f"{form}, with a name or a whole number as the class"
     if min(values[SIZE]) <= 0:
         return "a box with a size: make dx, dy and dz more than 0, or remove the line"
     if max(map(abs, values)) > _MAX_METRES:

@@ -15,6 +15,7 @@ from tftrain.data.labels import folders
 from tftrain.data.labels.hold_out import hold_out_groups
 from tftrain.data.labels.label_text import clean_labels
 from tftrain.data.labels.listing import normal_name
+from tftrain.data.labels.split_names import SPLIT_NAMES
 from tftrain.data.labels.text import bad_line, read_lines
 from tftrain.errors import InputError, abbreviate
 from tftrain.tasks.lidar.custom.labels import Objects, read_objects
@@ -40,27 +41,36 @@ class ScanListing(NamedTuple):
 
 
 class CustomLayout:
-    """Finds the splits in points/NAME.npy, labels/NAME.txt and ImageSets/, as in OpenPCDet."""
+    """Finds the splits in points/NAME.npy, labels/NAME.txt and ImageSets/, as in OpenPCDet.
+
+    Of several folders that have those, each one's path is the start of its scans' names.
+    """
 
     def __init__(self, root: Path, data: ConfigDict) -> None:
-        folder = folders.find_folder(root, _has_scans_and_labels)
-        if folder is None:
+        found = list(folders.find_folders(root, _has_scans_and_labels))
+        if not found:
             is_kitti = folders.find_folder(root, lambda below: (below / "velodyne").is_dir())
             raise InputError(
                 f"{root} has no folder with both points/ and labels/. Put each scan in "
                 "points/NAME.npy, .pcd, .ply or .bin, and its boxes in labels/NAME.txt."
                 + (" For KITTI's layout, use --config=lidar/small." if is_kitti else "")
             )
+        first = found[0]
+        top = next(
+            up for up in (first, *first.parents) if all(each.is_relative_to(up) for each in found)
+        )
+        self._parts = {"/".join([*folder.parts[len(top.parts) :], ""]): folder for folder in found}
         self._data = data
-        self._list_parents = (root, folder)
-        self._points = folders.child(folder, ["points"]) or folder
-        self._labels = folders.child(folder, ["labels"]) or folder
+        self._list_parents = (root, top)
+        self._points = folders.child(top, ["points"]) or top
+        self._labels = folders.child(top, ["labels"]) or top
         self._listings: dict[str, ScanListing] = {}
 
     def listing(self, split: str) -> ScanListing:
-        """Returns "train" or "eval". Without an evaluation list, part of the other is held out."""
+        """Returns "train" or "eval". Without evaluation scans, part of the others is held out."""
         if split not in self._listings:
-            holds_out = self._data.hold_out or not self._list_of("eval")
+            has_own_eval = self._list_of("eval") or "eval" in self._split_folders
+            holds_out = self._data.hold_out or not has_own_eval
             stems = self._held_out[split] if holds_out else self._stems(split)
             source = self._list_of("train" if holds_out else split) or self._points
             self._listings[split] = ScanListing(self._read(stems, source), source)
@@ -68,11 +78,48 @@ class CustomLayout:
 
     @functools.cached_property
     def _files(self) -> dict[str, Scan]:
-        return _scans_by_stem(self._points)
+        return {
+            prefix + stem: dataclasses.replace(scan, name=prefix + scan.name)
+            for prefix, folder in self._parts.items()
+            for stem, scan in _scans_by_stem(folders.child(folder, ["points"]) or folder).items()
+        }
 
     @functools.cached_property
     def _label_files(self) -> dict[str, Path]:
-        return text_files(self._labels)
+        return {
+            prefix + stem: path
+            for prefix, folder in self._parts.items()
+            for stem, path in text_files(folders.child(folder, ["labels"]) or folder).items()
+        }
+
+    @functools.cached_property
+    def _labelled(self) -> list[str]:
+        """The stems of the scans that have a label file."""
+        _warn_of_strays(self._points, self._files, self._label_files, "scans have no label file")
+        _warn_of_strays(self._labels, self._label_files, self._files, "label files have no scan")
+        return [stem for stem in self._files if stem in self._label_files]
+
+    @functools.cached_property
+    def _split_folders(self) -> dict[str, str]:
+        """The folder of each split, if there is one such as train/, and no list."""
+        if self._list_of("train") or self._list_of("eval"):
+            return {}
+        tops = {_top_folder(stem).lower(): _top_folder(stem) for stem in self._labelled}
+        chosen = {
+            split: tops[name]
+            for split, names in SPLIT_NAMES.items()
+            for name in reversed(names)  # The most usual name wins.
+            if name in tops
+        }
+        if "train" not in chosen:
+            return {}
+        if unused := sorted(set(tops.values()) - set(chosen.values())):
+            log.warning(
+                "%s",
+                f"{self._points}: the splits are {' and '.join(chosen.values())}, so these folders "
+                f"are left out: {abbreviate(name or '.' for name in unused)}.",
+            )
+        return chosen
 
     @functools.cached_property
     def _held_out(self) -> dict[str, list[str]]:
@@ -82,14 +129,14 @@ class CustomLayout:
         return find_frame_list(self._data, split, self._list_parents)
 
     def _stems(self, split: str) -> list[str]:
-        """Returns the scans of a split's list, or else all labelled ones that are not evaluated."""
+        """Returns the scans of a split's list or folder, or else all that are not evaluated."""
         scan_list = self._list_of(split)
         if scan_list:
             return read_scan_list(scan_list, self._files, self._points)
-        _warn_of_strays(self._points, self._files, self._label_files, "scans have no label file")
-        _warn_of_strays(self._labels, self._label_files, self._files, "label files have no scan")
+        if folder := self._split_folders.get(split):
+            return [stem for stem in self._labelled if _top_folder(stem) == folder]
         evaluated = set(self._stems("eval")) if self._list_of("eval") else set()
-        return [stem for stem in self._files if stem in self._label_files and stem not in evaluated]
+        return [stem for stem in self._labelled if stem not in evaluated]
 
     def _read(self, stems: list[str], source: Path) -> list[Scan]:
         """Reads the labels, and gives each class the spelling that is commonest among them."""
@@ -163,6 +210,10 @@ def read_scan_list(path: Path, known: Mapping[str, object], folder: Path) -> lis
     if not stems:
         raise InputError(f"{path} lists no scan. Write one name per line.")
     return list(stems)
+
+
+def _top_folder(stem: str) -> str:
+    return stem.partition("/")[0] if "/" in stem else ""
 
 
 def _has_scans_and_labels(folder: Path) -> bool:

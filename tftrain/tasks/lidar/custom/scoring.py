@@ -1,6 +1,5 @@
 """Scores result files against the labels of one's own sensor. It needs no TensorFlow."""
 
-import collections
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,11 +15,15 @@ from tftrain.tasks.lidar.custom.frames import boxes_for_model
 from tftrain.tasks.lidar.custom.labels import Objects, read_objects
 from tftrain.tasks.lidar.custom.layout import read_scan_list, text_files
 from tftrain.tasks.lidar.keys import min_overlaps
-from tftrain.tasks.lidar.labels import by_class
 
 
 def score_files(
-    truth: Path, results: Path, *, frames: Path | None = None, overlaps: Sequence[str] = ()
+    truth: Path,
+    results: Path,
+    *,
+    frames: Path | None = None,
+    overlaps: Sequence[str] = (),
+    classes: Sequence[str] = (),
 ) -> dict[str, float]:
     """Logs and returns what an evaluation in the custom layout does.
 
@@ -29,6 +32,7 @@ def score_files(
         results: One with a file of the same name for each, whose lines end in a score.
         frames: A list of the only scans to score.
         overlaps: As `eval.overlap` has them.
+        classes: The only ones to score. By default, those of the labels.
     """
     for folder in (truth, results):
         if not folder.is_dir():
@@ -43,13 +47,22 @@ def score_files(
         )
     labelled = [read_objects(label_files[stem]) for stem in stems]
     found = [read_objects(result_files[stem], are_results=True) for stem in stems]
-    spelling = clean_labels(_names_in(labelled + found), truth)
-    classes = in_order([spelling[name] for name in _names_in(labelled)])
+    spelling = clean_labels([*_names_in(labelled + found), *classes], truth)
+    present = in_order([spelling[name] for name in _names_in(labelled)])
+    wanted = {spelling[name] for name in classes}
+    classes = [name for name in present if name in wanted or not wanted]
     if not classes:
-        raise InputError(f"{truth} has no box to score. Check --truth and --frames.")
+        raise InputError(f"{truth} has no box to score. Check --truth, --frames and --classes.")
     numbers = {name: classes.index(own) for name, own in spelling.items() if own in classes}
-    if unknown := collections.Counter(name for name in _names_in(found) if name not in numbers):
-        log.warning("%s", f"No label has the class of these results: {by_class(unknown)}.")
+    found_classes = {spelling[name] for name in _names_in(found)}
+    if unknown := sorted(found_classes - set(present)):
+        log.warning("%s", f"No label has the class of these results: {abbreviate(unknown)}.")
+    if missed := [name for name in classes if name not in found_classes]:
+        log.warning(
+            "%s",
+            f"No result is of {abbreviate(missed)}, which counts as an AP of 0. If the detector "
+            "has other classes, name them in --classes.",
+        )
 
     def as_boxes(objects: Objects) -> Boxes:
         labels = np.array([numbers.get(name, -1) for name in objects.names])

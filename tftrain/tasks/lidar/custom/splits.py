@@ -15,7 +15,7 @@ from tftrain.console import log
 from tftrain.data.cache import digest
 from tftrain.data.point_clouds import resample
 from tftrain.errors import InputError, UnreadableError
-from tftrain.geometry import BOX_COLUMNS, points_inside
+from tftrain.geometry import BOX_COLUMNS, GROUND, LENGTH, SIZE, WIDTH, grown, points_inside
 from tftrain.layers.grid import Grid
 from tftrain.task import Example, Split
 from tftrain.tasks.lidar.augment import Scene
@@ -28,6 +28,11 @@ from tftrain.tasks.lidar.scenes import LabelledBoxes, SceneMaker, labelled_boxes
 
 _SAMPLED_SCANS = 16  # A split reads this many when it is opened.
 _MAX_SCALE_RATIO = 20  # Between a feature's largest value and its scale, either way.
+_MAX_NAMED = 20
+_LOW_SHARE = 0.35  # Of a box's height. If labels give the bottom, that much is underground.
+_MIN_LOW_POINTS = 0.01  # Of all points in boxes.
+_MAX_STACKED = 0.01  # Of all boxes.
+_STACKED_SAMPLE = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +62,7 @@ class _Survey(NamedTuple):
     hits: int
     in_range: int
     box_points: list[int]  # How many of the points in range each box of the classes holds.
+    low_box_points: int  # How many of those lie in the lowest part of their box.
     low: np.ndarray  # The least xyz of the hits, in the sensor's frame.
     high: np.ndarray
     largest_features: np.ndarray  # As magnitudes, at the model's scale.
@@ -93,6 +99,7 @@ class Scans(Split):
         self._pads = pads
         self.frames = [self._frame_of(scan) for scan in listing.scans]
         self._surveys: dict[int, _Survey] = {}  # Of the scans that `check` has inspected.
+        self._named_as_empty: set[int] = set()
         self._check_sample()
 
     def __len__(self) -> int:
@@ -100,7 +107,13 @@ class Scans(Split):
 
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        return {"points": self._fill(self._thin(self.frames[index].read_points()))}
+        points = self.frames[index].read_points()
+        if not len(points) and len(self._named_as_empty) < _MAX_NAMED:
+            if index not in self._named_as_empty:
+                problem = "no point is in data.range, so nothing can be found. Check its units."
+                log.warning("%s", f"{self.file_of(index)}: {problem}")
+            self._named_as_empty.add(index)
+        return {"points": self._fill(self._thin(points))}
 
     @override
     def name(self, index: int) -> str:
@@ -195,11 +208,14 @@ class Scans(Split):
         hits = scan[is_hit(scan)]
         points = self._sensor.for_model(hits)
         boxes, labels = self.labelled_boxes(index)
+        targets = boxes[labels >= 0]
+        low_parts = grown(targets, targets[:, SIZE] * (0, _LOW_SHARE - 1, 0))
         return _Survey(
             rows=len(scan),
             hits=len(hits),
             in_range=len(points),
-            box_points=[len(points_inside(points, box)) for box in boxes[labels >= 0]],
+            box_points=[len(points_inside(points, box)) for box in targets],
+            low_box_points=sum(len(points_inside(points, box)) for box in low_parts),
             low=hits[:, :3].min(0, initial=np.inf),
             high=hits[:, :3].max(0, initial=-np.inf),
             largest_features=np.abs(points[:, 3:]).max(0, initial=0),
@@ -223,6 +239,38 @@ class Scans(Split):
             self._check_points(surveys)
             self._check_features(surveys)
             self._check_boxes([count for survey in surveys for count in survey.box_points])
+            self._check_heights(surveys)
+        self._check_stacking()
+
+    def _check_heights(self, surveys: Sequence[_Survey]) -> None:
+        inside = sum(sum(survey.box_points) for survey in surveys)
+        low = sum(survey.low_box_points for survey in surveys)
+        if low + 1 < _MIN_LOW_POINTS * inside:
+            log.warning(
+                "%s",
+                f"{self._source}: the lowest third of the sampled boxes has {low:,} of their "
+                f"{inside:,} points. If z is a box's bottom, add dz / 2: it must be the centre.",
+            )
+
+    def _check_stacking(self) -> None:
+        """Warns of boxes whose centres, seen from above, are within half of the narrower's side."""
+        stacked = collections.Counter[str]()
+        total = 0
+        for index in canvas.evenly_spaced(len(self), _STACKED_SAMPLE):
+            boxes, labels = self.labelled_boxes(index)
+            boxes = boxes[labels >= 0]
+            reach = boxes[:, [LENGTH, WIDTH]].min(1) / 2
+            distances = np.linalg.norm(boxes[:, None, GROUND] - boxes[:, GROUND], axis=-1)
+            is_hidden = np.tril(distances < np.minimum.outer(reach, reach), -1).any(1)
+            stacked[self.name(index)] = int(is_hidden.sum())
+            total += len(boxes)
+        if stacked.total() > _MAX_STACKED * total:
+            log.warning(
+                "%s",
+                f"{self._source}: {stacked.total():,} of {total:,} sampled boxes lie above or in "
+                f"another, as in {stacked.most_common(1)[0][0]}. The detector finds one object at "
+                "a place on the ground, so label a stack as one box.",
+            )
 
     def _check_points(self, surveys: Sequence[_Survey]) -> None:
         hits = sum(survey.hits for survey in surveys)
@@ -290,9 +338,9 @@ class TrainingScans(Scans):
     def load(self, index: int, rng: np.random.Generator) -> Example:
         frame = self.frames[index]
         targets = labelled_boxes(*frame.named_boxes(), self.classes)
+        scene = self._scenes.paste(Scene(frame.read_points(), *targets), index, None, rng)
         # Thinned as a whole, so that a window is as dense as the scan will be in evaluation.
-        scene = Scene(self._thin(frame.read_points(), rng), *targets)
-        scene = self._scenes.paste(scene, index, None, rng)
+        scene = Scene(self._thin(scene.points, rng), scene.boxes, scene.labels)
         if self._window:
             scene = random_window(scene, self._window, rng)
         scene = self._scenes.augment(scene, rng)
