@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import av
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -73,3 +74,14 @@ RECORDING = Scores("a", np.arange(5), np.array([[0.9, 0.1], [0.7, 0.6], [0.2, 0.
 )
 def test_an_event_is_a_run_of_clips(threshold, multi_label, expected):
     assert_allclose(events_in(RECORDING, threshold, multi_label=multi_label), expected)
+
+
+def test_lost_frames_do_not_shift_the_times_after_them(tmp_path, caplog):
+    path = write_numbered(tmp_path / "a.mp4", 40)
+    with av.open(path) as container:
+        start = [packet.pos for packet in container.demux() if packet.is_keyframe][1]
+    data = path.read_bytes()
+    path.write_bytes(data[:start] + b"\xff" * 8 + data[start + 8 :])
+    split = sliding(path)
+    assert numbers_of(split, range(len(split)))[-1] == [32, 34, 36, 38]
+    assert "damaged at 0." in caplog.text

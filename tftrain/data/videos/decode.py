@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import cast
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from tftrain import runtime
+from tftrain.console import log
 from tftrain.data.packed import MediaFile
 from tftrain.data.videos import geometry
 from tftrain.data.videos.containers import open_video, stream_at
@@ -81,12 +83,16 @@ def read_frames(
 def stream_frames(
     path: MediaFile, wanted: Iterable[int], transform: Transform, *, square_pixels: bool
 ) -> Generator[np.ndarray, None, None]:
-    """Yields what `read_frames` returns, for rising numbers, from one pass that never seeks."""
+    """Yields what `read_frames` returns, for rising numbers, from one pass that never seeks.
+
+    Where frames do not decode, the next one that does stands in for them, with a warning.
+    """
     runtime.keep_decoder_buffers()
     index = index_of(path)
     convert = _converter(path, index, transform, square_pixels=square_pixels)
     with open_video(path) as container:
-        for _, frame in _by_counting(path, container, index, wanted):
+        walk = _by_timestamps if index.can_seek else _by_counting
+        for _, frame in walk(path, container, index, wanted):
             yield convert(frame)
 
 
@@ -216,6 +222,33 @@ def _decode_towards(
             return
 
 
+def _by_timestamps(
+    path: MediaFile, container: InputContainer, index: Index, wanted: Iterable[int]
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Does what `_by_counting` does, but a lost frame does not shift those after it."""
+    timestamps = index.timestamps()
+    frames = _past_damage(container.demux(stream_at(container, index.stream)))
+    count = 0  # Of the frames up to the last one that was decoded, with those that are lost.
+    has_warned = False
+    frame = None
+    for number in wanted:
+        while count <= number and (following := next(frames, None)):
+            frame = following
+            place = count if frame.pts is None else int(np.searchsorted(timestamps, frame.pts))
+            if place > count and not has_warned:
+                has_warned = True
+                second = (timestamps[count] - timestamps[0]) * index.seconds_per_tick
+                log.warning("%s", f"{path}: it is damaged at {second:.1f} s, and frames are lost.")
+            count = max(count, place + 1)
+        yield number, _unless_cut_off(path, index, frame, count, number)
+
+
+def _past_damage(packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+    for packet in packets:
+        with contextlib.suppress(av.InvalidDataError):
+            yield from cast(list[av.VideoFrame], packet.decode())
+
+
 def _by_counting(
     path: MediaFile, container: InputContainer, index: Index, wanted: Iterable[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
@@ -226,9 +259,15 @@ def _by_counting(
     for number in wanted:
         for frame in itertools.islice(frames, number + 1 - count):  # noqa: B007, as it is yielded.
             count += 1
-        # The last picture stands in for the empty packets after it.
-        if frame is None or count <= min(number, index.frame_count - _EMPTY_LAST_PACKETS - 1):
-            raise UnreadableError(
-                f"{path}: cut off or damaged: {count} of {index.frame_count} frames decode"
-            )
-        yield number, frame
+        yield number, _unless_cut_off(path, index, frame, count, number)
+
+
+def _unless_cut_off(
+    path: MediaFile, index: Index, last: av.VideoFrame | None, count: int, number: int
+) -> av.VideoFrame:
+    """Returns the last of `count` decoded frames, which stands in for empty packets after it."""
+    if last is None or count <= min(number, index.frame_count - _EMPTY_LAST_PACKETS - 1):
+        raise UnreadableError(
+            f"{path}: cut off or damaged: {count} of {index.frame_count} frames decode"
+        )
+    return last

@@ -99,10 +99,10 @@ class SlidingClips(Split):
         for index, item in enumerate(listing.items):
             file = listing.file(index)
             if is_folder(file):
-                raise InputError(
-                    f"{file} is a folder of frames, which has no clock for a timeline. Make a "
-                    "video of it."
+                reasons.append(
+                    f"{file} is a folder of frames, which has no clock. Make it a video."
                 )
+                continue
             try:
                 seconds = decode.frame_starts(file)
             except UnreadableError as error:
