@@ -84,7 +84,9 @@ def kept_on_resume(config: ConfigDict, stored: Mapping[str, Any]) -> Flat:
 
 
 def _older_values(task: object) -> Flat:
-    keys = keys_of(task).values() if task in tasks.BUILT_IN_TASKS else ()
+    """A user's subclass has those of its base, once its module has been imported."""
+    is_known = isinstance(task, str) and (is_built_in(task) or is_reference(task))
+    keys = keys_of(task).values() if is_known else ()
     return {key.name: key.in_older_runs for key in keys if key.in_older_runs is not None}
 
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 from ml_collections import ConfigDict
 
 from tftrain.config import resolve
+from tftrain.config.loading import kept_on_resume, with_values
 from tftrain.console import log
 from tftrain.engine.distribute.cluster import Cluster
 from tftrain.engine.distribute.devices import Devices
@@ -166,6 +167,8 @@ class RunScorer:
     def _build(self, manifest: RunManifest) -> None:
         self.close()
         config = resolve(manifest.values, self._overrides)
+        if kept := kept_on_resume(config, manifest.config):  # A user's task is only known now.
+            config = with_values(config, kept)
         self._callbacks = Callbacks(config.log.callback)
         patience.configure(config)
         choose_kernels(config)
