@@ -98,6 +98,11 @@ def predict_run(
     if question.picture is not None:
         picture = picture_file(question.picture, "--picture", protected, overwrite=overwrite)
         picture.check_replaceable()
+        searched = [path for path in (inputs, gallery) if gallery and isinstance(path, Path)]
+        if any(picture.path.is_relative_to(path.resolve()) for path in searched):
+            raise InputError(
+                f"--picture is {picture.path}, among the searched images. Move it out."
+            )
 
     tasks.import_tensorflow_for(resolved)
     from tftrain.engine.distribute.cluster import Cluster

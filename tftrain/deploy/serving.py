@@ -17,7 +17,14 @@ DEFAULT_SIGNATURE = "serving_default"
 ANY_SIZE_SIGNATURE = "any_size"
 
 # If a user's subclass has its own of one of these, we cannot say what becomes of a file.
-_METHODS_THAT_PREPROCESS = ("open_inputs", "open_split", "predict", "serve", "serving_example")
+_METHODS_THAT_PREPROCESS = (
+    "open_inputs",
+    "open_split",
+    "predict",
+    "probabilities",
+    "serve",
+    "serving_example",
+)
 
 
 class Serving:
@@ -43,7 +50,8 @@ class Serving:
         used = needed_inputs(traced)
         self.example = {name: array for name, array in self._all_inputs.items() if name in used}
         self.expected = as_arrays(traced(as_tensors(self._all_inputs)))
-        is_known = not any(is_users_method(task, name) for name in _METHODS_THAT_PREPROCESS)
+        methods = (name for name in _METHODS_THAT_PREPROCESS if hasattr(type(task), name))
+        is_known = not any(is_users_method(task, name) for name in methods)
         self.preprocessing = task._preprocessing() if is_known else None
         self.any_size = self.preprocessing.any_size if self.preprocessing else None
 

@@ -42,6 +42,9 @@ _HEADERS = (
     ("file", "rank", "class", "score"),
     ("file", "start", "end", "class", "score"),
     ("query", "rank", "match", "distance"),
+    ("class", "precision", "recall", "f1", "support", "predicted"),
+    ("file", "label", "prediction", "score", "correct"),
+    ("file", "label", "prediction", "score", "correct", "worst_class"),
 )
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|-?inf", re.IGNORECASE)
 _SCORE_NAME = re.compile(r"map(_3d|_bev)?|ap(_3d|_bev)?/.*|\w+_r(11|40)", re.DOTALL)

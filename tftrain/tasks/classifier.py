@@ -98,6 +98,9 @@ class Classifier(Task):
 
     @override
     def _report_obstacle(self) -> str:
+        has_own_outputs = is_users_method(self, "predict") and is_users_method(self, "draw")
+        if has_own_outputs and not self._has_users_probabilities():
+            return "The task has a predict of its own. Give it a method probabilities too."
         return ""
 
     @override

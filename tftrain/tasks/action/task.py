@@ -216,6 +216,8 @@ class ActionTask(Task):
     def _report_obstacle(self) -> str:
         if self.config.eval.boxes:
             return "The boxes of eval.boxes have no labels. Pass --config.eval.boxes= to clear it."
+        if is_users_method(self, "predict") and is_users_method(self, "draw"):
+            return "The task has a predict of its own."
         return ""
 
     @override
