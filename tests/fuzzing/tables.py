@@ -48,10 +48,10 @@ def parse(data: bytes, folder: Path) -> None:
         with contextlib.suppress(InputError):
             labelled_files(table, root, _SUFFIXES, camera=True)
         if "labels" in table.columns:
-            read_tag_column(table, table.columns["labels"], root)
+            read_tag_column(table, table.columns["labels"], root, _SUFFIXES)
         else:
             if not table.header:
                 with contextlib.suppress(InputError):
-                    read_headerless_tags(table, root)
+                    read_headerless_tags(table, root, _SUFFIXES)
             labelled_files(table, root, _SUFFIXES)
         table.describe()

@@ -244,7 +244,7 @@ CHARADES = "id,scene,actions\nA1,Hall,c000 0.00 0.40;c002 0.20 0.70\n"
         (["hit/e.avi"], HMDB51, "None of the 2 clips"),
         (["256/y.mp4", "340/y.mp4"], {"train.csv": KINETICS}, "256/y.mp4 or 340/y.mp4"),
         (["y.mp4"], {"train.csv": KINETICS + "d,y,30,40\n"}, "y.mp4 could be c/y_000007"),
-        (["v1/A1.mp4"], {"Set_v1_train.csv": CHARADES}, "Several labels per file.* not"),
+        (["v1/A1.mp4"], {"Set_v1_train.csv": CHARADES}, "times inside a label's cell are not read"),
     ],
 )
 def test_a_listed_clip_is_never_guessed(tmp_path, files, texts, message):

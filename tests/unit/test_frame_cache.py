@@ -132,9 +132,9 @@ def test_the_splits_share_a_budget_and_do_not_evict_each_other(tmp_path, videos)
         folder = shutil.copytree(videos[0].parent, tmp_path / name, dirs_exist_ok=True)
         listing = Listing(folder, folder, [Item(path.name, "a") for path in videos])
         if name == "train":
-            split = TrainingClips(listing, np.array([0]), config.data)
+            split = TrainingClips(listing, listing.labels(["a"]), config.data)
         else:
-            split = EvaluationClips(listing, np.array([0]), config)
+            split = EvaluationClips(listing, listing.labels(["a"]), config)
         for index in range(len(split)):
             split.load(index, np.random.default_rng(0))
         return aged_entries(tmp_path)

@@ -204,8 +204,8 @@ def table_of(root, text):
 
 def test_one_hot_columns_give_one_label_unless_several_are_asked_for(root):
     table = table_of(root, "id,filename,dog,cat\n1,a.jpg,0,1\n2,b.jpg,1,0\n")
-    assert read_class_columns(table, root).labels(["dog", "cat"]).tolist() == [1, 0]
-    several = read_class_columns(table, root, multi_label=True)
+    assert read_class_columns(table, root, SUFFIXES).labels(["dog", "cat"]).tolist() == [1, 0]
+    several = read_class_columns(table, root, SUFFIXES, multi_label=True)
     assert several.labels(["dog", "cat"]).tolist() == [[0, 1], [1, 0]]
 
 
@@ -215,7 +215,7 @@ def test_one_hot_columns_give_one_label_unless_several_are_asked_for(root):
 def test_tags_may_be_a_printed_list_or_have_a_row_each(root, rows):
     table = table_of(root, f"id,image,tags\n{rows}")
     assert "label" not in table.columns
-    listing = read_tag_column(table, table.columns["labels"], root)
+    listing = read_tag_column(table, table.columns["labels"], root, SUFFIXES)
     assert listing.labels(["x", "y z"]).tolist() == [[1, 1], [0, 0]]
 
 

@@ -157,7 +157,7 @@ def make_loader(tmp_path_factory):
 
     def make():
         schedule = make_schedule(config, TINY_CLIPS)
-        split = TrainingClips(listing, np.array([0]), config.data)
+        split = TrainingClips(listing, listing.labels(["cat"]), config.data)
         return schedule, MultigridLoader(split, schedule, config)
 
     return make

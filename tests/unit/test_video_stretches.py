@@ -51,6 +51,8 @@ def test_a_time_is_in_seconds_or_as_on_a_clock(cell, seconds):
     [
         HEADER + "a.mp4,0,2,walk\na.mp4,2.4,4,run\n",
         "Label;End time;Start time;Video\nwalk;2;0;a.mp4\nrun;4;2,4;a.mp4\n",
+        "video,Start time (s),End time (s),label\na.mp4,0,2,walk\na.mp4,2.4,4,run\n",
+        "video,start (mm:ss),end (mm:ss),label\na.mp4,0:00,0:02,walk\na.mp4,0:02.4,0:04,run\n",
         "a.mp4 0:00:00 0:00:02 walk\na.mp4 0:00:02.4 0:00:04 run\n",
     ],
 )
@@ -76,6 +78,7 @@ def test_clips_come_from_all_of_their_stretch_and_from_nowhere_else(listing_of):
         ("4,3", "an end after the start"),
         ("3,3", "an end after the start"),
         ("8,12", r"past the end of a\.mp4, at 10\.00 s"),
+        ('3,"4,000"', "no thousands separator"),
         ("3,", "a start and an end"),
         ("3,soon", "seconds, m:ss or h:mm:ss"),
     ],
@@ -96,3 +99,20 @@ def test_a_run_from_before_times_were_read_goes_on_with_whole_videos(listing_of)
     older = stored_values({"task": "video", "data": {"frames": 8}})
     listing = listing_of(HEADER + "a.mp4,2,4,run\n", data__times=older["data.times"])
     assert [item.name for item in listing.items] == ["a.mp4"]
+
+
+def test_times_under_unknown_names_get_a_warning(listing_of, caplog):
+    listing_of("video,Anfang,Ende,label\na.mp4,2,4,run\n")
+    assert "If Anfang and Ende are times, name them start and end" in caplog.text
+
+
+def test_the_label_of_a_stretch_may_have_spaces(listing_of):
+    listing = listing_of(
+        HEADER + "a.mp4,0,3,door open\na.mp4,2,4,no fight\n", data__multi_label=True
+    )
+    assert list(listing.classes()) == ["door open", "no fight"]
+
+
+def test_a_start_of_only_zeros_is_no_class(listing_of):
+    listing = listing_of("video,start,end,x,y\na.mp4,0,3,1,1\na.mp4,0,5,1,0\n")
+    assert list(listing.classes()) == ["x", "y"]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from tftrain.console import log
+from tftrain.data.labels.splits import LabelledSplit
 from tftrain.data.parallel import in_parallel
 from tftrain.data.store_paths import StorePath, exists
 from tftrain.errors import abbreviate
@@ -21,7 +22,12 @@ def warn_of_copies(train: Split, evaluation: Split, threads: int, *, by_content:
         return
     trained = _files(train)
     shared = [path for path in evaluated if path in trained and exists(path)]
-    if shared:
+    if shared and _has_stretches(evaluation):
+        log.warning(
+            f"{len(shared):,} of the {len(evaluated):,} evaluated recordings have stretches that "
+            f"are trained on, so new ones may score lower: {abbreviate(shared, _NAMED)}."
+        )
+    elif shared:
         log.warning(
             f"{len(shared):,} of the {len(evaluated):,} evaluated files are also trained on, so "
             f"the score will be too high: {abbreviate(shared, _NAMED)}."
@@ -37,6 +43,10 @@ def warn_of_copies(train: Split, evaluation: Split, threads: int, *, by_content:
             f"{len(originals):,} of the {len(evaluated):,} evaluated files are byte-identical to "
             f"training files, so the score will be too high: {abbreviate(pairs, _NAMED)}."
         )
+
+
+def _has_stretches(split: Split) -> bool:
+    return isinstance(split, LabelledSplit) and split.listing.items[0].stretch is not None
 
 
 def _files(split: Split) -> dict[Path, None]:

@@ -22,17 +22,21 @@ ROW_NUMBER = re.compile(r"|id|idx|index|no|nr|row|rowid|unnamed\d+")
 # What tools and people note beside a label.
 BOOKKEEPING = re.compile(
     r"annotat(or|ionid)|(created|updated)(at|by)|leadtime|date|timestamp|url|licen[cs]e|k?fold|"
-    r"notes?|comments?|captions?|descriptions?|width|height|length|duration|fps|(num|n)?frames"
+    r"notes?|comments?|captions?|descriptions?|width|height|length|fps|(num|n)?frames|"
+    r"duration(s|secs?|seconds?)?"
 )
 # A time or a box, with which a row is about a part of its file.
 PART_OF_FILE = re.compile(
     r"(time|frame|clip|segment|t)?(start|begin|end|stop|onset|offset)"
     r"(time|timestamp|frame|s|ms|secs?|seconds?)?|(first|last)frame|[xy](min|max|1|2)|b?box(es)?"
 )
-# Those of `PART_OF_FILE` that are in seconds, and not in frames or milliseconds.
-_OF_TIME = r"(time|clip|segment|t)?({})(time|timestamp|s|secs?|seconds?)?"
-START_TIME = re.compile(_OF_TIME.format("start|begin|onset") + "|from")
-END_TIME = re.compile(_OF_TIME.format("end|stop|offset") + "|to|until")
+# A start or an end in seconds or on a clock, and not in frames or milliseconds.
+_OF_TIME = (
+    r"(time|clip|(temporal)?segment|event|action|t)?({})(time|timestamp|ts)?(in)?"
+    r"(s|secs?|seconds?|h*m*ss(ms|msec|fff)?|hms)?"
+)
+START_TIME = re.compile(_OF_TIME.format("start|begin|onset") + "|from|in|t0")
+END_TIME = re.compile(_OF_TIME.format("end|stop|offset") + "|to|until|out|t1")
 FURTHER_LABEL = re.compile(r"(label|class|category|tag)\d+|(second|secondary|other|extra)labels?")
 
 

@@ -124,7 +124,8 @@ def _tagged_listing(
     texts: dict[int, str],
 ) -> MultiLabelListing:
     """`texts` holds each row's classes as they were typed, by the number of its line."""
-    at_spaces = not _has_separators(texts)
+    # Tools that mark stretches give each a row, under a name such as "door open".
+    at_spaces = not _has_separators(texts) and not table.stretches
     tags_by_row = [tags_in(texts[line], at_spaces=at_spaces) for line, _ in rows]
     class_of_tag = clean_labels(itertools.chain.from_iterable(tags_by_row), table.path)
     classes = in_order(class_of_tag.values())

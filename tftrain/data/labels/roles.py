@@ -117,10 +117,15 @@ def _class_columns(
     sample = rows[:_SAMPLED_ROWS]
     classes = []
     certain = []  # Those whose names are not also those of bookkeeping, as "date" is.
+    # Either of a start and an end may happen to be only 0 and 1.
+    has_times = any(
+        names_a_time(name) and not values.could_be_flags(values.values_in(rows, column))
+        for column, name in enumerate(names)
+    )
     for column, name in enumerate(names):
         if column in (columns.get("path"), columns.get("split")) or ROW_NUMBER.fullmatch(name):
             continue
-        if names_a_time(name) and not values.could_be_flags(values.values_in(rows, column)):
+        if has_times and names_a_time(name):
             continue
         if not BOOKKEEPING.fullmatch(name):
             certain.append(column)

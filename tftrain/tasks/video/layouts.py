@@ -182,7 +182,7 @@ class VideoLayout(MultiLabelLayout):
                     f"{cell[:40]!r}. Give each label a row, with the columns start and end."
                 )
         if self.multi_label is None and "label" not in table.columns:
-            at_spaces = not table.is_label_stated
+            at_spaces = not table.is_label_stated and not table.stretches
             return any(
                 len(tags_in(cell)) != 1 or (at_spaces and " " in cell) for cell in cells.values()
             )

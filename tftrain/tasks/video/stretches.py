@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,14 @@ import numpy as np
 from tftrain import canvas
 from tftrain.console import log
 from tftrain.data.faults import raise_or_collect
-from tftrain.data.labels.column_names import END_TIME, START_TIME, plain_names
+from tftrain.data.labels.column_names import (
+    BOOKKEEPING,
+    END_TIME,
+    PART_OF_FILE,
+    ROW_NUMBER,
+    START_TIME,
+    plain_names,
+)
 from tftrain.data.labels.column_values import IGNORED, PRESENT, are_distinct, cell_at, values_in
 from tftrain.data.labels.listing import Item, Listing, Stretch
 from tftrain.data.labels.multi_label import MultiLabelListing
@@ -37,6 +45,7 @@ _SLACK_SECONDS = 0.5  # People round the end of a video up.
 _MAX_CHECKED_VIDEOS = 2000
 _MAX_CHECKED_IN_STORE = 8
 _MIN_CUT_CLIPS = 3
+_MIN_SECONDS = 0.02
 _COVERED_SHARE = 0.9  # A row that covers this much of a stretch gives it its classes too.
 
 
@@ -69,6 +78,11 @@ def with_stretches(table: Table, *, are_required: bool) -> Table:
             stretches[line] = Stretch(start, end, line)
     if not rows:
         raise InputError(f"{table.path} has no valid row.")
+    if stretches and max(each.end - each.start for each in stretches.values()) < _MIN_SECONDS:
+        raise InputError(
+            f"{table.path}: no stretch lasts {_MIN_SECONDS} s. If a spreadsheet has made the times "
+            f"fractions of a day, format them as {_TIME_FORMS}."
+        )
     roles = table.columns | dict(zip(("time_start", "time_end"), columns, strict=True))
     return dataclasses.replace(table, rows=rows, columns=roles, stretches=stretches)
 
@@ -138,6 +152,8 @@ def _time_columns(table: Table, *, are_required: bool) -> tuple[int, int] | None
                 f"{abbreviate(map(table.name_of, starts + ends))}. Rename those that are not."
             )
         found = starts + ends if starts and ends else []
+        if not found and not are_required:
+            _warn_of_unnamed_times(table, free)
     else:
         found = [column for column in free if _holds_times(table, column)]
         cells = [cell for column in found for cell in values_in(table.rows, column)]
@@ -156,6 +172,28 @@ def _time_columns(table: Table, *, are_required: bool) -> tuple[int, int] | None
     return None
 
 
+def _warn_of_unnamed_times(table: Table, free: list[int]) -> None:
+    """Columns of frames or of boxes have a warning of their own."""
+    names = plain_names(table.header)
+    unknown = [
+        column
+        for column in free
+        if not BOOKKEEPING.fullmatch(names[column])
+        and not PART_OF_FILE.fullmatch(names[column])
+        and not ROW_NUMBER.fullmatch(names[column])
+        and column not in table.columns.values()
+    ]
+    for first, second in itertools.pairwise(unknown):
+        pairs = ([seconds_in(cell_at(row, at)) for at in (first, second)] for _, row in table.rows)
+        if all(start is not None and end is not None and start < end for start, end in pairs):
+            log.warning(
+                f"{table.path}: each video is used whole. If {table.name_of(first)} and "
+                f"{table.name_of(second)} are times, name them start and end. If not, set "
+                "data.times=false."
+            )
+            return
+
+
 def _holds_times(table: Table, column: int) -> bool:
     if column == table.columns.get("label"):
         return False
@@ -167,8 +205,8 @@ def _fault(texts: list[str], start: float | None, end: float | None, marks: set[
     """Returns what a row's times should have been, if they are no stretch."""
     if start is None or end is None:
         return f"a start and an end, each in {_TIME_FORMS}"
-    # Three decimals after a point are milliseconds. After a comma they may as well be thousands.
-    if "," in map(thousands_mark, texts) and "," not in marks:
+    # Three decimals are milliseconds after the file's decimal mark, which by default is a point.
+    if set(map(thousands_mark, texts)) - {"", *(marks or ".")}:
         return "times with no thousands separator, and with a point before any milliseconds"
     if end <= start:
         return "an end after the start (swap the times, or correct one)"
@@ -218,7 +256,10 @@ def _are_cut_already(
         item = listing.items[by_video[path][0]]
         start, end = _times_of(item)
         is_as_long = math.isclose(end - start, duration, rel_tol=0.1, abs_tol=_SLACK_SECONDS)
-        cut += is_as_long and bool(past_the_end(listing.source, item, duration))
+        runs_past = bool(past_the_end(listing.source, item, duration))
+        if not runs_past and duration > 2 * (end - start):
+            return False  # This one has not been cut.
+        cut += is_as_long and runs_past
     return cut >= max(len(durations) / 2, _MIN_CUT_CLIPS)
 
 
@@ -260,7 +301,8 @@ def _overlaps(items: Sequence[Item], rows: list[int]) -> Iterator[tuple[int, int
 
 def _describe(listing: Listing, by_video: dict[str, list[int]], durations: dict[str, float]) -> str:
     count = sum(item.stretch is not None for item in listing.items)
-    note = f"{count:,} stretches of {len(by_video):,} {'video' if len(by_video) == 1 else 'videos'}"
+    stretches = "1 stretch" if count == 1 else f"{count:,} stretches"
+    note = f"{stretches} of {len(by_video):,} {'video' if len(by_video) == 1 else 'videos'}"
     if len(durations) < len(by_video):
         return note
     covered = 0.0
@@ -269,7 +311,7 @@ def _describe(listing: Listing, by_video: dict[str, list[int]], durations: dict[
         for start, end in sorted(_times_of(listing.items[row]) for row in by_video[path]):
             covered += max(min(end, duration) - max(start, reached), 0)
             reached = max(reached, end)
-    return f"{note}, which cover {covered:,.0f} of {sum(durations.values()):,.0f} s"
+    return f"{note}, covering {covered:,.0f} of {sum(durations.values()):,.0f} s"
 
 
 def _times_of(item: Item) -> tuple[float, float]:
