@@ -77,11 +77,25 @@ def has_fast_kernel_gradient() -> bool:
 
     It does on Intel's AVX-512 cores. On AMD's it has been measured at a half to a fifth of that.
     """
+    return "GenuineIntel" in _processor() and "avx512f" in _processor()
+
+
+@functools.cache
+def is_slow_on_one_image() -> bool:
+    """Whether a 2D convolution of a batch of one takes hundreds of times as long as that of two.
+
+    TensorFlow gives oneDNN such a convolution's kernel in the plain layout, for which it has only
+    its reference loops unless the processor has AVX-512.
+    """
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and "avx512f" not in _processor()
+
+
+def _processor() -> str:
+    """Returns Linux's description of the processor, or nothing on another system."""
     try:
-        processor = Path("/proc/cpuinfo").read_text()
+        return Path("/proc/cpuinfo").read_text()
     except OSError:
-        return False
-    return "GenuineIntel" in processor and "avx512f" in processor
+        return ""
 
 
 def _keep_freed_memory() -> None:

@@ -21,6 +21,6 @@ def get_config() -> ConfigDict:
     config.optimizer.update(name="adamw", lr=0.005, weight_decay=0.02)
     config.schedule.update(name="cosine", unit="fraction", warmup=0.05)
     config.checkpoint.every = 500
-    config.eval.update(every=2000, batch_size=1, min_score=0.1, nms_overlap=0.4, max_boxes=200)
+    config.eval.update(every=2000, batch_size=2, min_score=0.1, nms_overlap=0.4, max_boxes=200)
     config.log.every = 100
     return config

@@ -184,3 +184,14 @@ def test_a_narrow_strided_pointwise_kernel_keeps_the_bits_that_were_right(side):
 
     assert_array_equal(ours(x), stock)
     assert_array_equal(with_open_sizes(ours, x), stock)
+
+
+def test_onednn_never_gets_a_lone_image_where_that_is_slow(monkeypatch):
+    monkeypatch.setattr(runtime, "is_slow_on_one_image", lambda: True)
+    x = tf.random.stateless_normal((1, 6, 5, 3), (0, 0))
+    kernel = tf.random.stateless_normal((3, 3, 3, 4), (0, 1))
+    convolve = tf.function(lambda x: cpu_conv2d.conv2d(x, kernel, (2, 2), training=False))
+    graph = convolve.get_concrete_function(x).graph
+    (operation,) = (each for each in graph.get_operations() if each.type == "Conv2D")
+    assert operation.inputs[0].shape[0] == 2
+    assert_close_for_its_scale(convolve(x), plain_convolution(x, kernel, (2, 2)))

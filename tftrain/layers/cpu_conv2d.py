@@ -49,6 +49,9 @@ def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training:
     # TensorFlow repacks the kernel at each call, which is most of the work if the map is small.
     if suits_products and _has_few_patches(x, kernel, strides):
         return _convolve_patches(x, kernel, strides)
+    if x.shape[0] == 1 and runtime.is_slow_on_one_image():
+        with_a_blank = tf.pad(x, [[0, 1], [0, 0], [0, 0], [0, 0]])
+        return conv2d(with_a_blank, kernel, strides, training=training)[:1]
     if suits_products and training and tuple(strides) == (1, 1):
         is_one_column = kernel_width == 1
         if is_one_column and x.shape.is_fully_defined() and x.shape[0] <= _MAX_BATCH_BY_ROWS:
