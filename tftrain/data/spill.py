@@ -21,6 +21,7 @@ Write = Callable[[BinaryIO], object]
 VARIABLE = "TFTRAIN_SPILL_GB"
 _NAME = "spill"
 _DEFAULT_GIGABYTES = 32
+_SPLIT_SHARE = 0.5
 _KEPT_SHARE = 0.9  # Of the budget, after an eviction. Each one has to look at every entry.
 
 
@@ -31,6 +32,16 @@ def budget_bytes() -> float:
         if 0 < float(text) < math.inf:
             return float(text) * 1e9
     raise InputError(f"{VARIABLE} is {text!r}. Set it to a number of gigabytes above 0.")
+
+
+def room_for_a_split() -> float:
+    """Returns the bytes that one split may take. The rest is for the other, and for other runs."""
+    return _SPLIT_SHARE * budget_bytes()
+
+
+def gigabytes_for_a_split(size: int) -> int:
+    """Returns the least budget in which a split of this many bytes has room."""
+    return math.ceil(size / _SPLIT_SHARE / 1e9)
 
 
 def folder() -> Path:

@@ -3,7 +3,6 @@
 import bisect
 import hashlib
 import itertools
-import math
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -25,7 +24,6 @@ from tftrain.sampling import BLOCKS_AT_ONCE
 # Every index has these, so that one serves for training, for `predict` and for an own task.
 _USUAL_FEATURES = ("camera", "cls", "label")
 _THREADS_FOR_A_STORE = 16
-_SPILL_SHARE = 0.5  # What one split may take. The rest is for the other, and for other runs.
 
 
 class ShardSet:
@@ -141,13 +139,13 @@ class ShardSet:
     def _require_room(self, size: float, shuffle_block: int | None) -> None:
         if _fits(size):
             return
-        fixes = f"Set {spill.VARIABLE} to {math.ceil(size / _SPILL_SHARE / 1e9)} or more"
+        fixes = f"Set {spill.VARIABLE} to {spill.gigabytes_for_a_split(size)} or more"
         if shuffle_block == 0:
             fixes += ", or set data.shuffle_block=100 so that less is needed at once"
         raise InputError(
             f"The records of {self.describe()}, cannot be read one by one. They are unpacked into "
             f"{spill.folder()}, where they need {size / 1e9:.3g} GB at once, and one split may "
-            f"take {_SPILL_SHARE * spill.budget_bytes() / 1e9:.3g}. {fixes}. TFRecord and tar "
+            f"take {spill.room_for_a_split() / 1e9:.3g}. {fixes}. TFRecord and tar "
             "files that are not gzipped need no room."
         )
 
@@ -170,7 +168,7 @@ class ShardSet:
 
 
 def _fits(size: float) -> bool:
-    return size <= _SPILL_SHARE * spill.budget_bytes()
+    return size <= spill.room_for_a_split()
 
 
 def _name_from(root: Path, path: Path) -> str:

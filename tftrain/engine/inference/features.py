@@ -38,7 +38,6 @@ from tftrain.task import Example, Split, Tensors
 _NAME = "a frozen backbone's features"
 _VIEWS = "views"  # The entry of an evaluation example that holds its pixels.
 _VIEWS_PER_BATCH = 8  # More are no faster on a CPU, whose caches they outgrow.
-_SPILL_SHARE = 0.5
 _MAX_PASSES = 3
 _REPORT_SECONDS = 30
 
@@ -274,8 +273,8 @@ def _scratch_file() -> BinaryIO:
 
 
 def _require_room(size: int) -> None:
-    if size > _SPILL_SHARE * spill.budget_bytes():
-        needed = math.ceil(size / _SPILL_SHARE / 1e9)
+    if size > spill.room_for_a_split():
+        needed = spill.gigabytes_for_a_split(size)
         raise InputError(
             f"The frozen backbone's features of one split take {size / 1e9:.3g} GB, and may take "
             f"half of {spill.VARIABLE}. Set that to {needed} or more, "
