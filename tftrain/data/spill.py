@@ -39,7 +39,7 @@ def room_for_a_split() -> float:
     return _SPLIT_SHARE * budget_bytes()
 
 
-def gigabytes_for_a_split(size: int) -> int:
+def gigabytes_for_a_split(size: float) -> int:
     """Returns the least budget in which a split of this many bytes has room."""
     return math.ceil(size / _SPLIT_SHARE / 1e9)
 

@@ -174,7 +174,7 @@ class Analysis:
 
     def curves(self, limit: int) -> dict[str, Curve]:
         """Returns those of the classes that occur, or of more than `limit`, of the worst."""
-        occurring = np.flatnonzero(self._histogram[1].any(1))
+        occurring = np.flatnonzero(self._histogram[1].any(1)).tolist()
         curves = {self.classes[number]: _curve(self._histogram[:, number]) for number in occurring}
         worst = sorted(curves, key=lambda name: curves[name].area())[:limit]
         return {name: curves[name] for name in worst}
@@ -188,7 +188,7 @@ class Analysis:
         return agree & ~np.isnan(rows["score"])
 
     def _names(self, classes: np.ndarray) -> list[str]:
-        numbers = np.flatnonzero(classes == 1) if classes.ndim else [classes]
+        numbers = np.flatnonzero(classes == 1).tolist() if classes.ndim else [int(classes)]
         return [self.classes[number] for number in numbers]
 
 

@@ -161,7 +161,7 @@ def for_videos(
         logits = _logits_of_mean(outputs["logits"], multi_label=multi_label)
         return {"logits": logits, "scores": tf.reduce_mean(outputs["scores"], 0)}
 
-    steps = {
+    steps: dict[str, Step] = {
         "decode": DECODE_VIDEO,
         "frames": {
             "count": frames,

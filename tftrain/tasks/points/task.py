@@ -2,6 +2,7 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -112,7 +113,7 @@ class PointsTask(TakesOwnNetwork, Classifier):
         sample = describe_resampling(data.points)
         if data.get("sampling") == "first":
             sample["rule"] = "Take the first points. If there are too few, repeat them in order."
-        steps = {"read": {"rule": read}, "sample": sample}
+        steps: dict[str, dict[str, Any]] = {"read": {"rule": read}, "sample": sample}
         if self._votes > 1:
             steps["combine"] = {
                 "votes": self._votes,
