@@ -86,7 +86,7 @@ def _pcd_fields(path: Path) -> Mapping[str, np.ndarray]:
 
 def _fields_of(records: np.ndarray) -> Mapping[str, np.ndarray]:
     """Leaves out padding, and unpacks a colour from the bytes of its one number."""
-    fields = {}
+    fields: dict[str, np.ndarray] = {}
     for name in records.dtype.names or ():
         values = np.ravel(records[name])
         if name in ("rgb", "rgba") and values.itemsize == 4:

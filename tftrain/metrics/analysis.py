@@ -148,7 +148,7 @@ class Analysis:
                 name=self._name_of(int(columns["number"][row])),
                 labels=self._names(columns["label"][row]),
                 predicted=self._names(columns["predicted"][row]),
-                decisive=self.classes[columns["decisive"][row]],
+                decisive=self.classes[int(columns["decisive"][row])],
                 score=float(columns["score"][row]),
                 is_right=bool(are_right[row]),
             )
