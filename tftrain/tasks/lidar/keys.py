@@ -38,8 +38,9 @@ _KEYS = (
     Key(
         "data.types",
         ("Car",),
-        "The model detects these classes. KITTI has Car, Pedestrian and Cyclist. In the custom "
-        "layout, an empty list means all that the training labels have.",
+        "The model detects these classes. In the custom layout they may have any names, and an "
+        "empty list means all that the training labels have. Otherwise they are KITTI's. The "
+        f"choices are {', '.join(f'`{name}`' for name in _KITTI_TYPES)}.",
     ),
     Key(
         "data.points",
