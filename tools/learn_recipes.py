@@ -27,7 +27,7 @@ Keys = Mapping[str, object]
 
 _MARGIN = 0.1  # Of the way from the baseline to a perfect score.
 # These are for two cores as they are, and docs/benchmarks.md has what they learn.
-_SMALL_RECIPES = ("small", "finetune", "probe", "head_only")
+_SMALL_RECIPES = ("small", "finetune", "probe", "head_only", "custom")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -26,6 +26,7 @@ from tftrain import config
 from tftrain.config.recipes import shipped_recipes
 from tftrain.tasks.action.synthetic import write_actors
 from tftrain.tasks.image.synthetic import write_shapes
+from tftrain.tasks.lidar.custom.synthetic import write_yards
 from tftrain.tasks.lidar.synthetic import write_streets
 from tftrain.tasks.points.synthetic import write_solids
 from tftrain.tasks.reid.synthetic import write_identities
@@ -46,6 +47,7 @@ _WRITERS = {
     "action": functools.partial(write_actors, multi_label=False, counts=(8, 17)),
     "image": functools.partial(write_shapes, counts=(8, 84)),
     "lidar": functools.partial(write_streets, counts=(8, 5)),
+    "custom": functools.partial(write_yards, counts=(8, 5)),
     "points": functools.partial(write_solids, counts=(8, 26)),
     "reid": functools.partial(write_identities, counts=(32, 33)),
     "video": functools.partial(write_moving_shapes, counts=(8, 5)),
@@ -86,7 +88,9 @@ def run_case(case: Case, hosts: int, scratch: Path) -> list[str]:
     most_gpus = hosts if hosts > 1 and case.recipe in _TOO_LARGE_TO_SHARE else _MAX_GPUS
     gpus = min(towers, most_gpus) // hosts
     keys = case.keys | {
-        "data.root": _data_of(resolved.task, scratch),
+        "data.root": _data_of(
+            "custom" if case.recipe == "lidar/custom" else resolved.task, scratch
+        ),
         "init.weights": "",
         "train.batch_size": towers * tower_size,
         "train.steps": _STEPS,
