@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test lint install
+.PHONY: demo quick test pytest lint install
 
 demo: install
 	$(BIN)/python -m tftrain.train --flagfile=configs/demo.flags
@@ -10,8 +10,10 @@ quick: install
 	$(BIN)/ruff check .
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m quick
 
+test: lint pytest
+
 # One worker more than there are cores, since the tests of clusters and kills mostly wait.
-test: lint
+pytest: install
 	$(BIN)/python -m pytest -q -n 3 --dist worksteal
 
 lint: install

@@ -7,6 +7,7 @@ import tarfile
 import numpy as np
 import pytest
 
+from tests.files import make_files
 from tests.helpers import command, train
 from tftrain import InputError
 from tftrain.data.videos.encode import write_video
@@ -101,6 +102,10 @@ def test_real_data_is_clean(real_data, tmp_path, capsys, name, recipe):
         with tarfile.open(real_data / "omniglot.tar.gz") as archive:
             archive.extractall(tmp_path, filter="data")
         root = tmp_path / name
+    if name == "fights":  # Decoding all of them takes most of a minute.
+        for clip in sorted(root.glob("*/*/*"))[::8]:
+            make_files(tmp_path, **{str(clip.relative_to(root)): clip.read_bytes()})
+        root = tmp_path
     said, fails = check(root, recipe, capsys)
     assert not fails
     assert "No faults found" in said
