@@ -7,7 +7,7 @@ import contextlib
 import functools
 import importlib
 import json
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import runpy
 import signal
@@ -18,7 +18,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests import toy
-from tests.configs import TOY, as_flags
+from tests.configs import ROOT, TOY, as_flags
 from tests.steps import worked_task
 from tftrain import cli
 from tftrain.engine.training import trainer
@@ -136,9 +136,17 @@ def exit_status(child, seconds=_PATIENCE_SECONDS):
 def run_script(text, **names):
     """Runs Python text, with these globals, in a process that has imported only the libraries."""
     child = _FORKS.Process(target=exec, args=(text, names))
-    child.start()
+    _start(child)
     child.join()
     assert child.exitcode == 0
+
+
+def _start(child):
+    # The server looks for tests.preload in its own folder. From any other it would find the
+    # package `tests` that tf2onnx installs.
+    with contextlib.chdir(ROOT):
+        multiprocessing.forkserver.ensure_running()
+    child.start()
 
 
 @contextlib.contextmanager
@@ -147,7 +155,7 @@ def _child(work, output, environment):
     current = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
     environment = current | (environment or {})
     child = _FORKS.Process(target=_run_in_child, args=(work, output, environment))
-    child.start()
+    _start(child)
     child.output = output
     try:
         yield child
