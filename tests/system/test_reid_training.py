@@ -69,8 +69,7 @@ def test_two_replicas_learn_the_same_as_one(run_on):
 
 def test_a_searchs_first_matches_give_evaluations_rank1(run_on, tmp_path):
     queries = run_on(1).parent / "data/image_query"
-    gallery = shutil.copytree(queries.parent / "image_test", tmp_path / "gallery")
-    shutil.copytree(queries, gallery, dirs_exist_ok=True)  # A query's own copy is no match.
+    gallery = queries.parent / "image_test"
     output = tmp_path / "matches.csv"
     flags = [f"--input={queries}", f"--gallery={gallery}", "--top=3", f"--output={output}"]
     assert not command("predict", run_on(1), *flags, f"--picture={tmp_path}/matches.png")
@@ -80,11 +79,21 @@ def test_a_searchs_first_matches_give_evaluations_rank1(run_on, tmp_path):
     rank1 = np.mean(first["query"].str[:4] == first["match"].str[:4])
     assert 0 < rank1 == api.evaluate(run_on(1), {"eval.same_camera": True})["rank1"] < 1
 
-    api.predict(run_on(1), gallery, output=tmp_path / "embeddings.npz")
-    arrays = np.load(tmp_path / "embeddings.npz")
-    embeddings = dict(zip(arrays["name"], arrays["embedding"], strict=True))
+    embeddings = {}
+    for folder in (queries, gallery):
+        api.predict(run_on(1), folder, output=tmp_path / "embeddings.npz")
+        arrays = np.load(tmp_path / "embeddings.npz")
+        embeddings |= zip(arrays["name"], arrays["embedding"], strict=True)
     cosines = [embeddings[row.query] @ embeddings[row.match] for row in matches.itertuples()]
     np.testing.assert_allclose(matches["distance"], 1 - np.array(cosines), atol=1e-5)
+
+
+def test_a_querys_copy_is_no_match(run_on, tmp_path):
+    queries = run_on(1).parent / "data/image_query"
+    copies = shutil.copytree(queries, tmp_path / "copies")
+    matches = api.predict(run_on(1), queries, gallery=copies, top=100)
+    assert len(matches["match"]) == 60 * 59
+    assert (matches["query"] != matches["match"]).all()
 
 
 def test_a_gallery_with_no_images_is_refused(run_on, tmp_path):
