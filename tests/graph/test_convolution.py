@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.graph.layer_checks import assert_all_close, random_inputs, run_pass, upstream_gradient
 from tftrain import runtime
-from tftrain.layers import cpu_conv2d, cpu_conv3d, placement
+from tftrain.layers import cpu_conv2d, cpu_conv3d, placement, winograd
 from tftrain.layers.convolution import Conv
 
 WIDE = 32  # The number of channels from which the CPU's own paths are taken.
@@ -138,6 +138,40 @@ def test_each_path_for_wide_layers_matches_a_plain_sum(monkeypatch, path, sizes,
         return tf.gradients(layer(x, training=True), layer.kernel.value, upstream)
 
     assert_close_for_its_scale(with_open_sizes(kernel_gradients, x), expected.weight_gradients)
+
+
+@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize("sizes", [(2, 8, 12), (3, 9, 3), (1, 1, 1), (2, 7, 10)], ids=str)
+def test_winograd_matches_a_plain_sum_however_its_tiles_fit(sizes, side):
+    x = random_inputs((*sizes, 5))
+    kernel = tf.Variable(tf.random.stateless_normal((3, 3, 5, 6), (0, 1)))
+
+    def all_three(convolve):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = convolve(x, kernel.value())
+        return y, *tape.gradient(y, [x, kernel], upstream_gradient(y.shape))
+
+    actual = all_three(lambda x, kernel: winograd.convolve(x, kernel, side))
+    expected = all_three(lambda x, kernel: plain_convolution(x, kernel, (1, 1)))
+    for ours, plain in zip(actual, expected, strict=True):
+        assert_close_for_its_scale(ours, plain)
+
+
+@pytest.mark.parametrize("sizes", [(8, 16, 16), (8, 4, 16, 16)], ids=["images", "clips"])
+def test_a_wide_layer_on_a_large_map_takes_winograd_and_keeps_its_precision(sizes):
+    x = tf.nn.relu(random_inputs((*sizes, 2 * WIDE)))
+    axes = len(sizes) - 1
+    layer = Conv(4 * WIDE, [3] * axes, [1] * axes)
+    layer.build(x.shape)
+    expected = run_pass(
+        lambda x: plain_convolution(x, layer.kernel, layer.strides), x, layer.weights
+    )
+    with mock.patch.object(winograd, "convolve", wraps=winograd.convolve) as spy:
+        actual = run_pass(lambda x: layer(x, training=True), x, layer.weights)
+    assert spy.call_args.args[-1] == 4
+    for ours, plain in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
+        assert_close_for_its_scale(ours, plain)
 
 
 def pointwise_kernel_gradient(convolve, x, kernel, upstream):

@@ -21,6 +21,7 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tftrain import runtime
+from tftrain.layers import winograd
 from tftrain.layers.shapes import dimensions, half_padding, same_is_half_padding
 
 # From the input, the output's gradient and the kernel's window to each tap's gradient, row by row.
@@ -46,6 +47,8 @@ def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training:
     """
     kernel_height, kernel_width, channels, filters = kernel.shape
     suits_products = min(channels, filters) >= _MIN_CHANNELS and kernel_height * kernel_width > 1
+    if suits_products and tuple(strides) == (1, 1) and (side := winograd.fastest_side(x, kernel)):
+        return winograd.convolve(x, kernel, side)
     # TensorFlow repacks the kernel at each call, which is most of the work if the map is small.
     if suits_products and _has_few_patches(x, kernel, strides):
         return _convolve_patches(x, kernel, strides)

@@ -1,67 +1,23 @@
 """3D convolution on the CPU, as 2D ones: their kernels are far better, and reshapes are free."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tftrain.layers import winograd
 from tftrain.layers.cpu_conv2d import conv2d
 from tftrain.layers.shapes import Size, ceil_div, dimensions
 
-_WINOGRAD_TAPS = 3
 _WINOGRAD_MIN_CHANNELS = 32  # With fewer, the transforms cost more than they save.
 
-
-class _Winograd(NamedTuple):
-    """The matrices of Winograd's algorithm F(tile, 3), as in Lavin and Gray (2016).
-
-    With `d` as `tile` frames and one more on each side, and `g` as the kernel's three taps in
-    time, the `tile` output frames are
-
-        output_transform @ ((input_transform @ d) * (kernel_transform @ g)).
-
-    Each of the products in `*` is a 2D convolution here. The plain way needs 3 * tile of them,
-    and both algorithms below need half as many.
-    """
-
-    tile: int
-    input_transform: list[list[float]]  # [products, tile + 2]
-    kernel_transform: list[list[float]]  # [products, 3]
-    output_transform: list[list[float]]  # [tile, products]
-
-
-_FOUR_FRAMES = _Winograd(
-    tile=4,
-    input_transform=[
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1],
-    ],
-    kernel_transform=[
-        [1 / 4, 0, 0],
-        [-1 / 6, -1 / 6, -1 / 6],
-        [-1 / 6, 1 / 6, -1 / 6],
-        [1 / 24, 1 / 12, 1 / 6],
-        [1 / 24, -1 / 12, 1 / 6],
-        [0, 0, 1],
-    ],
-    output_transform=[
-        [1, 1, 1, 1, 1, 0],
-        [0, 1, -1, 2, -2, 0],
-        [0, 1, 1, 4, 4, 0],
-        [0, 1, -1, 8, -8, 1],
-    ],
-)
-# Only for a whole clip of two frames: it relies on the outer two of `d` being zeros.
-_TWO_FRAMES = _Winograd(
-    tile=2,
-    input_transform=[[0, 1, 1, 0], [0, 0, 1, 0], [0, 1, 0, 0]],
-    kernel_transform=[[0, 1, 0], [0, -1, 1], [1, -1, 0]],
-    output_transform=[[1, 1, 0], [1, 0, 1]],
+# Along time, each of Winograd's products is a 2D convolution. Both forms need half as many as the
+# plain way. The second is only for a whole clip of two frames: it relies on a border of zeros.
+_FOUR_FRAMES = winograd.transforms(4)
+_TWO_FRAMES = winograd.Transforms(
+    input=np.array([[0, 1, 1, 0], [0, 0, 1, 0], [0, 1, 0, 0]]),
+    kernel=np.array([[0, 1, 0], [0, -1, 1], [1, -1, 0]]),
+    output=np.array([[1, 1, 0], [1, 0, 1]]),
 )
 
 
@@ -134,7 +90,7 @@ def _slice_frames(x: tf.Tensor, start: int, length: Size, stride: int) -> tf.Ten
 
 def _suits_winograd(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> bool:
     return (
-        kernel.shape[0] == _WINOGRAD_TAPS
+        kernel.shape[0] == winograd.TAPS
         and tuple(strides) == (1, 1, 1)
         and x.shape[1:].is_fully_defined()
         and x.shape[-1] >= _WINOGRAD_MIN_CHANNELS
@@ -149,10 +105,10 @@ def _convolve_by_winograd(x: tf.Tensor, kernel: tf.Tensor, *, training: bool) ->
     """
     batch, frames, height, width, channels = dimensions(x)
     filters = kernel.shape[-1]
-    algorithm = _TWO_FRAMES if frames == _TWO_FRAMES.tile else _FOUR_FRAMES
-    kernel_transform = np.array(algorithm.kernel_transform, np.float32)
-    products = len(kernel_transform)
-    tiles = ceil_div(frames, algorithm.tile)
+    algorithm = _TWO_FRAMES if frames == 2 else _FOUR_FRAMES
+    kernel_transform = algorithm.kernel.astype(np.float32)
+    tile_frames, products = algorithm.output.shape
+    tiles = ceil_div(frames, tile_frames)
     pixels = height * width
 
     flat_frames = tf.reshape(x, [batch, frames, pixels * channels])
@@ -160,7 +116,7 @@ def _convolve_by_winograd(x: tf.Tensor, kernel: tf.Tensor, *, training: bool) ->
     mixed_frames = tf.reshape(mixed_frames, [batch, products, tiles * pixels * channels])
     inputs = tf.unstack(mixed_frames, axis=1)
 
-    mixed_taps = tf.matmul(kernel_transform, tf.reshape(kernel, [_WINOGRAD_TAPS, -1]))
+    mixed_taps = tf.matmul(kernel_transform, tf.reshape(kernel, [winograd.TAPS, -1]))
     kernels = tf.unstack(tf.reshape(mixed_taps, [-1, *kernel.shape[1:]]))
 
     outputs = []
@@ -173,25 +129,25 @@ def _convolve_by_winograd(x: tf.Tensor, kernel: tf.Tensor, *, training: bool) ->
     return tf.reshape(y, [batch, frames, height, width, filters])
 
 
-def _clip_input_transform(algorithm: _Winograd, frames: int) -> np.ndarray:
+def _clip_input_transform(algorithm: winograd.Transforms, frames: int) -> np.ndarray:
     """Returns the input transforms of all of a clip's tiles, as [products * tiles, frames]."""
-    transform = np.array(algorithm.input_transform, np.float32)
-    products, span = transform.shape
-    tiles = ceil_div(frames, algorithm.tile)
-    padded_frames = tiles * algorithm.tile + 2
+    products, span = algorithm.input.shape
+    tile_frames = len(algorithm.output)
+    tiles = ceil_div(frames, tile_frames)
+    padded_frames = tiles * tile_frames + 2
     matrix = np.zeros((products, tiles, padded_frames), np.float32)
     for tile in range(tiles):
-        start = tile * algorithm.tile
-        matrix[:, tile, start : start + span] = transform
+        start = tile * tile_frames
+        matrix[:, tile, start : start + span] = algorithm.input
     # The padding is zeros, so leaving out its columns saves padding the clip.
     return matrix.reshape(products * tiles, padded_frames)[:, 1 : frames + 1]
 
 
-def _clip_output_transform(algorithm: _Winograd, frames: int) -> np.ndarray:
+def _clip_output_transform(algorithm: winograd.Transforms, frames: int) -> np.ndarray:
     """Returns the output transforms of all of a clip's tiles, as [frames, products * tiles]."""
-    transform = np.array(algorithm.output_transform, np.float32)
-    products = transform.shape[1]
-    tiles = ceil_div(frames, algorithm.tile)
+    transform = algorithm.output.astype(np.float32)
+    tile_frames, products = transform.shape
+    tiles = ceil_div(frames, tile_frames)
     # Frame f of tile a takes transform[f, p] of product p of tile b if a == b, and nothing else.
     matrix = np.einsum("fp,ab->afpb", transform, np.eye(tiles, dtype=np.float32))
     return matrix.reshape(-1, products * tiles)[:frames]
