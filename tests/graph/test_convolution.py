@@ -18,6 +18,7 @@ WIDE = 32  # The number of channels from which the CPU's own paths are taken.
 PATCHES = (cpu_conv2d, "_convolve_patches")
 ROWS = (cpu_conv2d, "_tap_gradients_by_rows")
 SHIFTS = (cpu_conv2d, "_tap_gradients_by_shifts")
+FRAMES = (cpu_conv3d, "_convolve_frames")
 WINOGRAD = (cpu_conv3d, "_convolve_by_winograd")
 
 
@@ -104,8 +105,8 @@ def test_conv_refuses_a_window_that_it_would_get_wrong(kernel, strides):
         pytest.param(PATCHES, (2, 2, 5, 4), (3, 3, 3), 2, id="strided patches"),
         pytest.param(ROWS, (3, 4, 3, 3), (3, 1, 1), 1, id="rows"),
         pytest.param(SHIFTS, (9, 3, 2, 2), (3, 1, 1), 1, id="shifts in time"),
-        pytest.param(SHIFTS, (2, 7, 6), (3, 3), 1, id="shifts in space"),
-        pytest.param(SHIFTS, (2, 1, 7, 6), (3, 3, 3), 1, id="shifts in a single frame"),
+        pytest.param(SHIFTS, (9, 3, 2, 2), (5, 1, 1), 1, id="shifts of a long kernel"),
+        pytest.param(FRAMES, (2, 1, 7, 6), (3, 3, 3), 1, id="a single frame"),
         pytest.param(WINOGRAD, (2, 2, 6, 7), (3, 3, 3), 1, id="winograd on two frames"),
         pytest.param(WINOGRAD, (2, 3, 6, 7), (3, 3, 3), 1, id="winograd on part of a tile"),
         pytest.param(
@@ -118,8 +119,7 @@ def test_conv_refuses_a_window_that_it_would_get_wrong(kernel, strides):
         ),
     ],
 )
-def test_each_path_for_wide_layers_matches_a_plain_sum(monkeypatch, path, sizes, kernel, stride):
-    monkeypatch.setattr(runtime, "has_fast_kernel_gradient", lambda: False)
+def test_each_path_for_wide_layers_matches_a_plain_sum(path, sizes, kernel, stride):
     x = random_inputs((*sizes, WIDE))
     layer = Conv(WIDE + 1, kernel, [stride] * len(kernel))
     layer.build(x.shape)

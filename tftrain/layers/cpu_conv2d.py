@@ -3,11 +3,11 @@
 The choice follows from shapes and the processor alone. Timing the alternatives would make a run's
 rounding depend on luck.
 
-Two paths compute only the kernel's gradient themselves. A *tap* is one position in the kernel's
-window, a matrix [channels, filters]. At stride 1, the tap that lies `i` rows and `j` columns from
-the window's centre has the gradient
+For a kernel that is one column wide, as one along time is, two paths compute only its gradient
+themselves. A *tap* is one position in the kernel's window, a matrix [channels, filters]. At stride
+1, the tap that lies `i` rows from the window's centre has the gradient
 
-    sum over n, r, c of outer(x[n, r + i, c + j], upstream[n, r, c]),
+    sum over n, r, c of outer(x[n, r + i, c], upstream[n, r, c]),
 
 where `x` is zero outside the image. With the pixels of both as the rows of two matrices, that is
 the product of the first, shifted and transposed, with the second.
@@ -23,9 +23,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tftrain import runtime
 from tftrain.layers import winograd
 from tftrain.layers.shapes import dimensions, half_padding, same_is_half_padding
-
-# From the input, the output's gradient and the kernel's window to each tap's gradient, row by row.
-_TapGradients = Callable[[tf.Tensor, tf.Tensor, Sequence[int]], list[tf.Tensor]]
 
 _MIN_CHANNELS = 32  # With fewer channels or filters, the products are too thin to be fast.
 _MAX_PATCHES_PER_CHANNEL = 2
@@ -55,12 +52,8 @@ def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training:
     if x.shape[0] == 1 and runtime.is_slow_on_one_image():
         with_a_blank = tf.pad(x, [[0, 1], [0, 0], [0, 0], [0, 0]])
         return conv2d(with_a_blank, kernel, strides, training=training)[:1]
-    if suits_products and training and tuple(strides) == (1, 1):
-        is_one_column = kernel_width == 1
-        if is_one_column and x.shape.is_fully_defined() and x.shape[0] <= _MAX_BATCH_BY_ROWS:
-            return _convolve_with_gradient(x, kernel, _tap_gradients_by_rows)
-        if is_one_column or not runtime.has_fast_kernel_gradient():
-            return _convolve_with_gradient(x, kernel, _tap_gradients_by_shifts)
+    if suits_products and training and tuple(strides) == (1, 1) and kernel_width == 1:
+        return _convolve_column(x, kernel)
     if kernel_height * kernel_width == 1 and max(strides) > 1 and channels < _ONEDNN_BLOCK:
         return _convolve_narrow_pointwise(x, kernel, strides, training=training)
     if same_is_half_padding(x, kernel, strides):
@@ -152,16 +145,16 @@ def _convolve_open_pointwise(
     return convolve(x, kernel)
 
 
-def _convolve_with_gradient(
-    x: tf.Tensor, kernel: tf.Tensor, tap_gradients: _TapGradients
-) -> tf.Tensor:
-    """Convolves at stride 1 as TensorFlow does, but with `tap_gradients` for the kernel."""
+def _convolve_column(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Convolves at stride 1 as TensorFlow does, but with products for the kernel's gradient."""
+    is_small_batch = x.shape.is_fully_defined() and x.shape[0] <= _MAX_BATCH_BY_ROWS
+    tap_gradients = _tap_gradients_by_rows if is_small_batch else _tap_gradients_by_shifts
 
     @tf.custom_gradient
     def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             upstream = tf.convert_to_tensor(upstream)
-            kernel_gradient = tf.reshape(tap_gradients(x, upstream, kernel.shape[:2]), kernel.shape)
+            kernel_gradient = tf.reshape(tap_gradients(x, upstream, kernel.shape[0]), kernel.shape)
             # In this order, the executor cannot leave the kernel's gradient for last, and with it
             # both of its large inputs alive.
             with tf.control_dependencies([kernel_gradient]):
@@ -179,10 +172,8 @@ def _convolve_with_gradient(
     return convolve(x, kernel)
 
 
-def _tap_gradients_by_rows(
-    x: tf.Tensor, upstream: tf.Tensor, window: Sequence[int]
-) -> list[tf.Tensor]:
-    """For a kernel one column wide: sums one product for each example, over the rows that overlap.
+def _tap_gradients_by_rows(x: tf.Tensor, upstream: tf.Tensor, taps: int) -> list[tf.Tensor]:
+    """Sums one product for each example, over the rows that overlap.
 
     Runs of whole rows are views, so nothing is copied.
     """
@@ -204,40 +195,31 @@ def _tap_gradients_by_rows(
             products.append(tf.matmul(x_rows, upstream_rows, transpose_a=True))
         return tf.add_n(products)
 
-    return [tap_gradient(row - window[0] // 2) for row in range(window[0])]
+    return [tap_gradient(tap - taps // 2) for tap in range(taps)]
 
 
-def _tap_gradients_by_shifts(
-    x: tf.Tensor, upstream: tf.Tensor, window: Sequence[int]
-) -> list[tf.Tensor]:
-    """For any kernel: makes one product for each tap, over the whole batch as one list of pixels.
+def _tap_gradients_by_shifts(x: tf.Tensor, upstream: tf.Tensor, taps: int) -> list[tf.Tensor]:
+    """Makes one product for each tap, over the whole batch as one list of pixels.
 
-    Half a kernel of zeros follows each row and each image, so a shift along the list never pairs
-    a pixel with one from beyond its image's edge.
+    Half a kernel of zeros follows each image, so a shift along the list never pairs a pixel with
+    one from beyond its image's edge.
     """
-    half_height = window[0] // 2
-    half_width = window[1] // 2
-    gaps = [[0, 0], [0, half_height], [0, half_width], [0, 0]]
-    row_length = dimensions(x)[2] + half_width
+    gaps = [[0, 0], [0, taps // 2], [0, 0], [0, 0]]
+    width = dimensions(x)[2]
     x_pixels = _as_matrix(tf.pad(x, gaps))
     upstream_pixels = _as_matrix(tf.pad(upstream, gaps))
     length = dimensions(x_pixels)[0]
 
-    def tap_gradient(row_offset: int, column_offset: int) -> tf.Tensor:
-        shift = row_offset * row_length + column_offset
-        # The shift may be a tensor, but its sign is known from the offsets.
-        is_forward = (row_offset, column_offset) > (0, 0)
-        x_start = shift if is_forward else 0
-        upstream_start = 0 if is_forward else -shift
+    def tap_gradient(offset: int) -> tf.Tensor:
+        x_start = max(offset, 0) * width
+        upstream_start = max(-offset, 0) * width
         return tf.matmul(
             x_pixels[x_start : length - upstream_start],
             upstream_pixels[upstream_start : length - x_start],
             transpose_a=True,
         )
 
-    return [
-        tap_gradient(row - half_height, column - half_width) for row, column in np.ndindex(*window)
-    ]
+    return [tap_gradient(tap - taps // 2) for tap in range(taps)]
 
 
 def _as_matrix(x: tf.Tensor) -> tf.Tensor:
