@@ -72,12 +72,9 @@ def _silence() -> contextlib.AbstractContextManager[None]:
 
 
 @functools.cache
-def has_fast_kernel_gradient() -> bool:
-    """Whether oneDNN's own gradient of a convolution's kernel keeps up with its forward pass.
-
-    It does on Intel's AVX-512 cores. On AMD's it has been measured at a half to a fifth of that.
-    """
-    return "GenuineIntel" in _processor() and "avx512f" in _processor()
+def has_bfloat16() -> bool:
+    """Whether the processor has instructions for products in bfloat16."""
+    return "avx512_bf16" in _processor()
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from tests.graph.layer_checks import assert_all_close, random_inputs, run_pass
 from tests.steps import take_steps, worked_task
+from tftrain import runtime
 from tftrain.layers import placement
 from tftrain.layers.normalization import (
     BatchNorm,
@@ -122,3 +123,23 @@ def test_pixels_are_normalised_by_the_layers_weights():
     assert_allclose(layer(pixels), [[1, -2, -0.4]], rtol=1e-6)
     layer.mean.assign([0, 0, 0])
     assert_allclose(layer(pixels), [[1, 0, 0.1]], rtol=1e-6)
+
+
+def test_batch_norm_keeps_bfloat16_where_the_processor_has_it(monkeypatch):
+    monkeypatch.setattr(runtime, "has_bfloat16", lambda: True)
+    x = tf.cast(2 + 3 * random_inputs((4, 6, 6, 5)), tf.bfloat16)
+    ours, stock = ours_and_stock(x.shape, momentum=0.7, dtype="mixed_bfloat16")
+
+    def in_float32(layer):
+        def apply(x):
+            return tf.cast(layer(tf.cast(x, tf.bfloat16), training=True), tf.float32)
+
+        return run_pass(apply, tf.cast(x, tf.float32), layer.trainable_weights)
+
+    passes = [tf.nest.flatten(in_float32(layer)) for layer in (ours, stock)]
+    for actual, expected in zip(*passes, strict=True):
+        assert_allclose(actual, expected, atol=2**-7 * np.abs(expected).max())
+    assert_all_close(ours.get_weights(), stock.get_weights())
+    graph = tf.function(lambda x: ours(x, training=True)).get_concrete_function(x).graph
+    (fused,) = (op for op in graph.get_operations() if op.type == "FusedBatchNormV3")
+    assert fused.inputs[0].dtype == tf.bfloat16

@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 from typing_extensions import override
 
+from tftrain import runtime
 from tftrain.layers import placement
 from tftrain.layers.shapes import Shape, dimensions
 
@@ -95,7 +96,11 @@ class BatchNorm(keras.layers.BatchNormalization):
         channels = inputs.shape[-1]
         gamma = self.gamma.value if self.scale else tf.ones(channels)
         beta = self.beta.value if self.center else tf.zeros(channels)
-        normalized = normalize(tf.cast(inputs, tf.float32), gamma, beta)
+        # The fused kernel sums in float32 by itself, which spares a cast each way.
+        is_native_half = inputs.dtype == tf.bfloat16 and runtime.has_bfloat16()
+        if not (is_native_half and normalize == self._normalize_fused):
+            inputs = tf.cast(inputs, tf.float32)
+        normalized = normalize(inputs, gamma, beta)
         self._update_moving(self.moving_mean, normalized.mean)
         self._update_moving(self.moving_variance, normalized.variance)
         outputs = tf.reshape(normalized.outputs, dimensions(inputs))
@@ -196,8 +201,13 @@ class NormalizePixels(keras.Layer):
 
     @override
     def call(self, pixels: tf.Tensor) -> tf.Tensor:
-        x = (tf.cast(pixels, tf.float32) / 255 - self.mean.value) / self.deviation.value
-        return tf.cast(x, self.compute_dtype)
+        x = tf.cast(pixels, tf.float32) / 255
+        mean, deviation = self.mean.value, self.deviation.value
+        if placement.on_cpu():  # Its kernels are slow to broadcast three numbers, but not a row.
+            mean, deviation = (
+                tf.tile([each], [dimensions(x)[-2], 1]) for each in (mean, deviation)
+            )
+        return tf.cast((x - mean) / deviation, self.compute_dtype)
 
     @override
     def compute_output_shape(self, input_shape: Shape) -> Shape:
