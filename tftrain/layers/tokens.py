@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 from typing_extensions import override
 
-from tftrain.layers.shapes import Shape
+from tftrain.layers import placement
+from tftrain.layers.shapes import Shape, dimensions
 
 INITIAL_DEVIATION = 0.02
 _LONGEST_PERIOD = 10_000
@@ -22,6 +23,53 @@ def sinusoids(grid: Sequence[int], width: int) -> np.ndarray:
     angles = np.outer(np.arange(math.prod(grid)), frequencies)
     table = np.where(channels % 2, np.cos(angles), np.sin(angles))
     return table.reshape(*grid, width).astype(np.float32)
+
+
+@keras.saving.register_keras_serializable("tftrain")
+class Patches(keras.Layer):
+    """Projects each patch of an image or a clip, as a convolution whose stride is its window.
+
+    On the CPU it is one matrix product. With AVX2, oneDNN's gradient of so large a kernel takes
+    as long as all the rest of a small transformer's step.
+
+    Args:
+        width: The length of a token.
+        window: The size of a patch along each axis. It divides the input's.
+    """
+
+    def __init__(self, width: int, window: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.width = width
+        self.window = tuple(window)
+
+    @override
+    def build(self, input_shape: Shape) -> None:
+        shape = (*self.window, input_shape[-1], self.width)
+        self.kernel = self.add_weight(name="kernel", shape=shape, initializer="glorot_uniform")
+        self.bias = self.add_weight(name="bias", shape=(self.width,), initializer="zeros")
+
+    @override
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        if not placement.on_cpu():
+            return keras.ops.conv(x, self.kernel, self.window) + self.bias
+        grid = self.compute_output_shape(x.shape)[1:-1]
+        split_sizes = [size for pair in zip(grid, self.window, strict=True) for size in pair]
+        x = tf.reshape(x, [-1, *split_sizes, x.shape[-1]])
+        last = x.shape.rank - 1
+        x = tf.transpose(x, [0, *range(1, last, 2), *range(2, last, 2), last])
+        weights = keras.ops.reshape(self.kernel, (-1, self.width))
+        tokens = tf.reshape(x, [-1, weights.shape[0]]) @ weights + self.bias
+        return tf.reshape(tokens, [-1, *grid, self.width])
+
+    @override
+    def compute_output_shape(self, input_shape: Any) -> Shape:
+        batch, *size, _ = input_shape
+        grid = [length // side for length, side in zip(size, self.window, strict=True)]
+        return batch, *grid, self.width
+
+    @override
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"width": self.width, "window": self.window}
 
 
 @keras.saving.register_keras_serializable("tftrain")
@@ -126,6 +174,47 @@ class LayerScale(keras.Layer):
     @override
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
+
+
+@keras.saving.register_keras_serializable("tftrain")
+class TokenNorm(keras.layers.LayerNormalization):
+    """Keras's layer norm over the last axis, which trains on the CPU in half the passes."""
+
+    def __init__(self, epsilon: float, **kwargs: Any) -> None:
+        super().__init__(epsilon=epsilon, **kwargs)
+
+    @override
+    def call(self, inputs: tf.Tensor, *, training: bool | None = None) -> tf.Tensor:
+        if not (training and placement.on_cpu() and self.compute_dtype == "float32"):
+            return super().call(inputs)
+        rows = tf.reshape(inputs, [-1, inputs.shape[-1]])
+        gamma, beta = (keras.ops.convert_to_tensor(each.value) for each in (self.gamma, self.beta))
+        return tf.reshape(_normalize_rows(rows, gamma, beta, self.epsilon), dimensions(inputs))
+
+
+def _normalize_rows(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """Computes gamma * n + beta, with n = (x - mean) / deviation along each row.
+
+    With g = gamma * upstream, the gradient of x is (g - mean(g) - n * mean(g * n)) / deviation.
+    """
+
+    @tf.custom_gradient
+    def normalize(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        centred = x - tf.reduce_mean(x, axis=1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), axis=1, keepdims=True)
+        inverse_deviation = tf.math.rsqrt(variance + epsilon)
+        normalized = centred * inverse_deviation
+
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            aligned = upstream * normalized
+            averaging = gamma[:, None] / x.shape[1]
+            residual = upstream * gamma - upstream @ averaging - normalized * (aligned @ averaging)
+            gamma_gradient = tf.reduce_sum(aligned, axis=0)
+            return residual * inverse_deviation, gamma_gradient, tf.reduce_sum(upstream, axis=0)
+
+        return tf.nn.bias_add(normalized * gamma, beta), gradients
+
+    return normalize(x, gamma, beta)
 
 
 def _small_noise() -> keras.Initializer:

@@ -5,7 +5,14 @@ import dataclasses
 import keras
 
 from tftrain.layers.normalization import IMAGENET_DEVIATION, IMAGENET_MEAN, NormalizePixels
-from tftrain.layers.tokens import INITIAL_DEVIATION, Attention, LayerScale, Tokens
+from tftrain.layers.tokens import (
+    INITIAL_DEVIATION,
+    Attention,
+    LayerScale,
+    Patches,
+    TokenNorm,
+    Tokens,
+)
 from tftrain.models.blocks import (
     PYTORCH_EPSILON,
     Tensor,
@@ -76,9 +83,9 @@ class VisionTransformer:
             x = nested(f"block{number}", self._block, x, rate)
 
         if self.pool == "mean":  # As in VideoMAE, which normalises after it has pooled.
-            pooled = _norm("norm", PYTORCH_EPSILON)(keras.ops.mean(x, axis=1))
+            pooled = TokenNorm(PYTORCH_EPSILON, name="norm")(keras.ops.mean(x, axis=1))
         else:
-            x = _norm("norm", self.epsilon)(x)
+            x = TokenNorm(self.epsilon, name="norm")(x)
             pooled = x[:, 0]
         if self.pool == "first_and_mean":
             pooled = keras.ops.concatenate([pooled, keras.ops.mean(x[:, 1:], axis=1)], axis=-1)
@@ -87,15 +94,13 @@ class VisionTransformer:
 
     def _patches(self, x: Tensor) -> Tensor:
         window: tuple[int, ...] = (self.patch, self.patch)
-        convolution = keras.layers.Conv2D
         if self.name == "videomae":
             window = (self.tube, *window)
-            convolution = keras.layers.Conv3D
-        return convolution(self.width, window, strides=window, name="patches")(x)
+        return Patches(self.width, window, name="patches")(x)
 
     def _block(self, x: Tensor, drop_rate: float) -> Tensor:
         for name, apply in (("attention", self._attention), ("mlp", self._mlp)):
-            branch = apply(_norm(f"{name}_norm", self.epsilon)(x))
+            branch = apply(TokenNorm(self.epsilon, name=f"{name}_norm")(x))
             if self.name == "dinov2":
                 branch = LayerScale(name=f"{name}_scale")(branch)
             x = x + drop_path(branch, drop_rate)
@@ -116,7 +121,3 @@ class VisionTransformer:
 def _dense(x: Tensor, name: str, units: int, activation: str | None = None) -> Tensor:
     initializer = keras.initializers.TruncatedNormal(stddev=INITIAL_DEVIATION)
     return keras.layers.Dense(units, activation, kernel_initializer=initializer, name=name)(x)
-
-
-def _norm(name: str, epsilon: float) -> keras.Layer:
-    return keras.layers.LayerNormalization(epsilon=epsilon, name=name)
