@@ -424,6 +424,11 @@ def calls_xla(function: Any) -> bool:
     return any("_XlaMustCompile" in each and each["_XlaMustCompile"].b for each in attributes)
 
 
+def replace_input(op: tf.Operation, number: int, tensor: tf.Tensor) -> None:
+    """Makes an operation of a graph that is being traced read another tensor."""
+    op._update_input(number, tensor)
+
+
 def named_inputs(function: Any) -> dict[str, tf.Tensor]:
     """Returns the placeholders of a traced function's first argument, which is a dict.
 

@@ -138,6 +138,16 @@ def test_a_traced_functions_inputs_are_matched_to_their_names():
     assert {name: tensor.shape[0] for name, tensor in inputs.items()} == sizes
 
 
+def test_an_operation_can_be_given_another_input():
+    @tf.function(autograph=False)
+    def negate_the_second(first, second):
+        negated = -first
+        internals.replace_input(negated.op, 0, 10 * second)
+        return negated
+
+    assert negate_the_second(tf.constant(1.0), tf.constant(2.0)) == -20
+
+
 def test_xla_has_kernels_for_arithmetic_and_none_for_python_or_text():
     op_types = {"MatMul", "Placeholder", "StatelessWhile", "PyFunc", "StringLower"}
     assert internals.without_xla_kernel(op_types) == {"PyFunc", "StringLower"}

@@ -10,7 +10,9 @@ from tests.configs import make_config
 from tests.steps import take_steps, worked_task
 from tests.towers import tiny_task, trace_tower
 from tftrain import InputError
+from tftrain.engine.step import rectified
 from tftrain.engine.step.recompute import layers_named
+from tftrain.engine.step.tower import BACKWARD_SCOPES
 from tftrain.engine.training.work import multiply_adds
 
 
@@ -123,3 +125,31 @@ def test_only_the_outermost_of_the_matching_layers_are_chosen():
 def test_a_pattern_that_names_no_layer_is_refused():
     with pytest.raises(InputError, match=r"'blok', which is no layer's name.*body"):
         trace_tower(toy_task(train__recompute="blok"))
+
+
+@pytest.mark.parametrize("recompute", ["", "block2"])
+def test_large_rectified_norms_are_made_anew_late_and_change_no_result(monkeypatch, recompute):
+    def trace():
+        return trace_tower(tiny_task("video", model__depth=18, train__recompute=recompute))
+
+    plain, arguments = trace()
+    monkeypatch.setattr(rectified, "_MIN_ELEMENTS", 1)
+    lean, _ = trace()
+    for ours, theirs in zip(lean(*arguments), plain(*arguments), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+    def masks(traced):
+        return [op.inputs[1].op for op in traced.graph.get_operations() if op.type == "ReluGrad"]
+
+    def is_made_anew(op):
+        return op.name.startswith(BACKWARD_SCOPES)
+
+    kept = [op for op in masks(lean) if not is_made_anew(op)]
+    assert {op.inputs[0].op.type for op in kept} == {"AddV2"}  # Only those that end a block.
+    assert len(kept) < sum(not is_made_anew(op) for op in masks(plain))
+    late = set()  # The operations that wait for some norm's gradient.
+    for op in lean.graph.get_operations():
+        sources = [*op.control_inputs, *(tensor.op for tensor in op.inputs)]
+        if op.type == "FusedBatchNormGradV3" or late.intersection(sources):
+            late.add(op)
+    assert {op for op in masks(lean) if op.type == "Reshape"} <= late

@@ -16,12 +16,14 @@ from tftrain.engine.network import Network, scalar_results, specs_of
 from tftrain.engine.scope import Scope
 from tftrain.engine.step.packing import Shapes, clip, norm_of, pack, size_of
 from tftrain.engine.step.recompute import layers_named, recomputing
+from tftrain.engine.step.rectified import recompute_rectified_norms
 from tftrain.errors import InputError, abbreviate
 from tftrain.loading.batches import BN_GROUPS, SEEDS
 from tftrain.task import Arrays, Task, Tensors
 from tftrain.weights.names import named_layers
 
 BACKWARD = "backward_pass"  # Names the custom gradients' operations, as the tape does its own.
+BACKWARD_SCOPES = (BACKWARD, internals.GRADIENT_SCOPE)
 _UNSEEDED_OPS = ("Random", "TruncatedNormal", "ParameterizedTruncatedNormal", "Multinomial")
 _NONDETERMINISTIC_IN_XLA = {"MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad"}
 
@@ -207,6 +209,7 @@ class Tower:
         ) -> TowerResult:
             with self.tracing(momentum):
                 result, layout = self.compute(weights, batch, loss_scale)
+            recompute_rectified_norms(result.gradients.graph, BACKWARD_SCOPES)
             layouts.append(layout)
             return result
 

@@ -5,9 +5,8 @@ import math
 import tensorflow as tf
 from ml_collections import ConfigDict
 
-from tftrain import internals
 from tftrain.config import flatten
-from tftrain.engine.step.tower import BACKWARD
+from tftrain.engine.step.tower import BACKWARD_SCOPES
 from tftrain.engine.xla import op_types
 from tftrain.loading.layout import total_bytes
 from tftrain.task import Arrays
@@ -57,8 +56,7 @@ def _steps_worth_a_call(graph: tf.Graph, tower: Arrays, towers: int) -> int:
 
 def multiply_adds(graph: tf.Graph) -> int:
     """Counts the forward pass's convolutions and matrix products, outside any loop."""
-    backward_scopes = (BACKWARD, internals.GRADIENT_SCOPE)
-    forward = [op for op in graph.get_operations() if not op.name.startswith(backward_scopes)]
+    forward = [op for op in graph.get_operations() if not op.name.startswith(BACKWARD_SCOPES)]
     return sum(_multiply_adds_of(op) for op in forward)
 
 

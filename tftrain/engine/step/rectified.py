@@ -1,0 +1,83 @@
+"""Spares a tower's largest activations: ReLU of a batch norm is made anew for the gradient.
+
+Batch norm's gradient needs its input in any case, and from that the rectified result takes one
+pass. These results are otherwise nearly half of what a ResNet keeps for its backward pass.
+"""
+
+import math
+
+import tensorflow as tf
+
+from tftrain import internals
+
+_MIN_ELEMENTS = 2**20  # A smaller tensor is not worth the time.
+_REARRANGING = {"Reshape": tf.reshape, "Pad": tf.pad}  # Each has the values as its first input.
+
+
+def recompute_rectified_norms(graph: tf.Graph, backward_scopes: tuple[str, ...]) -> None:
+    """Rewires the backward pass of a graph that is being traced. Only the CPU's norms are fused.
+
+    Args:
+        graph: holds a forward and a backward pass.
+        backward_scopes: what the names of the latter's operations start with.
+    """
+    operations = graph.get_operations()
+    backward = [op for op in operations if op.name.startswith(backward_scopes)]
+    forward = set(operations).difference(backward)
+    recomputed: dict[tf.Operation, tf.Tensor] = {}
+
+    def recompute(op: tf.Operation) -> tf.Tensor:
+        if op not in recomputed:
+            if op.type == "Relu":
+                recomputed[op] = _rectify_again(op)
+            else:
+                values, arrangement = op.inputs
+                recomputed[op] = _REARRANGING[op.type](recompute(values.op), arrangement)
+        return recomputed[op]
+
+    gates: list[tf.Operation] = []
+    for op in backward:  # In the order in which the tape made them, from the loss down.
+        for number, tensor in enumerate(op.inputs):
+            if gates and tensor.op in forward and _is_large_rectified_norm(_origin(tensor.op)):
+                # Without the gate it would run during the forward pass, and be kept after all.
+                with tf.name_scope(backward_scopes[0] + "/"), tf.control_dependencies(gates):
+                    again = recompute(tensor.op)
+                internals.replace_input(op, number, again)
+        if op.type == "FusedBatchNormGradV3":
+            gates = [op]
+
+
+def _origin(op: tf.Operation) -> tf.Operation:
+    """Returns the operation that computed the values which `op` gives."""
+    return _origin(op.inputs[0].op) if op.type in _REARRANGING else op
+
+
+def _is_large_rectified_norm(op: tf.Operation) -> bool:
+    if op.type != "Relu" or (op.outputs[0].shape.num_elements() or 0) < _MIN_ELEMENTS:
+        return False
+    # `BatchNorm` gives the fused kernel no moving statistics, and reshapes its result.
+    reshape = op.inputs[0].op
+    norm = reshape.inputs[0].op if reshape.type == "Reshape" else reshape
+    return (
+        norm.type == "FusedBatchNormV3"
+        and norm.get_attr("data_format") == b"NHWC"
+        and norm.inputs[3].shape.num_elements() == 0
+    )
+
+
+def _rectify_again(relu: tf.Operation) -> tf.Tensor:
+    """Normalises by the statistics that the forward pass has found, which spares two passes."""
+    norm = _origin(relu.inputs[0].op)
+    x, gamma, beta, *_ = norm.inputs
+    _, mean, unbiased_variance, *_ = norm.outputs
+    count = math.prod(x.shape[:-1])
+    normalized = tf.raw_ops.FusedBatchNormV3(
+        x=x,
+        scale=gamma,
+        offset=beta,
+        mean=mean,
+        variance=unbiased_variance * ((count - 1) / count),
+        epsilon=norm.get_attr("epsilon"),
+        is_training=False,
+    )
+    return tf.reshape(tf.nn.relu(normalized.y), relu.outputs[0].shape)
