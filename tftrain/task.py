@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -120,6 +120,15 @@ class Split(abc.ABC):
         This is not part of the public interface.
         """
         return contextlib.nullcontext()
+
+    def _load_at_once(
+        self, indices: Sequence[int], rngs: Iterable[np.random.Generator]
+    ) -> Arrays | None:
+        """Returns what `load` would for each, stacked, or None if it has no quicker way to that.
+
+        This is not part of the public interface.
+        """
+        return None
 
 
 class Scorer(abc.ABC):

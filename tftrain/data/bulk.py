@@ -1,7 +1,7 @@
 """Splits that load many examples at once. The engine has a shorter way for them."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from typing_extensions import override
@@ -29,6 +29,10 @@ class BulkSplit(Split):
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
         return {name: rows[0, ...] for name, rows in self.load_all([index]).items()}
+
+    @override
+    def _load_at_once(self, indices: Sequence[int], rngs: Iterable[np.random.Generator]) -> Arrays:
+        return self.load_all(indices)
 
 
 class StreamedSplit(BulkSplit):

@@ -213,8 +213,8 @@ def read_tower(
     if request.reshape:
         split = request.reshape(split)
     wanted = list(request.wanted.values())
-    if isinstance(split, BulkSplit):
-        loaded = _read_in_bulk(split, wanted, len(wanted), place)
+    if rows := _load_at_once(split, request):
+        loaded = _from_rows(rows, wanted, len(wanted), place)
     else:
         stack = _Stack(split, len(wanted), place)
         unreadable: dict[int, str] = {}
@@ -235,7 +235,7 @@ def _read_in_order(
     first = request.number * request.size
     indices = range(first, min(first + request.size, len(split)))
     if isinstance(split, BulkSplit) and indices:
-        return _read_in_bulk(split, list(indices), request.size, place)
+        return _from_rows(split.load_all(list(indices)), list(indices), request.size, place)
     stack = _Stack(split, request.size, place)
     unreadable = {}
     with _fetching(split, indices):
@@ -254,11 +254,16 @@ def _fetching(split: Split, indices: Sequence[int]) -> contextlib.AbstractContex
     return split._fetching(indices) if isinstance(split, Split) else contextlib.nullcontext()
 
 
-def _read_in_bulk(
-    split: BulkSplit, indices: list[int], size: int, place: Place | None
-) -> LoadedBatch:
-    """Reads examples into a part of `size` rows, with no Python for each of them."""
-    rows = split.load_all(indices)
+def _load_at_once(split: Split, request: TowerRequest) -> Arrays | None:
+    if not isinstance(split, Split):
+        return None
+    seed, step, wanted = request.seed, request.step, request.wanted
+    rngs = (generator(seed, Stream.AUGMENT, step, slot) for slot in wanted)  # Made only on demand.
+    return split._load_at_once(list(wanted.values()), rngs)
+
+
+def _from_rows(rows: Arrays, indices: list[int], size: int, place: Place | None) -> LoadedBatch:
+    """Puts stacked examples into a part of `size` rows, with no Python for each of them."""
     if not place:
         return LoadedBatch(rows, indices, unreadable={})
     placed = {name: (size, *rows[name].shape[1:]) for name in place.layout.large}

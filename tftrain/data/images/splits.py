@@ -1,7 +1,7 @@
 """Listed images as a split."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -14,10 +14,11 @@ from tftrain.data.images.decode import read_image
 from tftrain.data.images.value_range import ValueReport
 from tftrain.data.labels.listing import Listing, PixelListing
 from tftrain.data.labels.splits import LabelledSplit
+from tftrain.data.mixing import Mixing
 from tftrain.data.rand_augment import rand_augment
 from tftrain.data.settings import plain_settings
 from tftrain.data.training_pixels import TrainingPixels
-from tftrain.task import Example
+from tftrain.task import Arrays, Example
 
 _MEMORY_BYTES = 2**28  # Resized images stay in memory if the whole split fits in about this.
 _BYTES_PER_PIXEL = 4  # Three channels, and a third more for an image that is not square.
@@ -56,8 +57,7 @@ class ImageSplit(LabelledSplit):
     def original(self, index: int) -> np.ndarray:
         """Returns an image at its own size, as uint8 [height, width, 3]."""
         if isinstance(self.listing, PixelListing):
-            row = int(self.name(index).rpartition("#")[2])
-            image = cv2.cvtColor(self.listing.pixels[row], cv2.COLOR_GRAY2RGB)
+            image = cv2.cvtColor(self.listing.pixels[self.listing.row(index)], cv2.COLOR_GRAY2RGB)
         else:
             file = self.listing.file(index)
             source = fetching.take(self, index) or file
@@ -100,6 +100,27 @@ class TrainingImages(ImageSplit, TrainingPixels):
         if data.erase and rng.random() < data.erase:
             image = augment.erase(image, rng)
         return image
+
+    @override
+    def _load_at_once(
+        self, indices: Sequence[int], rngs: Iterable[np.random.Generator]
+    ) -> Arrays | None:
+        listing = self.listing
+        if not isinstance(listing, PixelListing) or not self._at_most_flips(listing.pixels[0]):
+            return None
+        grey = listing.pixels[[listing.row(index) for index in indices]]
+        if self.data.flip:
+            flips = [transforms.random_window(rng, may_flip=True).flip for rng in rngs]
+            grey[flips] = grey[flips, :, ::-1]
+        return {"image": np.stack([grey] * 3, axis=-1), "label": self.labels[indices]}
+
+    def _at_most_flips(self, original: np.ndarray) -> bool:
+        """Whether `load` would give an image of this size as it is, or else its mirror image."""
+        data = self.data
+        keeps_size = transforms.sides(self._size) == transforms.sides(data.crop) == original.shape
+        distorts = data.rotate or data.shear or data.zoom or data.shift or data.min_area < 1
+        alters = data.color_jitter or data.rand_augment or data.erase or data.views
+        return keeps_size and not distorts and not alters and self.mixing == Mixing()
 
 
 class EvaluationImages(ImageSplit):

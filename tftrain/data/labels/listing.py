@@ -112,6 +112,10 @@ class PixelListing(Listing):
 
     pixels: np.ndarray = dataclasses.field(kw_only=True)  # uint8 [images, height, width].
 
+    def row(self, index: int) -> int:
+        """Returns where an item is in `pixels`."""
+        return int(self.items[index].name.rpartition("#")[2])
+
 
 def normal_name(name: str) -> str:
     """Returns the name with its accents composed. macOS stores them apart from their letters."""
