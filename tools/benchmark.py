@@ -9,14 +9,17 @@ import os
 import re
 from pathlib import Path
 
-from benchmarks import probes, races, sharding, studies
+from benchmarks import probes, races, sharding, start_up, studies
 from benchmarks.workloads import Result
 
 _RACES = (
     races.step,
+    races.bfloat16,
     races.r3d,
     races.image,
+    races.vit,
     races.small,
+    start_up.first_step,
     races.fit,
     races.clips,
     sharding.shards,

@@ -3,12 +3,14 @@
 import argparse
 import functools
 import itertools
+import math
 import tempfile
 from pathlib import Path
 
 from benchmarks import workloads
 from benchmarks.runner import Entry, race
 from benchmarks.workloads import Result
+from tftrain import runtime
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
 _FIT_STEPS_PER_CALL = 100
@@ -17,12 +19,21 @@ _FIT_STEPS_PER_CALL = 100
 def step(options: argparse.Namespace) -> Result:
     """Races a step of R(2+1)D-18 against Keras and PyTorch, in time and in memory."""
     result = _race_steps("r2plus1d", options, with_keras=True)
+    least_megabytes = min(each.get("megabytes", math.inf) for each in result["torch"]["tried"])
     ratios = {
         "video_step_vs_keras": _speedup(result, "keras"),
         "video_step_vs_torch": _speedup(result, "torch"),
-        "video_memory_vs_torch": result["torch"]["megabytes"] / result["tftrain"]["megabytes"],
+        "video_memory_vs_torch": least_megabytes / result["tftrain"]["megabytes"],
     }
     return result | {"ratios": ratios}
+
+
+def bfloat16(options: argparse.Namespace) -> Result:
+    """Races a step of R(2+1)D-18 in mixed precision against PyTorch's autocast."""
+    if first_device(options.devices) == "cpu" and not runtime.has_bfloat16():
+        return {"skipped": "This processor has no instructions for bfloat16.", "ratios": {}}
+    result = _race_steps("r2plus1d", options, precision="bfloat16")
+    return result | {"ratios": {"video_step_bf16_vs_torch": _speedup(result, "torch")}}
 
 
 def r3d(options: argparse.Namespace) -> Result:
@@ -37,6 +48,12 @@ def image(options: argparse.Namespace) -> Result:
     return result | {"ratios": {"image_step_vs_torch": _speedup(result, "torch")}}
 
 
+def vit(options: argparse.Namespace) -> Result:
+    """Races a step of ViT-S/14 against PyTorch."""
+    result = _race_steps("vit", options)
+    return result | {"ratios": {"vit_step_vs_torch": _speedup(result, "torch")}}
+
+
 def small(options: argparse.Namespace) -> Result:
     """Races an epoch of a small CNN, input included, against Keras's `fit`."""
     root = options.fashion
@@ -45,7 +62,7 @@ def small(options: argparse.Namespace) -> Result:
     device = first_device(options.devices)
     sides = {
         "tftrain": [Entry("ours", "epoch", {"root": str(root), "devices": device})],
-        "keras": _keras_settings("epoch", device, root=str(root)),
+        "keras": keras_settings("epoch", device, root=str(root)),
     }
     result: Result = race(sides, options.rounds)
     images = workloads.SMALL_BATCH * workloads.EPOCH_STEPS
@@ -133,16 +150,19 @@ def videos_of(options: argparse.Namespace, scratch: str) -> str:
     return str(generated)
 
 
-def _race_steps(model: str, options: argparse.Namespace, *, with_keras: bool = False) -> Result:
+def _race_steps(
+    model: str, options: argparse.Namespace, precision: str = "float32", *, with_keras: bool = False
+) -> Result:
     device = first_device(options.devices)
     common = {"model": model, "devices": device}
-    sides = {"tftrain": [Entry("ours", "step", common | {"keys": {}})]}
-    sides["torch"] = [
-        Entry("pytorch", "step", common | {"channels_last": last}, _seeing_only(device))
-        for last in (True, False)
-    ]
+    sides = {"tftrain": [Entry("ours", "step", common | {"keys": {"train.precision": precision}})]}
+    sides["torch"] = []
+    for compiled, last in itertools.product((False, True), (True, False)):
+        settings = {"precision": precision, "channels_last": last, "compiled": compiled}
+        entry = Entry("pytorch", "step", common | settings, _seeing_only(device), compiles=compiled)
+        sides["torch"].append(entry)
     if with_keras:
-        sides["keras"] = _keras_settings("step", device)
+        sides["keras"] = keras_settings("step", device)
     result: Result = race(sides, options.rounds)
     return result | {"limit_seconds": result["tftrain"]["flops"] / _flops_per_second(device)}
 
@@ -167,7 +187,7 @@ def _fit_sides(network: str, device: str) -> dict[str, list[Entry]]:
     }
 
 
-def _keras_settings(function: str, device: str, **arguments: object) -> list[Entry]:
+def keras_settings(function: str, device: str, **arguments: object) -> list[Entry]:
     """Returns Keras with and without XLA, and on the CPU with and without oneDNN."""
     one_dnn_settings = ("1", "0") if device == "cpu" else ("0",)
     entries = []

@@ -21,12 +21,16 @@ _PATIENCE = 1.5  # A peer's setting is given up when it takes this much longer t
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """A function of one of the modules in contenders/, with its arguments and environment."""
+    """A function of one of the modules in contenders/, with its arguments and environment.
+
+    One that `compiles` is never given up, since its process's time says nothing of its steps.
+    """
 
     side: Literal["ours", "stock_keras", "compiled", "pytorch", "probing", "sharded"]
     function: str
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    compiles: bool = False
 
     def command(self) -> list[str]:
         """Returns the command that runs it, and installs PyTorch if that is needed."""
@@ -82,12 +86,13 @@ def _try_settings(entries: Sequence[Entry]) -> _Trial:
         settings = {**entry.arguments, **entry.environment}
         started = time.monotonic()
         try:
-            result = entry.run(timeout)
+            result = entry.run(None if entry.compiles else timeout)
         except subprocess.TimeoutExpired:
             tried.append(settings | {"given_up_after_seconds": timeout})
             continue
         timeout = min(_PATIENCE * (time.monotonic() - started), timeout or float("inf"))
-        tried.append(settings | {"median": statistics.median(result["seconds"])})
+        costs = {key: result[key] for key in ("first_seconds", "megabytes") if key in result}
+        tried.append(settings | costs | {"median": statistics.median(result["seconds"])})
         finished.append(_Trial(entry, result, tried))
     return min(finished, key=lambda trial: statistics.median(trial.result["seconds"]))
 

@@ -22,10 +22,15 @@ STEPS = {
     "r2plus1d": StepWorkload((4, 8, 112, 112, 3), classes=400, parameters=31_505_325),
     "r3d": StepWorkload((4, 8, 112, 112, 3), classes=400, parameters=33_371_472),
     "resnet": StepWorkload((32, 112, 112, 3), classes=1000, parameters=11_689_512),
+    "vit": StepWorkload((8, 224, 224, 3), classes=1000, parameters=22_004_200),
 }
 TIMED_STEPS = 3
 BLOCK_WIDTHS = (64, 64, 128, 128, 256, 256, 512, 512)  # Of a residual network of depth 18.
 STEM_MIDDLE_WIDTH = 45  # Between the two halves of R(2+1)D's stem.
+VIT_WIDTH = 384
+VIT_DEPTH = 12
+VIT_HEADS = 6
+VIT_PATCH = 14
 LEARNING_RATE = 0.001
 MOMENTUM = 0.9
 # In training: two for the forward pass, and two such products in the backward pass.
@@ -67,6 +72,11 @@ def warm_seconds(work: Callable[[], object], count: int = TIMED_STEPS) -> list[f
     """Times several calls, after one that is not timed."""
     work()
     return [seconds(work) for _ in range(count)]
+
+
+def step_seconds(step: Callable[[], object], count: int = TIMED_STEPS) -> Result:
+    """Times a first step, which traces or compiles, apart from the warm ones after it."""
+    return {"first_seconds": seconds(step), "seconds": [seconds(step) for _ in range(count)]}
 
 
 def peak_megabytes() -> float:

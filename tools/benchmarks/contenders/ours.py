@@ -66,7 +66,7 @@ def step(model: str, devices: str, keys: config.Flat, count: int = workloads.TIM
 
     from tftrain.engine.training.plan import multiply_adds
 
-    result: Result = {"seconds": workloads.warm_seconds(stepper, count)}
+    result = workloads.step_seconds(stepper, count)
     forward = multiply_adds(stepper.setup.traced_tower.graph)
     result["flops"] = workloads.FLOPS_PER_MULTIPLY_ADD * forward
     if "gpu" in devices:
@@ -298,11 +298,13 @@ def _task(values: config.Flat, eval_every: int = 0) -> Task:
 
 def _task_on_noise(model: str, batch_shape: tuple[int, ...], keys: config.Flat) -> Task:
     values = {
-        "task": "image" if model == "resnet" else "video",
+        "task": "image" if len(batch_shape) == 4 else "video",
         "model.name": model,
         "train.batch_size": batch_shape[0],
         "train.tower_size": batch_shape[0],
     }
+    if model == "vit":
+        values |= {"data.crop": batch_shape[1], "transformer.patch": workloads.VIT_PATCH}
     task = _task(values | keys)
     task.classes = [str(number) for number in range(workloads.STEPS[model].classes)]
     task.open_split = lambda name: RandomPixels(batch_shape)  # type: ignore[method-assign]

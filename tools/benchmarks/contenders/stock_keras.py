@@ -45,6 +45,21 @@ def epoch(root: str, *, xla: bool) -> Result:
     return {"seconds": [workloads.seconds(lambda: fit(len(images)))]}
 
 
+def first_step(root: str, *, xla: bool) -> Result:
+    """Takes one step of ResNet-18 on a folder of images, and says when it is done."""
+    batch_size, *size, _ = workloads.STEPS["resnet"].batch_shape
+    images = keras.utils.image_dataset_from_directory(
+        Path(root) / "train", image_size=size, batch_size=batch_size
+    )
+    model = _resnet18(size, len(images.class_names))
+    _compile(model, xla=xla)
+    herald = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: print(f"step 1/1: {logs['loss']}", flush=True)
+    )
+    model.fit(images.take(1), verbose=0, callbacks=[herald])
+    return {}
+
+
 def _compile(model: keras.Model, *, xla: bool, steps_per_call: int = 1) -> None:
     optimizer = keras.optimizers.SGD(workloads.LEARNING_RATE, workloads.MOMENTUM)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -65,6 +80,19 @@ def _r2plus1d(clip_shape: list[int], classes: int) -> keras.Model:
     return keras.Model(clips, keras.layers.Dense(classes)(keras.ops.mean(x, (1, 2, 3))))
 
 
+def _resnet18(size: list[int], classes: int) -> keras.Model:
+    images = keras.Input((*size, 3))
+    x = keras.ops.relu(_conv_norm(images / 255, 64, (7, 7), (2, 2)))
+    x = keras.layers.MaxPooling2D(3, 2, "same")(x)
+    for width in workloads.BLOCK_WIDTHS:
+        strides = (width // x.shape[-1],) * 2
+        branch = keras.ops.relu(_conv_norm(x, width, (3, 3), strides))
+        branch = _conv_norm(branch, width, (3, 3), (1, 1))
+        shortcut = _conv_norm(x, width, (1, 1), strides) if strides[0] > 1 else x
+        x = keras.ops.relu(shortcut + branch)
+    return keras.Model(images, keras.layers.Dense(classes)(keras.ops.mean(x, (1, 2))))
+
+
 def _factorised(
     x: Any, middle: int, width: int, *, side: int = 3, space_stride: int = 1, time_stride: int = 1
 ) -> Any:
@@ -73,7 +101,8 @@ def _factorised(
 
 
 def _conv_norm(x: Any, width: int, kernel: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-    x = keras.layers.Conv3D(width, kernel, strides, "same", use_bias=False)(x)
+    convolution = keras.layers.Conv3D if len(kernel) == 3 else keras.layers.Conv2D
+    x = convolution(width, kernel, strides, "same", use_bias=False)(x)
     return keras.layers.BatchNormalization()(x)
 
 
@@ -90,4 +119,4 @@ def _small_cnn() -> keras.Model:
 
 
 if __name__ == "__main__":
-    workloads.serve(step, epoch)
+    workloads.serve(step, epoch, first_step)
