@@ -103,6 +103,7 @@ def test_conv_refuses_a_window_that_it_would_get_wrong(kernel, strides):
     [
         pytest.param(PATCHES, (2, 3, 4), (3, 3), 1, id="patches"),
         pytest.param(PATCHES, (2, 2, 5, 4), (3, 3, 3), 2, id="strided patches"),
+        pytest.param(PATCHES, (40, 5, 2), (3, 3), 1, id="patches of a narrow map"),
         pytest.param(ROWS, (3, 4, 3, 3), (3, 1, 1), 1, id="rows"),
         pytest.param(SHIFTS, (9, 3, 2, 2), (3, 1, 1), 1, id="shifts in time"),
         pytest.param(SHIFTS, (9, 3, 2, 2), (5, 1, 1), 1, id="shifts of a long kernel"),

@@ -22,10 +22,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tftrain import runtime
 from tftrain.layers import winograd
-from tftrain.layers.shapes import dimensions, half_padding, same_is_half_padding
+from tftrain.layers.shapes import ceil_div, dimensions, half_padding, same_is_half_padding
 
 _MIN_CHANNELS = 32  # With fewer channels or filters, the products are too thin to be fast.
 _MAX_PATCHES_PER_CHANNEL = 2
+_MAX_TINY_SIDE = 2
 _MAX_BATCH_BY_ROWS = 8  # That path makes one product for each example and tap.
 _ONEDNN_BLOCK = 16  # The channels in one of AVX-512's registers. AVX2's hold 8.
 
@@ -49,6 +50,8 @@ def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training:
     # TensorFlow repacks the kernel at each call, which is most of the work if the map is small.
     if suits_products and _has_few_patches(x, kernel, strides):
         return _convolve_patches(x, kernel, strides)
+    if _is_tiny_map(x, kernel, strides):
+        return _convolve_patches(x, kernel, strides)
     if x.shape[0] == 1 and runtime.is_slow_on_one_image():
         with_a_blank = tf.pad(x, [[0, 1], [0, 0], [0, 0], [0, 0]])
         return conv2d(with_a_blank, kernel, strides, training=training)[:1]
@@ -69,6 +72,13 @@ def _has_few_patches(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) ->
         return False
     max_patches = _MAX_PATCHES_PER_CHANNEL * min(kernel.shape[-2:])
     return pixels <= max_patches * strides[0] * strides[1]
+
+
+def _is_tiny_map(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> bool:
+    """On a map that is narrower than the kernel, oneDNN's gradient takes 10 to 50 times as long."""
+    if not x.shape.is_fully_defined() or min(kernel.shape[:2]) == 1:
+        return False
+    return min(map(ceil_div, x.shape[1:3], strides)) <= _MAX_TINY_SIDE
 
 
 def _convolve_patches(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
