@@ -1,6 +1,6 @@
 """Resized frames of videos, from the cache if it has them. The pixels are the same either way."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +62,15 @@ class FrameCache:
         if video is None:
             return self.decode(path, numbers)
         return [video[number] for number in numbers]
+
+    def read_chosen(
+        self, path: MediaFile, choose: Callable[[int], Sequence[int]]
+    ) -> list[np.ndarray]:
+        """Reads the frames that `choose` names, given their count. It opens the cache only once."""
+        video = self._cache.get(path)
+        if video is None:
+            return self.decode(path, choose(frames.count_frames(path)))
+        return [video[number] for number in choose(len(video))]
 
     def decode(self, path: MediaFile, numbers: Sequence[int]) -> list[np.ndarray]:
         """Returns what `read` does, but always from the clip itself."""

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -114,6 +114,14 @@ class _Clips(LabelledSplit):
             return frames_of(path, self.listing.source, item)
         return range(self._videos.count(path))
 
+    def _read_chosen(self, index: int, choose: Callable[[int], list[int]]) -> list[np.ndarray]:
+        """Reads those of an example's frames that `choose` names, given how many it has."""
+        path = self.listing.file(index)
+        if not self.listing.items[index].stretch:
+            return self._videos.read_chosen(path, choose)
+        own = self._own_frames(index)
+        return self._videos.read(path, [own[number] for number in choose(len(own))])
+
 
 class TrainingClips(_Clips, TrainingPixels):
     """Gives "clip", uint8 [frames, height, width, 3]."""
@@ -145,9 +153,9 @@ class TrainingClips(_Clips, TrainingPixels):
         return clip
 
     def _read(self, index: int, stride: int, position: float) -> list[np.ndarray]:
-        own = self._own_frames(index)
-        numbers = frame_numbers(len(own), self._frames, stride, position)
-        return self._videos.read(self.listing.file(index), [own[number] for number in numbers])
+        return self._read_chosen(
+            index, lambda total: frame_numbers(total, self._frames, stride, position)
+        )
 
     def _random_stride(self, rng: np.random.Generator) -> int:
         strides = self.data.stride
@@ -167,9 +175,8 @@ class EvaluationClips(_Clips):
 
     @override
     def load(self, index: int, rng: np.random.Generator) -> Example:
-        own = self._own_frames(index)
-        numbers = [own[number] for clip in self._numbers(len(own)) for number in clip]
-        frames = self._videos.read(self.listing.file(index), numbers)  # One pass for all views.
+        # One pass for all views.
+        frames = self._read_chosen(index, lambda total: [*itertools.chain(*self._numbers(total))])
         return {"views": as_views(frames, self._crops, self.data), "label": self.labels[index]}
 
     def frames_spanned(self, index: int) -> tuple[int, int]:
