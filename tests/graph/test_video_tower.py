@@ -1,4 +1,4 @@
-"""The video task's tower, traced with open sizes as multigrid needs it."""
+"""The video task's tower, traced with open sizes as multigrid needs it on GPUs."""
 
 import math
 

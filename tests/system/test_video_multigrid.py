@@ -1,4 +1,4 @@
-"""Training with multigrid: one trace, precise batch norm, and an exact resume."""
+"""Training with multigrid: a trace for each shape, precise batch norm, and an exact resume."""
 
 import shutil
 from pathlib import Path
@@ -51,10 +51,10 @@ def run(tmp_path_factory):
     return Run(folder / "run", keys, compute.call_count)
 
 
-def test_one_trace_serves_all_shapes(run):
-    shapes = zip(column(run.workdir, "frames"), column(run.workdir, "side"), strict=True)
-    assert len(set(shapes)) >= 6
-    assert run.traces == 2  # The check before training, and the step.
+def test_the_cpu_traces_each_shape_once(run):
+    shapes = set(zip(column(run.workdir, "frames"), column(run.workdir, "side"), strict=True))
+    assert 6 <= len(shapes) < len(column(run.workdir, "frames"))
+    assert run.traces == 1 + len(shapes)  # The check before training has one too.
 
 
 def test_batch_norm_statistics_are_estimated_anew_on_clips_of_the_base_shape(run):

@@ -88,7 +88,7 @@ class BatchNorm(keras.layers.BatchNormalization):
             return functools.partial(self._normalize_replicas, mask) if self.synchronized else None
         if self.synchronized:
             return None
-        if self.groups is not None:
+        if tf.is_tensor(self.groups) or self.groups not in (None, 1):
             return self._normalize_groups
         return self._normalize_fused if placement.on_cpu() else None
 

@@ -43,7 +43,9 @@ class Step:
     until Python has made the next call. So compiled steps on GPUs are staggered: a call finishes
     the step before, queues the towers of its own, and returns while they run.
 
-    `towers_spec` describes, for each local replica, arrays [its towers, tower size, ...].
+    `towers_spec` describes, for each local replica, arrays [its towers, tower size, ...]. If it
+    leaves sizes open, the CPU gets a graph for each shape that comes, since its layers choose their
+    kernels by the shape.
     """
 
     def __init__(
@@ -59,17 +61,15 @@ class Step:
         self._steps_per_call = config.train.steps_per_call
         is_compiled = config.train.xla and not tower.is_eager
         self._is_compiled_for_gpus = devices.has_own_memory and is_compiled
-        traced = tower.traced(tf.nest.map_structure(_without_first_axis, towers_spec[0]))
-        variables = state.copies[0]
-        # TensorFlow keeps an int32 variable on the CPU, where XLA's code for a GPU cannot reach it.
-        has_int32 = any(variable.dtype == tf.int32 for variable in variables.values())
-        compiled = self._is_compiled_for_gpus and not has_int32
-        update = Update(traced.layout, optimizer, config, variables, compiled=compiled)
-        replica = Replica(
-            tower, traced, update, config, compiled_for_gpus=self._is_compiled_for_gpus
-        )
-        self._report_names = replica.report_names
-        self._graphs = StepGraphs(replica, tower, state, towers_spec)
+        self._tower = tower
+        self._optimizer = optimizer
+        self._state = state
+        self._config = config
+        self._graphs_by_spec: dict[frozenset[tuple[str, tf.TensorSpec]], StepGraphs] = {}
+        has_open_sizes = not all(spec.shape.is_fully_defined() for spec in towers_spec[0].values())
+        self._traces_each_shape = has_open_sizes and not devices.has_own_memory
+        if not self._traces_each_shape:
+            self._choose_graphs(towers_spec[0])
         # While a staggered step is unfinished, the list that is to get its reports.
         self._awaited: Reports | None = None
 
@@ -82,6 +82,8 @@ class Step:
             A function that waits for the devices, and gives each step's outcome. The state is
             that after the last step only once this has been called.
         """
+        if self._traces_each_shape:
+            self._choose_graphs(tf.nest.map_structure(tf.TensorSpec.from_tensor, towers[0][0]))
         rows = np.array(inputs, np.float32)
         with tf.device(HOST):  # On a GPU, even making a tensor waits for the work that it has.
             if self._steps_per_call > 1:
@@ -101,6 +103,27 @@ class Step:
             return [self._outcome(step) for step in np.stack(per_replica, axis=1)]
 
         return outcomes
+
+    def _choose_graphs(self, spec: dict[str, tf.TensorSpec]) -> None:
+        """Has the coming steps take the graphs for one replica's towers of this kind."""
+        key = frozenset(spec.items())
+        if key not in self._graphs_by_spec:
+            replica = self._make_replica(tf.nest.map_structure(_without_first_axis, spec))
+            self._report_names = replica.report_names
+            specs = [spec] * len(self._device_names)
+            self._graphs_by_spec[key] = StepGraphs(replica, self._tower, self._state, specs)
+        self._graphs = self._graphs_by_spec[key]
+
+    def _make_replica(self, tower_spec: dict[str, tf.TensorSpec]) -> Replica:
+        config = self._config
+        traced = self._tower.traced(tower_spec)
+        variables = self._state.copies[0]
+        # TensorFlow keeps an int32 variable on the CPU, where XLA's code for a GPU cannot reach it.
+        has_int32 = any(variable.dtype == tf.int32 for variable in variables.values())
+        for_gpus = self._is_compiled_for_gpus
+        compiled = for_gpus and not has_int32
+        update = Update(traced.layout, self._optimizer, config, variables, compiled=compiled)
+        return Replica(self._tower, traced, update, config, compiled_for_gpus=for_gpus)
 
     def _stagger(self, towers: list[Tensors], inputs: tf.Tensor) -> Reports:
         """Starts a step, and returns the list that will hold its reports once it is finished."""

@@ -18,6 +18,7 @@ from tftrain.engine.step.packing import Shapes, clip, norm_of, pack, size_of
 from tftrain.engine.step.recompute import layers_named, recomputing
 from tftrain.engine.step.rectified import recompute_rectified_norms
 from tftrain.errors import InputError, abbreviate
+from tftrain.layers.shapes import dimensions
 from tftrain.loading.batches import BN_GROUPS, SEEDS
 from tftrain.task import Arrays, Task, Tensors
 from tftrain.weights.names import named_layers
@@ -175,7 +176,7 @@ class Tower:
         batch = dict(batch)
         seeds = batch.pop(SEEDS)
         # A shape and not a value, because XLA takes shapes as constants.
-        groups = tf.shape(batch.pop(BN_GROUPS))[0] if BN_GROUPS in batch else None
+        groups = dimensions(batch.pop(BN_GROUPS))[0] if BN_GROUPS in batch else None
         trained = {name: weights[name] for name in self._network.trained}
         # Both last until the gradient is done, for the second pass of recomputed layers.
         with self._network.batch_norm(groups=groups), self._network.scope(weights, seeds) as scope:
