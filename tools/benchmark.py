@@ -9,7 +9,7 @@ import os
 import re
 from pathlib import Path
 
-from benchmarks import probes, races, sharding, start_up, studies
+from benchmarks import multigrid, probes, races, sharding, start_up, studies
 from benchmarks.workloads import Result
 
 _RACES = (
@@ -41,7 +41,7 @@ _STUDIES = (
     studies.retrieval,
     studies.segmentation,
     studies.many_classes,
-    studies.multigrid,
+    multigrid.multigrid,
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*_RACES, *_STUDIES)}
 

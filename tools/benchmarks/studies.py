@@ -1,14 +1,11 @@
 """The benchmarks of tftrain against itself. Under "ratios", higher is better."""
 
 import argparse
-import itertools
-import math
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -20,24 +17,6 @@ from benchmarks.workloads import Result
 from support import runs
 from tftrain.tasks.lidar.synthetic import write_streets
 from tftrain.tasks.video.synthetic import write_moving_shapes
-
-# Twelve headings 16 degrees apart, which a short run cannot tell apart for certain.
-_CLOSE_MOTIONS = {
-    f"{degrees:03d}": (math.sin(math.radians(degrees)), math.cos(math.radians(degrees)))
-    for degrees in range(2, 180, 16)
-}
-_MULTIGRID_KEYS = {
-    "model.name": "r3d",
-    "model.motion_gain": 0,
-    "train.batch_size": 8,
-    "train.steps": 1500,
-    "optimizer.name": "sgd",
-    "optimizer.lr": 0.02,
-    "optimizer.weight_decay": 1e-4,
-    "bn.precise_batches": 40,
-    "eval.every": 10**6,  # Only at the end.
-    "checkpoint.every": 0,
-}
 
 
 def towers(options: argparse.Namespace) -> Result:
@@ -171,29 +150,6 @@ def segmentation(_options: argparse.Namespace) -> Result:
 def many_classes(_options: argparse.Namespace) -> Result:
     """Compares the memory of scoring 20,000 classes on 2,000 images and on 20,000."""
     return _memory_of_scoring("many_classes", few=2000, many=20_000)
-
-
-def multigrid(_options: argparse.Namespace) -> Result:
-    """Trains three seeds with and without multigrid. The time is the whole command's."""
-    results: Result = {name: {"seconds": [], "top1": []} for name in ("plain", "multigrid")}
-    with tempfile.TemporaryDirectory() as scratch:
-        data = Path(scratch) / "data"
-        write_moving_shapes(data, _CLOSE_MOTIONS, counts=(40, 30))
-        for seed, name in itertools.product(range(3), results):
-            keys = _MULTIGRID_KEYS | {
-                "seed": seed,
-                "data.root": data,
-                "multigrid.long_cycle": name == "multigrid",
-                "multigrid.short_cycle": name == "multigrid",
-            }
-            run = Path(scratch) / f"{name}{seed}"
-            started = time.perf_counter()
-            runs.finish(runs.train(run, "--config=video/small", *runs.as_flags(keys)))
-            results[name]["seconds"].append(time.perf_counter() - started)
-            results[name]["top1"].append(runs.records(run, "eval")[-1]["top1"])
-            print(name, results[name], file=sys.stderr)
-    medians = {name: statistics.median(result["seconds"]) for name, result in results.items()}
-    return results | {"ratios": {"multigrid_vs_plain": medians["plain"] / medians["multigrid"]}}
 
 
 def _race_variants(

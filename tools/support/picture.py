@@ -1,7 +1,7 @@
-"""Draws the README's picture: one config's loss under several conditions, and its predictions."""
+"""Draws the pictures of the README and the manual."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,28 @@ def draw_runs(workdirs: Sequence[Path], kills: Sequence[int], output: Path) -> N
     predictions.imshow(_examples_picture(workdirs[-1]))
     predictions.set_title("Its predictions on unseen clips, as TensorBoard shows them")
     predictions.axis("off")
+    figure.savefig(output, dpi=130)
+
+
+def draw_accuracy_by_time(
+    results: Mapping[str, Sequence[Mapping[str, float]]], output: Path
+) -> None:
+    """Draws each run's "top1" against its "seconds", with a line through the plain runs' means."""
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    plain_means = []
+    markers = iter(_MARKERS[1:])
+    for name, runs_of_seeds in results.items():
+        points = np.array([(run["seconds"], run["top1"]) for run in runs_of_seeds])
+        if name.startswith("plain"):
+            plain_means.append(points.mean(axis=0).tolist())
+            axes.scatter(*points.T, color="grey", label=name if name == "plain" else None)
+        else:
+            axes.scatter(*points.T, marker=next(markers), label=name)
+    axes.plot(*zip(*sorted(plain_means), strict=True), color="grey", linewidth=0.8)
+    axes.set(xlabel="wall time of the whole run, in seconds", ylabel="final top-1", xlim=(0, None))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
     figure.savefig(output, dpi=130)
 
 
