@@ -14,6 +14,7 @@ from tftrain.engine.step import rectified
 from tftrain.engine.step.recompute import layers_named
 from tftrain.engine.step.tower import BACKWARD_SCOPES
 from tftrain.engine.training.work import multiply_adds
+from tftrain.layers import BatchNorm
 
 
 def toy_task(**keys):
@@ -153,3 +154,26 @@ def test_large_rectified_norms_are_made_anew_late_and_change_no_result(monkeypat
         if op.type == "FusedBatchNormGradV3" or late.intersection(sources):
             late.add(op)
     assert {op for op in masks(lean) if op.type == "Reshape"} <= late
+
+
+@pytest.mark.parametrize("side", [72, 80, 96])
+def test_a_maximum_over_a_large_rectified_norm_keeps_its_gradient(side):
+    norms = [BatchNorm(), BatchNorm()]
+    x = tf.random.stateless_normal((4, side, side, 64), (0, 0))
+    norms[0].build(x.shape)
+    norms[1].build((4, 64))
+
+    @tf.function(autograph=False)
+    def gradient(x, *, is_rewired):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            highest = tf.reduce_max(tf.nn.relu(norms[0](x, training=True)), axis=(1, 2))
+            loss = tf.sin(norms[1](highest, training=True))
+        with tf.name_scope(BACKWARD_SCOPES[0]):
+            result = tape.gradient(loss, x)
+        if is_rewired:
+            rectified.recompute_rectified_norms(result.graph, BACKWARD_SCOPES)
+        return result
+
+    expected = gradient(x, is_rewired=False)
+    np.testing.assert_allclose(gradient(x, is_rewired=True), expected, atol=1e-5, equal_nan=False)

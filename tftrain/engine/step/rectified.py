@@ -12,6 +12,8 @@ from tftrain import internals
 
 _MIN_ELEMENTS = 2**20  # A smaller tensor is not worth the time.
 _REARRANGING = {"Reshape": tf.reshape, "Pad": tf.pad}  # Each has the values as its first input.
+_COPYING = {*_REARRANGING, "GatherV2", "Identity", "StridedSlice"}
+_TOLERANT = {"Conv2DBackpropFilter", "MatMul", "MaxPoolGrad", "ReluGrad", "Shape", "ShapeN"}
 
 
 def recompute_rectified_norms(graph: tf.Graph, backward_scopes: tuple[str, ...]) -> None:
@@ -35,16 +37,23 @@ def recompute_rectified_norms(graph: tf.Graph, backward_scopes: tuple[str, ...])
                 recomputed[op] = _REARRANGING[op.type](recompute(values.op), arrangement)
         return recomputed[op]
 
-    gates: list[tf.Operation] = []
+    gate = None  # Without it, the second pass would run beside the first, and be kept after all.
     for op in backward:  # In the order in which the tape made them, from the loss down.
         for number, tensor in enumerate(op.inputs):
-            if gates and tensor.op in forward and _is_large_rectified_norm(_origin(tensor.op)):
-                # Without the gate it would run during the forward pass, and be kept after all.
-                with tf.name_scope(backward_scopes[0] + "/"), tf.control_dependencies(gates):
+            is_kept = tensor.op in forward and _is_large_rectified_norm(_origin(tensor.op))
+            if gate and is_kept and _tolerates_rounding(op):
+                with tf.name_scope(backward_scopes[0] + "/"), tf.control_dependencies([gate]):
                     again = recompute(tensor.op)
                 internals.replace_input(op, number, again)
         if op.type == "FusedBatchNormGradV3":
-            gates = [op]
+            gate = op
+
+
+def _tolerates_rounding(op: tf.Operation) -> bool:
+    """The second pass rounds differently, so a gradient that looks for a maximum would miss it."""
+    if op.type in _COPYING:
+        return all(map(_tolerates_rounding, op.outputs[0].consumers()))
+    return op.type in _TOLERANT
 
 
 def _origin(op: tf.Operation) -> tf.Operation:
@@ -55,19 +64,21 @@ def _origin(op: tf.Operation) -> tf.Operation:
 def _is_large_rectified_norm(op: tf.Operation) -> bool:
     if op.type != "Relu" or (op.outputs[0].shape.num_elements() or 0) < _MIN_ELEMENTS:
         return False
-    # `BatchNorm` gives the fused kernel no moving statistics, and reshapes its result.
-    reshape = op.inputs[0].op
-    norm = reshape.inputs[0].op if reshape.type == "Reshape" else reshape
-    return (
-        norm.type == "FusedBatchNormV3"
-        and norm.get_attr("data_format") == b"NHWC"
-        and norm.inputs[3].shape.num_elements() == 0
-    )
+    norm = _norm_of(op)
+    if norm.type != "FusedBatchNormV3" or norm.get_attr("data_format") != b"NHWC":
+        return False
+    return norm.inputs[3].shape.num_elements() == 0  # It has no moving mean, so it is training.
+
+
+def _norm_of(relu: tf.Operation) -> tf.Operation:
+    """Returns the operation that a ReLU reads, behind the reshape that `BatchNorm` ends in."""
+    source = relu.inputs[0].op
+    return source.inputs[0].op if source.type == "Reshape" else source
 
 
 def _rectify_again(relu: tf.Operation) -> tf.Tensor:
     """Normalises by the statistics that the forward pass has found, which spares two passes."""
-    norm = _origin(relu.inputs[0].op)
+    norm = _norm_of(relu)
     x, gamma, beta, *_ = norm.inputs
     _, mean, unbiased_variance, *_ = norm.outputs
     count = math.prod(x.shape[:-1])
