@@ -230,3 +230,24 @@ def test_onednn_never_gets_a_lone_image_where_that_is_slow(monkeypatch):
     (operation,) = (each for each in graph.get_operations() if each.type == "Conv2D")
     assert operation.inputs[0].shape[0] == 2
     assert_close_for_its_scale(convolve(x), plain_convolution(x, kernel, (2, 2)))
+
+
+@pytest.mark.parametrize("window", [(3, 3), (3, 1)], ids=str)
+def test_the_gradient_may_come_from_an_operation_of_open_shape(window):
+    x = random_inputs((4, 16, 16, 2 * WIDE))
+    layer = Conv(2 * WIDE, window, (1, 1))
+    layer.build(x.shape)
+
+    @tf.function(autograph=False)
+    def gradients(sizes, convolve):
+        y, _ = tf.split(convolve(x), sizes, axis=1, num=2)
+        return tf.gradients(tf.sin(y), layer.kernel.value)
+
+    sizes = tf.constant([5, 11])
+    expected = gradients(sizes, lambda x: tf.nn.conv2d(x, layer.kernel, 1, "SAME"))
+    assert_close_for_its_scale(gradients(sizes, lambda x: layer(x, training=True)), expected)
+
+
+@pytest.mark.parametrize("sizes", [(0, 2, 2), (2, 0, 4)], ids=str)
+def test_an_empty_input_gives_an_empty_output(sizes):
+    assert Conv(8, (3, 3), (1, 1))(tf.zeros((*sizes, 8))).shape == (*sizes, 8)

@@ -75,8 +75,8 @@ def _has_few_patches(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) ->
 
 
 def _is_tiny_map(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int]) -> bool:
-    """On a map that is narrower than the kernel, oneDNN's gradient takes 10 to 50 times as long."""
-    if not x.shape.is_fully_defined() or min(kernel.shape[:2]) == 1:
+    """Whether the output has a tiny side, where oneDNN's gradient can take 50 times as long."""
+    if not x.shape.num_elements() or min(kernel.shape[:2]) == 1:
         return False
     return min(map(ceil_div, x.shape[1:3], strides)) <= _MAX_TINY_SIDE
 
@@ -163,7 +163,7 @@ def _convolve_column(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     @tf.custom_gradient
     def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            upstream = tf.convert_to_tensor(upstream)
+            upstream = tf.ensure_shape(upstream, [*x.shape[:-1], kernel.shape[-1]])
             kernel_gradient = tf.reshape(tap_gradients(x, upstream, kernel.shape[0]), kernel.shape)
             # In this order, the executor cannot leave the kernel's gradient for last, and with it
             # both of its large inputs alive.

@@ -88,7 +88,8 @@ class BatchNorm(keras.layers.BatchNormalization):
             return functools.partial(self._normalize_replicas, mask) if self.synchronized else None
         if self.synchronized:
             return None
-        if tf.is_tensor(self.groups) or self.groups not in (None, 1):
+        is_one_group = self.groups is None or tf.get_static_value(self.groups) == 1
+        if not is_one_group:
             return self._normalize_groups
         return self._normalize_fused if placement.on_cpu() else None
 
@@ -97,8 +98,8 @@ class BatchNorm(keras.layers.BatchNormalization):
         gamma = self.gamma.value if self.scale else tf.ones(channels)
         beta = self.beta.value if self.center else tf.zeros(channels)
         # The fused kernel sums in float32 by itself, which spares a cast each way.
-        is_native_half = inputs.dtype == tf.bfloat16 and runtime.has_bfloat16()
-        if not (is_native_half and normalize == self._normalize_fused):
+        is_fused = normalize == self._normalize_fused
+        if not (is_fused and inputs.dtype == tf.bfloat16 and runtime.has_bfloat16()):
             inputs = tf.cast(inputs, tf.float32)
         normalized = normalize(inputs, gamma, beta)
         self._update_moving(self.moving_mean, normalized.mean)

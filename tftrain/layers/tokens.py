@@ -43,7 +43,9 @@ class Patches(keras.Layer):
         self.window = tuple(window)
 
     @override
-    def build(self, input_shape: Shape) -> None:
+    def build(self, input_shape: Any) -> None:
+        if any(np.mod(input_shape[1:-1], self.window)):
+            raise ValueError(f"Patches of {self.window} do not divide {input_shape[1:-1]}.")
         shape = (*self.window, input_shape[-1], self.width)
         self.kernel = self.add_weight(name="kernel", shape=shape, initializer="glorot_uniform")
         self.bias = self.add_weight(name="bias", shape=(self.width,), initializer="zeros")

@@ -85,7 +85,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, side: int) -> tf.Tensor:
             # The input's gradient is a convolution of `upstream` with the mirrored kernel. Both
             # gradients are taken from that one, so no transform is kept from the forward pass.
             mirroring = matrices.kernel[:, ::-1]
-            upstream = tf.convert_to_tensor(upstream)
+            upstream = tf.ensure_shape(upstream, [*x.shape[:-1], kernel.shape[-1]])
             with tf.control_dependencies([upstream]):  # Or these are made first, and fill memory.
                 inputs = _mix(matrices.output.T, tiling.cut(tf.identity(x), border=0))
                 kernels = _mix(mirroring, taps)
@@ -118,13 +118,14 @@ class _Tiling:
         self._side = side
         self._grid = (ceil_div(height, side), ceil_div(width, side))
         self._tiles_per_image = math.prod(self._grid)
-        # With a multiple of a power of two, all rows of a transform would share a few cache lines.
-        # A spare tile is zeros if it has a border, so it adds nothing to the kernel's gradient.
-        self._spare_tiles = 1 - self._batch * self._tiles_per_image % 2
+        # The number of tiles is made odd, or the rows of a transform would share a few cache lines.
+        # With a border the spare tile is zeros, so it adds nothing to the kernel's gradient.
+        self._spare_tiles = 0 if (self._batch * self._tiles_per_image) % 2 else 1
 
     def cut(self, images: tf.Tensor, border: int) -> tf.Tensor:
         """Returns the tiles. Beyond an image's edge they hold zeros."""
-        padding = [[border, border + -length % self._side] for length in self._size]
+        overhangs = np.multiply(self._grid, self._side) - self._size
+        padding = [[border, border + overhang] for overhang in overhangs]
         if np.any(padding):
             images = tf.pad(images, [[0, 0], *padding, [0, 0]])
         _, height, width, _ = images.shape
