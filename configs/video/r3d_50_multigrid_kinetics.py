@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     config.optimizer.update(name="sgd", lr=0.1, nesterov=True, weight_decay=1e-4)
     config.schedule.update(name="boundaries", unit="epochs", warmup=34, boundaries=(94, 154, 196))
     config.schedule.warmup_start = 0.01
-    config.multigrid.update(long_cycle=True, short_cycle=True)
+    config.multigrid.update(long_cycle=True, short_cycle=True, zoom=True)
     config.checkpoint.every = 2000
     config.eval.update(every=20_000, clips=10, crops=3)
     return config

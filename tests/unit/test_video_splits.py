@@ -6,6 +6,7 @@ import pytest
 from tests.configs import make_config
 from tests.numbered_videos import number_in, write_numbered
 from tftrain.data.labels.listing import Item, Listing
+from tftrain.data.videos.augment import augment_clip
 from tftrain.tasks.video.splits import EvaluationClips, TrainingClips, frame_numbers
 
 # The whole frame, unmirrored, so that its number can be read.
@@ -60,6 +61,18 @@ def test_a_training_clip_takes_one_of_the_strides(listing):
 def test_a_clip_with_half_the_frames_takes_up_to_twice_the_stride(listing):
     split = training_clips(listing, data__frames=4, data__stride=2)
     assert strides_drawn(split.reshaped(frames=2, crop=(16, 32))) == {2, 3, 4}
+
+
+@pytest.mark.parametrize(("may_zoom", "least"), [(False, 32), (True, 16)])
+def test_a_smaller_crop_shows_the_whole_scene_or_zooms_up_to_full_scale(may_zoom, least):
+    data = make_config("video/small", data__resize=32, data__crop=32).data
+    frames = [np.zeros((32, 32, 3), np.uint8)]
+    rng = np.random.default_rng(0)
+    clips = [augment_clip(frames, (16, 16), data, rng, may_zoom=may_zoom) for _ in range(200)]
+    assert {clip.pixels.shape for clip in clips} == {(1, 16, 16, 3)}
+    sides = [clip.window_size[0] for clip in clips]
+    assert min(sides) == least
+    assert max(sides) >= 31
 
 
 def test_evaluation_clips_are_evenly_spaced_and_cycle_through_their_strides(listing):

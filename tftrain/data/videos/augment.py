@@ -23,14 +23,21 @@ def largest_size(data: ConfigDict) -> list[int]:
 
 
 def augment_clip(
-    frames: Sequence[np.ndarray], crop: Sequence[int], data: ConfigDict, rng: np.random.Generator
+    frames: Sequence[np.ndarray],
+    crop: Sequence[int],
+    data: ConfigDict,
+    rng: np.random.Generator,
+    *,
+    may_zoom: bool = False,
 ) -> AugmentedClip:
     """Scales, crops, flips and recolours frames that have the `largest_size`.
 
     `crop` is the size of the result. The window follows `data.crop` even if `crop` is smaller,
-    so that a multigrid clip shows as much of the scene as a full-size one.
+    so that a multigrid clip shows as much of the scene as a full-size one. With `may_zoom`,
+    the window may shrink until the scene is as large as in a full-size one.
     """
-    scale = rng.uniform(1, data.scale_jitter)
+    max_zoom = data.crop[0] / crop[0] if may_zoom else 1
+    scale = rng.uniform(1, data.scale_jitter * max_zoom)
     window_size = _window_size(data, scale)
     window = transforms.random_window(rng, may_flip=data.flip)
     pixels = _cut(frames, window, window_size, crop, data.interpolation)

@@ -132,6 +132,12 @@ _KEYS = (
         minimum=0.01,
     ),
     Key(
+        "multigrid.zoom",
+        default=False,
+        help="Let a smaller crop show anything from the whole scene, shrunk, to a part of it at "
+        "full scale, as published. Otherwise it always shows the whole scene.",
+    ),
+    Key(
         "multigrid.bn_group",
         default=8,
         help="Multigrid computes batch-norm statistics over groups of this many clips. The short "

@@ -18,7 +18,7 @@ from tftrain.tasks.video.multigrid import MultigridSchedule
 class MultigridLoader(TowerLoader):
     """Keeps the number of towers, and gives each the step's clip shape, size and groups.
 
-    The split has a method `reshaped(frames, crop)`.
+    The split has a method `reshaped(frames, crop, may_zoom=...)`.
     """
 
     def __init__(self, split: Split, schedule: MultigridSchedule, config: ConfigDict) -> None:
@@ -27,6 +27,7 @@ class MultigridLoader(TowerLoader):
         # How many leading axes of each array change in size from step to step.
         self.open_sizes = {"clip": 4, "label": 1, "mix": 1, "box": 1, BN_GROUPS: 1}
         self._schedule = schedule
+        self._may_zoom = config.multigrid.zoom
         self._order = ShuffledSampler(
             len(split), train.batch_size, config.seed, config.data.shuffle_block
         )
@@ -39,7 +40,7 @@ class MultigridLoader(TowerLoader):
         start, stop = self._schedule.consumed([step, step + 1]).tolist()
         request = self.request(self._order.span(start, stop), step, tower)
         # Unlike a lambda, this can be sent to a worker process.
-        reshape = operator.methodcaller("reshaped", grid.frames, grid.crop)
+        reshape = operator.methodcaller("reshaped", grid.frames, grid.crop, may_zoom=self._may_zoom)
         loaded = self.run(dataclasses.replace(request, reshape=reshape))
         # The long cycle adds groups and the short cycle grows them. Factors are rounded, so that
         # with odd sizes only a divisor of the wanted count fits.

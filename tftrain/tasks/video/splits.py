@@ -132,12 +132,16 @@ class TrainingClips(_Clips, TrainingPixels):
         super().__init__(listing, labels, data, largest_size(data))
         self._frames = data.frames
         self._crop = transforms.sides(data.crop)
+        self._may_zoom = False
 
-    def reshaped(self, frames: int, crop: tuple[int, int]) -> "TrainingClips":
+    def reshaped(
+        self, frames: int, crop: tuple[int, int], *, may_zoom: bool = False
+    ) -> "TrainingClips":
         """Returns the same clips with fewer frames or pixels, for multigrid."""
         other = copy.copy(self)
         other._frames = frames
         other._crop = crop
+        other._may_zoom = may_zoom
         return other
 
     @override
@@ -147,7 +151,7 @@ class TrainingClips(_Clips, TrainingPixels):
             return centre_of_clip(self._read(index, data.stride[0], position=0.5), data)
         stride = self._random_stride(rng)
         frames = self._read(index, stride, position=rng.random())
-        clip = augment_clip(frames, self._crop, data, rng).pixels
+        clip = augment_clip(frames, self._crop, data, rng, may_zoom=self._may_zoom).pixels
         if data.rand_augment:
             clip = rand_augment(clip, data.rand_augment, data.rand_magnitude, rng)
         return clip
