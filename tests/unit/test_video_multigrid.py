@@ -79,6 +79,17 @@ def test_the_long_cycle_alone_keeps_one_shape_within_a_phase():
         assert schedule.shape(step) == {"batch_size": 512, "frames": 2, "side": 158}
 
 
+def test_a_long_cycle_that_keeps_the_crop_has_the_same_batches_and_rates():
+    usual = kinetics_schedule(multigrid__short_cycle=False)
+    in_time = kinetics_schedule(multigrid__short_cycle=False, multigrid__keep_crop=True)
+    assert [in_time.shape(step - 1) for step in in_time.end_steps[:4]] == [
+        {"batch_size": 512 // frames, "frames": frames, "side": 224} for frames in (1, 2, 4, 8)
+    ]
+    steps = np.arange(0, usual.steps, 1000)
+    assert in_time.consumed(steps).tolist() == usual.consumed(steps).tolist()
+    assert in_time.learning_rate(steps).tolist() == usual.learning_rate(steps).tolist()
+
+
 def test_the_short_cycle_alone_keeps_the_frames_the_epochs_and_the_rates():
     schedule = kinetics_schedule(multigrid__long_cycle=False)
     assert [schedule.shape(step) for step in range(3)] == [
@@ -113,6 +124,7 @@ def test_a_schedule_with_no_drops_is_cut_into_the_published_stages(published):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
+        ({"multigrid__keep_crop": True}, "multigrid.short_cycle=false"),
         ({"multigrid__long_cycle": False, "multigrid__per_epoch": True}, "Set multigrid.long_cy"),
         ({"train__steps_per_call": 2}, "Set train.steps_per_call=1"),
         ({"bn__sync": True}, "Turn off bn.sync"),

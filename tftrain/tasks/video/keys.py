@@ -132,6 +132,12 @@ _KEYS = (
         minimum=0.01,
     ),
     Key(
+        "multigrid.keep_crop",
+        default=False,
+        help="The long cycle only shortens the clips, to 1/8, 1/4 and 1/2 of their frames. This "
+        "suits small crops. It needs `multigrid.long_cycle`, and no short cycle.",
+    ),
+    Key(
         "multigrid.zoom",
         default=False,
         help="Let a smaller crop show anything from the whole scene, shrunk, to a part of it at "
@@ -153,6 +159,11 @@ def _check_multigrid(config: ConfigDict) -> None:
     if multigrid.per_epoch and not multigrid.long_cycle:
         raise InputError(
             "multigrid.per_epoch is a form of the long cycle. Set multigrid.long_cycle."
+        )
+    if multigrid.keep_crop and (multigrid.short_cycle or not multigrid.long_cycle):
+        raise InputError(
+            "multigrid.keep_crop is a form of the long cycle, and the short cycle changes the "
+            "crop. Set multigrid.long_cycle=true and multigrid.short_cycle=false."
         )
     if not multigrid.long_cycle and not multigrid.short_cycle:
         return

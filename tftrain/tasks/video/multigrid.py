@@ -40,6 +40,8 @@ class _Scale(NamedTuple):
 
 _ROOT_HALF = math.sqrt(0.5)
 _LONG_CYCLE = (_Scale(0.25, _ROOT_HALF), _Scale(0.5, _ROOT_HALF), _Scale(0.5, 1), _Scale(1, 1))
+# The same batch factors, for crops too small to shrink.
+_LONG_CYCLE_IN_TIME = (_Scale(0.125, 1), _Scale(0.25, 1), _Scale(0.5, 1), _Scale(1, 1))
 _PHASES = len(_LONG_CYCLE)
 _BASE_PHASE = _PHASES - 1
 _SHORT_CYCLE = (0.5, _ROOT_HALF)  # Shares of the base side. The third step has the phase's own.
@@ -91,7 +93,8 @@ class MultigridSchedule(Schedule):
         self._batch_size = config.train.batch_size
         self._base_epochs = self.base_steps * self._batch_size / self.epoch_size
         self._check_length()
-        self.phases = [_phase_grids(config, scale) for scale in _LONG_CYCLE]
+        long_cycle = _LONG_CYCLE_IN_TIME if config.multigrid.keep_crop else _LONG_CYCLE
+        self.phases = [_phase_grids(config, scale) for scale in long_cycle]
         self.segments = self._plan_segments()
         self._lay_out_steps()
 
