@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from typing_extensions import override
 
-from tftrain.layers import placement
+from tftrain.layers import cpu_tokens, placement
 from tftrain.layers.shapes import Shape, dimensions
 
 INITIAL_DEVIATION = 0.02
@@ -140,7 +140,7 @@ class Attention(keras.Layer):
         self.heads = heads
 
     @override
-    def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+    def call(self, inputs: Sequence[tf.Tensor], *, training: bool | None = None) -> tf.Tensor:
         _, count, width = inputs[0].shape
         head_width = width // self.heads
 
@@ -148,8 +148,11 @@ class Attention(keras.Layer):
             return tf.transpose(tf.reshape(x, (-1, count, self.heads, head_width)), (0, 2, 1, 3))
 
         queries, keys, values = inputs
-        logits = tf.matmul(by_head(queries * head_width**-0.5), by_head(keys), transpose_b=True)
-        attended = tf.matmul(tf.nn.softmax(logits), by_head(values))
+        queries, keys, values = map(by_head, (queries * head_width**-0.5, keys, values))
+        if _trains_on_cpu(self, training):
+            attended = cpu_tokens.attend(queries, keys, values)
+        else:
+            attended = tf.nn.softmax(tf.matmul(queries, keys, transpose_b=True)) @ values
         return tf.reshape(tf.transpose(attended, (0, 2, 1, 3)), (-1, count, width))
 
     @override
@@ -187,36 +190,30 @@ class TokenNorm(keras.layers.LayerNormalization):
 
     @override
     def call(self, inputs: tf.Tensor, *, training: bool | None = None) -> tf.Tensor:
-        if not (training and placement.on_cpu() and self.compute_dtype == "float32"):
+        if not _trains_on_cpu(self, training):
             return super().call(inputs)
         rows = tf.reshape(inputs, [-1, inputs.shape[-1]])
         gamma, beta = (keras.ops.convert_to_tensor(each.value) for each in (self.gamma, self.beta))
-        return tf.reshape(_normalize_rows(rows, gamma, beta, self.epsilon), dimensions(inputs))
+        normalized = cpu_tokens.layer_norm(rows, gamma, beta, self.epsilon)
+        return tf.reshape(normalized, dimensions(inputs))
 
 
-def _normalize_rows(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """Computes gamma * n + beta, with n = (x - mean) / deviation along each row.
+@keras.saving.register_keras_serializable("tftrain")
+class Gelu(keras.Layer):
+    """Computes x * P(a standard normal < x)."""
 
-    With g = gamma * upstream, the gradient of x is (g - mean(g) - n * mean(g * n)) / deviation.
-    """
+    @override
+    def call(self, x: tf.Tensor, *, training: bool | None = None) -> tf.Tensor:
+        return cpu_tokens.gelu(x) if _trains_on_cpu(self, training) else keras.activations.gelu(x)
 
-    @tf.custom_gradient
-    def normalize(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        centred = x - tf.reduce_mean(x, axis=1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centred), axis=1, keepdims=True)
-        inverse_deviation = tf.math.rsqrt(variance + epsilon)
-        normalized = centred * inverse_deviation
+    @override
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
 
-        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            aligned = upstream * normalized
-            averaging = gamma[:, None] / x.shape[1]
-            residual = upstream * gamma - upstream @ averaging - normalized * (aligned @ averaging)
-            gamma_gradient = tf.reduce_sum(aligned, axis=0)
-            return residual * inverse_deviation, gamma_gradient, tf.reduce_sum(upstream, axis=0)
 
-        return tf.nn.bias_add(normalized * gamma, beta), gradients
-
-    return normalize(x, gamma, beta)
+def _trains_on_cpu(layer: keras.Layer, training: object) -> bool:
+    """Elsewhere the plain forms do better, since XLA and oneDNN fuse them."""
+    return bool(training) and placement.on_cpu() and layer.compute_dtype == "float32"
 
 
 def _small_noise() -> keras.Initializer:

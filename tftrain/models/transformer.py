@@ -8,6 +8,7 @@ from tftrain.layers.normalization import IMAGENET_DEVIATION, IMAGENET_MEAN, Norm
 from tftrain.layers.tokens import (
     INITIAL_DEVIATION,
     Attention,
+    Gelu,
     LayerScale,
     Patches,
     TokenNorm,
@@ -114,7 +115,7 @@ class VisionTransformer:
         if self.gated:
             inside = _dense(x, "mlp_gate", self.hidden, "silu") * _dense(x, "mlp_in", self.hidden)
         else:
-            inside = _dense(x, "mlp_in", self.hidden, "gelu")
+            inside = Gelu()(_dense(x, "mlp_in", self.hidden))
         return _dense(inside, "mlp_out", self.width)
 
 
