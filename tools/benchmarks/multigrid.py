@@ -21,25 +21,28 @@ from tftrain.tasks.image.idx import read_idx
 _HEADINGS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 _CLIPS = {"train": 12_000, "val": 2_000}
 _IDX_PREFIXES = {"train": "train", "val": "t10k"}
-_SIDE = 36
+_SIDE = 44
 _FRAMES = 20
 _PIXELS_PER_FRAME = (0.2, 0.5)  # The least and the greatest speed.
+_MAGNIFICATIONS = (0.6, 1.6)  # As in real video, a thing may be near or far.
 
 _SEEDS = range(3)
-_STEPS = 6000
+_STEPS = 5000
 _KEYS = {  # Over video/small. The rate is the plain run's best on held-out training clips.
     "model.name": "r3d",
     "model.motion_gain": 0,
     "model.dropout": 0,
     "data.frames": 16,
     "data.stride": 1,
+    "data.resize": _SIDE,
+    "data.crop": 40,
     "data.flip": False,
     "train.batch_size": 8,
     "train.steps": _STEPS,
     "train.deterministic": False,
     "train.clip_norm": 0,
     "optimizer.name": "sgd",
-    "optimizer.lr": 0.01,
+    "optimizer.lr": 0.03,
     "optimizer.weight_decay": 1e-4,
     "eval.every": 10**6,  # Only at the end.
     "checkpoint.every": 0,
@@ -47,6 +50,7 @@ _KEYS = {  # Over video/small. The rate is the plain run's best on held-out trai
 }
 _LONG = {"multigrid.long_cycle": True}
 _SHORT = {"multigrid.short_cycle": True}
+_IN_TIME = "long cycle, same crop"
 
 
 def multigrid(options: argparse.Namespace) -> Result:
@@ -64,18 +68,21 @@ def multigrid(options: argparse.Namespace) -> Result:
         return statistics.median(result[figure] for result in results[name])
 
     _fill_cache(root)
+    fixed_seconds = _train({"data.root": root, "train.steps": 1})["seconds"]
     for seed in _SEEDS:
         train("plain", {}, seed)
-        train("both cycles", _LONG | _SHORT, seed)
-    speedup = median("plain", "seconds") / median("both cycles", "seconds")
+        train(_IN_TIME, _LONG | {"multigrid.keep_crop": True}, seed)
+    plain, in_time = median("plain", "seconds"), median(_IN_TIME, "seconds")
+    equal_steps = round(_STEPS * (in_time - fixed_seconds) / (plain - fixed_seconds))
     for seed in _SEEDS:
-        train("plain, cut short", {"train.steps": round(_STEPS / speedup)}, seed)
-    train("long cycle", _LONG)
-    train("short cycle", _SHORT)
-    train("plain, twice as long", {"train.steps": 2 * _STEPS})
+        train("plain, cut short", {"train.steps": equal_steps}, seed)
+    published = {"multigrid.zoom": True}
+    train("both cycles", _LONG | _SHORT | published)
+    train("long cycle", _LONG | published)
+    train("short cycle", _SHORT | published)
     if options.output:
         draw_accuracy_by_time(results, options.output.with_name("multigrid.png"))
-    return results | {"ratios": {"multigrid_vs_plain": speedup}}
+    return results | {"ratios": {"multigrid_vs_plain": plain / in_time}}
 
 
 def _train(keys: Result) -> Result:
@@ -103,16 +110,17 @@ def _write_garments(fashion: Path, root: Path) -> None:
         for number in range(_CLIPS[split]):
             heading = str(rng.choice(list(_HEADINGS)))
             velocity = np.multiply(_HEADINGS[heading], rng.uniform(*_PIXELS_PER_FRAME))
+            scale = rng.uniform(*_MAGNIFICATIONS)
             folder = root / split / f"{garments[number]}_{heading}"
             folder.mkdir(parents=True, exist_ok=True)
-            write_video(folder / f"{number}.mp4", _drifting(images[number], velocity))
+            write_video(folder / f"{number}.mp4", _drifting(images[number], scale, velocity))
 
 
-def _drifting(image: np.ndarray, velocity: np.ndarray) -> list[np.ndarray]:
+def _drifting(image: np.ndarray, scale: float, velocity: np.ndarray) -> list[np.ndarray]:
     """Returns frames in which the image passes through the centre halfway."""
     frames = []
     for moment in np.arange(_FRAMES) - _FRAMES / 2:
-        corner = (_SIDE - len(image)) / 2 + moment * velocity
-        moved = cv2.warpAffine(image, np.column_stack([np.eye(2), corner]), (_SIDE, _SIDE))
+        corner = (_SIDE - scale * len(image)) / 2 + moment * velocity
+        moved = cv2.warpAffine(image, np.column_stack([scale * np.eye(2), corner]), (_SIDE, _SIDE))
         frames.append(cv2.cvtColor(moved, cv2.COLOR_GRAY2RGB))
     return frames
