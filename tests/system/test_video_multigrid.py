@@ -14,6 +14,7 @@ from tftrain import api
 from tftrain.engine.step.tower import Tower
 from tftrain.loading.batches import TowerLoader
 from tftrain.tasks.video import VideoTask
+from tftrain.tasks.video.multigrid import make_schedule
 from tftrain.tasks.video.synthetic import write_moving_shapes
 
 KEYS = {
@@ -52,9 +53,10 @@ def run(tmp_path_factory):
 
 
 def test_the_cpu_traces_each_shape_once(run):
-    shapes = set(zip(column(run.workdir, "frames"), column(run.workdir, "side"), strict=True))
-    assert 6 <= len(shapes) < len(column(run.workdir, "frames"))
-    assert run.traces == 1 + len(shapes)  # The check before training has one too.
+    schedule = make_schedule(make_config("video/small", **run.keys), examples=8)
+    grids = {schedule.grid(step) for step in range(schedule.steps)}
+    assert 6 <= len(grids) < len(column(run.workdir, "frames"))
+    assert run.traces == 1 + len(grids)  # The check before training has one too.
 
 
 def test_batch_norm_statistics_are_estimated_anew_on_clips_of_the_base_shape(run):

@@ -189,7 +189,8 @@ def _fit_sides(network: str, device: str) -> dict[str, list[Entry]]:
 
 def keras_settings(function: str, device: str, **arguments: object) -> list[Entry]:
     """Returns Keras with and without XLA, and on the CPU with and without oneDNN."""
-    one_dnn_settings = ("1", "0") if device == "cpu" else ("0",)
+    # The first has no time limit, and with AVX2 oneDNN's Conv3D takes many minutes a step.
+    one_dnn_settings = ("0", "1") if device == "cpu" else ("0",)
     entries = []
     for xla, one_dnn in itertools.product((False, True), one_dnn_settings):
         environment = _seeing_only(device) | {"TF_ENABLE_ONEDNN_OPTS": one_dnn}
