@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import safetensors.numpy
+import tensorflow as tf
 from numpy.testing import assert_allclose
 from torch_reference import CLASSES, seeded_pixels
 
@@ -13,6 +14,9 @@ from tftrain import InputError
 from tftrain.config import with_values
 from tftrain.engine.inference.frozen import find_frozen_backbone
 from tftrain.engine.network import Network
+from tftrain.engine.training.plan import multiply_adds
+from tftrain.models.image_nets import image_classifier
+from tftrain.models.transformer import VisionTransformer
 from tftrain.tasks import make_task
 from tftrain.tasks.image import ImageTask
 from tftrain.weights.sources import load_weights
@@ -152,3 +156,26 @@ def test_the_plan_names_the_keys_that_a_transformer_does_not_use():
     task.classes = ["a", "b"]
     task.build_model()
     assert task._lines_for_plan()[0].endswith("not used: model.depth=50, model.width=16")
+
+
+@pytest.mark.parametrize("name", ["vit", "dinov2"])
+def test_the_first_token_and_its_gradients_need_no_other_token_of_the_last_block(name):
+    shape = {"width": 8, "depth": 2, "heads": 2, "hidden": 12, "patch": 4, "tube": 1}
+    pixels = tf.constant(seeded_pixels((3, 8, 12, 3)))
+    results, work = [], []
+    for gives_map in (True, False):
+        keras.utils.set_random_seed(0)
+        backbone = VisionTransformer(
+            name=name, gated=False, epsilon=1e-6, pool="first", gives_map=gives_map, **shape
+        )
+        model = image_classifier(backbone, (8, 12), classes=5)
+        with tf.GradientTape() as tape:
+            logits = model(pixels, training=True)
+            loss = tf.reduce_sum(tf.sin(logits))
+        results.append([logits, *tape.gradient(loss, model.trainable_weights)])
+        work.append(multiply_adds(tf.function(model).get_concrete_function(pixels).graph))
+    for whole, spared in zip(*results, strict=True):
+        assert_allclose(spared, whole, rtol=1e-4, atol=1e-7)
+    tokens = 7
+    per_token = 2 * 8 * 8 + 2 * 8 * 12 + 2 * tokens * 8  # Query and output, the MLP, attention.
+    assert work[0] - work[1] == len(pixels) * (tokens - 1) * per_token

@@ -132,7 +132,8 @@ class Tokens(keras.Layer):
 class Attention(keras.Layer):
     """Computes softmax(Q K' / sqrt(d)) V for each head, from [Q, K, V]. It has no weights.
 
-    Keras's MultiHeadAttention projects by einsum, which on the CPU misses the fused kernels.
+    There may be fewer queries than keys. Keras's MultiHeadAttention projects by einsum, which on
+    the CPU misses the fused kernels.
     """
 
     def __init__(self, heads: int, **kwargs: Any) -> None:
@@ -145,7 +146,8 @@ class Attention(keras.Layer):
         head_width = width // self.heads
 
         def by_head(x: tf.Tensor) -> tf.Tensor:
-            return tf.transpose(tf.reshape(x, (-1, count, self.heads, head_width)), (0, 2, 1, 3))
+            split = tf.reshape(x, (-1, x.shape[1], self.heads, head_width))
+            return tf.transpose(split, (0, 2, 1, 3))
 
         queries, keys, values = inputs
         queries, keys, values = map(by_head, (queries * head_width**-0.5, keys, values))

@@ -1,6 +1,7 @@
 """One vision transformer, which is ViT, DINOv2 or VideoMAE by its settings."""
 
 import dataclasses
+from collections.abc import Callable
 
 import keras
 
@@ -42,6 +43,8 @@ class VisionTransformer:
         pool: the features are the "first" token, the "mean" of all, or "first_and_mean", which is
             the first beside the mean of the rest.
         stochastic_depth: the rate at which training drops a branch of the last block.
+        gives_map: whether "stage1" is wanted. If not, and the features are the first token alone,
+            the last block updates no other. That saves most of its work.
     """
 
     name: str
@@ -55,6 +58,7 @@ class VisionTransformer:
     epsilon: float
     pool: str
     stochastic_depth: float = 0.0
+    gives_map: bool = True
 
     def __post_init__(self) -> None:
         check_choice("transformer", self.name, ("vit", "dinov2", "videomae"))
@@ -80,8 +84,10 @@ class VisionTransformer:
         for_images = self.name != "videomae"
         tokens = Tokens(has_class_token=for_images, learns_positions=for_images, name="tokens")
         x = tokens(cells)
+        ends_in_one_token = self.pool == "first" and not self.gives_map
         for number, rate in enumerate(drop_rates(self.stochastic_depth, self.depth), start=1):
-            x = nested(f"block{number}", self._block, x, rate)
+            updated = _first_token if ends_in_one_token and number == self.depth else _all_tokens
+            x = nested(f"block{number}", self._block, x, rate, updated)
 
         if self.pool == "mean":  # As in VideoMAE, which normalises after it has pooled.
             pooled = TokenNorm(PYTORCH_EPSILON, name="norm")(keras.ops.mean(x, axis=1))
@@ -90,6 +96,8 @@ class VisionTransformer:
             pooled = x[:, 0]
         if self.pool == "first_and_mean":
             pooled = keras.ops.concatenate([pooled, keras.ops.mean(x[:, 1:], axis=1)], axis=-1)
+        if not self.gives_map:
+            return {"pool": pooled}
         patch_tokens = x[:, 1:] if tokens.has_class_token else x
         return {"pool": pooled, "stage1": keras.ops.reshape(patch_tokens, (-1, *cells.shape[1:]))}
 
@@ -99,17 +107,22 @@ class VisionTransformer:
             window = (self.tube, *window)
         return Patches(self.width, window, name="patches")(x)
 
-    def _block(self, x: Tensor, drop_rate: float) -> Tensor:
-        for name, apply in (("attention", self._attention), ("mlp", self._mlp)):
-            branch = apply(TokenNorm(self.epsilon, name=f"{name}_norm")(x))
+    def _block(self, x: Tensor, drop_rate: float, updated: Callable[[Tensor], Tensor]) -> Tensor:
+        """Returns the new values of the tokens that `updated` selects. They attend to all."""
+
+        def add_branch(x: Tensor, name: str, branch: Tensor) -> Tensor:
             if self.name == "dinov2":
                 branch = LayerScale(name=f"{name}_scale")(branch)
-            x = x + drop_path(branch, drop_rate)
-        return x
+            return x + drop_path(branch, drop_rate)
 
-    def _attention(self, x: Tensor) -> Tensor:
-        projected = [_dense(x, name, self.width) for name in ("query", "key", "value")]
-        return _dense(Attention(self.heads)(projected), "attention_out", self.width)
+        normalized = TokenNorm(self.epsilon, name="attention_norm")(x)
+        x = add_branch(updated(x), "attention", self._attention(updated(normalized), normalized))
+        return add_branch(x, "mlp", self._mlp(TokenNorm(self.epsilon, name="mlp_norm")(x)))
+
+    def _attention(self, attending: Tensor, x: Tensor) -> Tensor:
+        queries = _dense(attending, "query", self.width)
+        keys, values = (_dense(x, name, self.width) for name in ("key", "value"))
+        return _dense(Attention(self.heads)([queries, keys, values]), "attention_out", self.width)
 
     def _mlp(self, x: Tensor) -> Tensor:
         if self.gated:
@@ -117,6 +130,14 @@ class VisionTransformer:
         else:
             inside = Gelu()(_dense(x, "mlp_in", self.hidden))
         return _dense(inside, "mlp_out", self.width)
+
+
+def _all_tokens(x: Tensor) -> Tensor:
+    return x
+
+
+def _first_token(x: Tensor) -> Tensor:
+    return x[:, :1]
 
 
 def _dense(x: Tensor, name: str, units: int, activation: str | None = None) -> Tensor:

@@ -34,8 +34,11 @@ _METHODS_THAT_SEE_PIXELS = ("open_split", "losses", "losses_from_outputs", "pred
 class TakesBackbone(TakesOwnNetwork):
     """A built-in task that takes a ResNet, a transformer or a user's network alike."""
 
-    def _backbone(self, input_shape: Sequence[int]) -> Backbone:
-        """Returns the backbone for examples of this shape. A 3D ResNet is the video task's own."""
+    def _backbone(self, input_shape: Sequence[int], *, needs_maps: bool = True) -> Backbone:
+        """Returns the backbone for examples of this shape. A 3D ResNet is the video task's own.
+
+        Without `needs_maps`, it may give "pool" alone.
+        """
         model = self.config.model
         if self._has_own_network:
             return self._own_backbone(input_shape)
@@ -49,7 +52,7 @@ class TakesBackbone(TakesOwnNetwork):
         values = with_usual_shape(model.name, self._stated_shape())
         shape = {name.removeprefix("transformer."): value for name, value in values.items()}
         transformer = VisionTransformer(
-            name=model.name, stochastic_depth=model.stochastic_depth, **shape
+            name=model.name, stochastic_depth=model.stochastic_depth, gives_map=needs_maps, **shape
         )
         check_shape(transformer, self.config.data, takes_clips=model.name == VIDEOMAE)
         self._network_description = transformer.describe() + self._unused_keys(["stochastic_depth"])

@@ -68,7 +68,7 @@ class ImageTask(TakesBackbone, TakesSeveralLabels):
         size = sides(self.config.data.crop)
         if self._has_own_network:
             return self._own_classifier("images", (*size, 3))
-        backbone = self._backbone((*size, 3))
+        backbone = self._backbone((*size, 3), needs_maps=bool(keys.probes))
         if keys.probes:
             return linear_probes(backbone, size, len(self.classes), keys.probes)
         return image_classifier(backbone, size, len(self.classes), keys.dropout)
