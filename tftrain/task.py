@@ -304,6 +304,7 @@ class Task(abc.ABC):
     # The engine uses what follows. It is not part of the public interface.
 
     _builds_model = True  # If not, `build_model` returns the user's own, and Keras is not seeded.
+    _user_may_hold_model = True  # If not, only tftrain ever sees the model's own variables.
     _sums_layer_losses = False  # If so, `losses` includes the regularizers and `add_loss` terms.
 
     def _store_definition(self, folder: Path) -> None:

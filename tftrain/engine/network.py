@@ -87,6 +87,15 @@ class Network:
         """Returns the values that the model's initializers gave."""
         return {name: np.asarray(weight.numpy()) for name, weight in self.weights.items()}
 
+    def drop_initial_weights(self) -> None:
+        """Frees the model's own copy of the trained weights. It can then only run in a `scope`."""
+        for name in self.trained:
+            weight = self.weights[name]
+            # A Keras variable refuses a value of another shape.
+            tf.raw_ops.AssignVariableOp(
+                resource=weight.value.handle, value=tf.zeros(0, weight.dtype)
+            )
+
     def weights_of(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Returns the checkpoint's weights for inference, all of which must fit the model."""
         matched = match_weights(self.weights, checkpoint.inference_weights())

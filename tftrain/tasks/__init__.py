@@ -60,9 +60,7 @@ def network_reference(config: Mapping[str, Any]) -> str:
 
 def import_tensorflow_for(config: Mapping[str, Any]) -> None:
     """Imports TensorFlow with the settings that suit a run. Call it before the engine loads."""
-    task = config["task"]
-    has_our_network = is_built_in(task) and task != FIT and not network_reference(config)
-    runtime.import_tensorflow(tuned_layers=has_our_network)
+    runtime.import_tensorflow(tuned_layers=_has_our_network(config))
 
 
 def try_to_import(task: str) -> str:
@@ -110,7 +108,9 @@ def make_task(config: ConfigDict) -> Task:
         # A failure is left for then, since a subclass may mean something else by the key.
         with contextlib.suppress(InputError):
             find_callable(network_reference(config), "model.name")
-    return task_class(config)
+    task = task_class(config)
+    task._user_may_hold_model = not _has_our_network(config)
+    return task
 
 
 def lazy_task_class(package: str) -> Callable[[str], type[Task]]:
@@ -126,6 +126,12 @@ def lazy_task_class(package: str) -> Callable[[str], type[Task]]:
         return _built_in_class(task)
 
     return get_attribute
+
+
+def _has_our_network(config: Mapping[str, Any]) -> bool:
+    """Whether a run's model is built by tftrain alone."""
+    task = config["task"]
+    return is_built_in(task) and task != FIT and not network_reference(config)
 
 
 def _built_in_class(task: str) -> type[Task]:

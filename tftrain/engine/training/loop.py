@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from tftrain.console import log
 from tftrain.engine.step.launcher import Outcome, Step, StepInputs
-from tftrain.engine.step.state import State
 from tftrain.engine.training.cadence import Cadence
 from tftrain.engine.training.counters import RunCounters
 from tftrain.engine.training.feed import Batch, Feed
@@ -65,7 +64,7 @@ class Loop:
         symptoms = setup.task._symptoms(setup.split)
         schedule = setup.schedule
         self._watch = SymptomWatch(symptoms, self.step, schedule.warmup_steps, schedule.steps)
-        self._state = State(setup.cluster.strategy, start.values)
+        self._state = setup.make_state(start.values)
         promised_calls = _PROMISED_CALLS if setup.cluster.size > 1 else 0
         self._promised_steps = promised_calls * setup.config.train.steps_per_call
 

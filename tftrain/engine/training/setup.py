@@ -121,6 +121,15 @@ class TrainingSetup:
         assigned = self.traced_tower.layout.statistic_shapes
         return list(dict.fromkeys([*self.network.trained, *assigned]))
 
+    def make_state(self, values: Arrays) -> State:
+        """Puts the values that training starts from on the devices.
+
+        They take the place of the model's initial weights, unless a user's code may read those.
+        """
+        if not self.task._user_may_hold_model:
+            self.network.drop_initial_weights()
+        return State(self.cluster.strategy, values)
+
     def make_feed(self, first_step: int) -> Feed:
         """Starts to load this worker's towers, from that step on. The caller closes the feed."""
         if isinstance(self.split, StreamedSplit):

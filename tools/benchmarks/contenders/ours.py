@@ -42,13 +42,12 @@ class _Stepper:
         from tftrain.engine.distribute.cluster import Cluster
         from tftrain.engine.distribute.devices import claim_devices
         from tftrain.engine.step.launcher import StepInputs
-        from tftrain.engine.step.state import State
         from tftrain.engine.training.resume import fresh_start
         from tftrain.engine.training.setup import TrainingSetup
 
         cluster = Cluster(claim_devices(devices))
         self.setup = TrainingSetup(task, cluster)
-        self.state = State(cluster.strategy, fresh_start(self.setup).values)
+        self.state = self.setup.make_state(fresh_start(self.setup).values)
         self._feed = self.setup.make_feed(first_step=0)
         self._step = self.setup.make_step(self.state, self._feed.spec)
         self._inputs = StepInputs(workloads.LEARNING_RATE, bn_momentum=0.9, has_news=False)
@@ -187,8 +186,9 @@ def load_forever(root: str = "", cache_gb: float = 0, recipe: str = "") -> Resul
 def lidar_step(root: str) -> Result:
     """Times 3DSSD's step, in turn with its sampling and grouping alone on the step's inputs."""
     keys = {"data.root": root, "train.batch_size": 4}
-    stepper = _Stepper(_task(config.load_recipe("lidar/3dssd_kitti_car") | keys))
-    search = _point_search(stepper.setup.network.model, stepper.setup.template["points"])
+    task = _task(config.load_recipe("lidar/3dssd_kitti_car") | keys)
+    stepper = _Stepper(task)
+    search = _point_search(task.build_model(), stepper.setup.template["points"])
     stepper()
     search()
     result: Result = {"seconds": [], "sampling_and_grouping": []}
