@@ -116,6 +116,8 @@ class TrainingImages(ImageSplit, TrainingPixels):
 
     def _at_most_flips(self, original: np.ndarray) -> bool:
         """Whether `load` would give an image of this size as it is, or else its mirror image."""
+        if type(self) is not TrainingImages:  # A subclass may do more.
+            return False
         data = self.data
         keeps_size = transforms.sides(self._size) == transforms.sides(data.crop) == original.shape
         distorts = data.rotate or data.shear or data.zoom or data.shift or data.min_area < 1
