@@ -97,10 +97,6 @@ class BatchNorm(keras.layers.BatchNormalization):
         channels = inputs.shape[-1]
         gamma = self.gamma.value if self.scale else tf.ones(channels)
         beta = self.beta.value if self.center else tf.zeros(channels)
-        # The fused kernel sums in float32 by itself, which spares a cast each way.
-        is_fused = normalize == self._normalize_fused
-        if not (is_fused and inputs.dtype == tf.bfloat16 and runtime.has_bfloat16()):
-            inputs = tf.cast(inputs, tf.float32)
         normalized = normalize(inputs, gamma, beta)
         self._update_moving(self.moving_mean, normalized.mean)
         self._update_moving(self.moving_variance, normalized.variance)
@@ -112,6 +108,9 @@ class BatchNorm(keras.layers.BatchNormalization):
 
     def _normalize_fused(self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> _Normalized:
         """Computes gamma * (x - mean) / sqrt(variance + epsilon) + beta, for each channel."""
+        # The kernel sums bfloat16 in float32 by itself, which spares a cast each way.
+        if x.dtype != tf.bfloat16 or not runtime.has_bfloat16():
+            x = tf.cast(x, tf.float32)
         sizes = dimensions(x)
         # The kernel wants four axes, and cares only which is the last.
         four_axes = [-1, *sizes[-3:]] if len(sizes) >= 4 else [-1, 1, 1, sizes[-1]]
@@ -132,7 +131,7 @@ class BatchNorm(keras.layers.BatchNormalization):
         """Normalises x, seen as [groups, values, channels], along its middle axis."""
         groups = self.groups
         channels = x.shape[-1]
-        x = tf.reshape(x, [groups, -1, channels])
+        x = tf.reshape(tf.cast(x, tf.float32), [groups, -1, channels])
         if placement.on_cpu():
             # To the fused kernel, each group is a further set of channels.
             side_by_side = tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, groups * channels])
@@ -151,6 +150,7 @@ class BatchNorm(keras.layers.BatchNormalization):
         self, mask: tf.Tensor, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor
     ) -> _Normalized:
         """Normalises x by the statistics of what the masks of all replicas keep."""
+        x = tf.cast(x, tf.float32)
         replicas = tf.distribute.get_replica_context()
         axes = list(range(x.shape.rank - 1))
         is_kept = tf.broadcast_to(tf.cast(mask, tf.bool)[..., None], tf.shape(x))
