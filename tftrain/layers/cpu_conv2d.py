@@ -48,9 +48,8 @@ def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], *, training:
     if suits_products and tuple(strides) == (1, 1) and (side := winograd.fastest_side(x, kernel)):
         return winograd.convolve(x, kernel, side)
     # TensorFlow repacks the kernel at each call, which is most of the work if the map is small.
-    if suits_products and _has_few_patches(x, kernel, strides):
-        return _convolve_patches(x, kernel, strides)
-    if _is_tiny_map(x, kernel, strides):
+    is_mostly_repacking = suits_products and _has_few_patches(x, kernel, strides)
+    if is_mostly_repacking or _is_tiny_map(x, kernel, strides):
         return _convolve_patches(x, kernel, strides)
     if x.shape[0] == 1 and runtime.is_slow_on_one_image():
         with_a_blank = tf.pad(x, [[0, 1], [0, 0], [0, 0], [0, 0]])
