@@ -5,9 +5,9 @@ import tempfile
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from benchmarks import workloads
+from benchmarks.contenders.untuned import untuned
 from benchmarks.workloads import Result
 
 _TRAINING_EXAMPLES = 60_000
@@ -29,8 +29,8 @@ def with_keras(
 
     def fit() -> None:
         if as_dataset:
-            batches = _untuned(train, batch_size)
-            validation = _untuned(held_out, _EVALUATION_BATCH)
+            batches = untuned(train, batch_size)
+            validation = untuned(held_out, _EVALUATION_BATCH)
             model.fit(batches, epochs=epochs, verbose=0, shuffle=False, validation_data=validation)
         else:
             model.fit(*train, batch_size, epochs, verbose=0, validation_data=held_out)
@@ -56,16 +56,6 @@ def with_tftrain(network: str, *, in_one_tower: bool) -> Result:
         assert record["step"] == math.ceil(epochs * _TRAINING_EXAMPLES / batch_size)
 
     return {"seconds": [workloads.seconds(fit)]}
-
-
-def _untuned(arrays: tuple[np.ndarray, ...], batch_size: int) -> tf.data.Dataset:
-    """Spares Keras the wait for tf.data's tuner, which on arrays ends every pass."""
-    tensors = [tf.constant(array) for array in arrays]
-    indices = tf.data.Dataset.range(len(arrays[0])).shuffle(len(arrays[0])).batch(batch_size)
-    batches = indices.map(lambda rows: tuple(tf.gather(each, rows) for each in tensors))
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    return batches.prefetch(2).with_options(options)
 
 
 def _compiled(network: str, **settings: object) -> keras.Model:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from benchmarks import workloads
+from benchmarks.contenders.untuned import untuned
 from benchmarks.workloads import Result
 from tftrain.tasks.image.idx import read_idx
 
@@ -37,12 +38,13 @@ def epoch(root: str, *, xla: bool) -> Result:
     model = _small_cnn()
     _compile(model, xla=xla, steps_per_call=workloads.STEPS_PER_CALL)
 
-    def fit(count: int) -> None:
-        model.fit(images[:count], labels[:count], workloads.SMALL_BATCH, verbose=0)
+    def fit_seconds(count: int) -> float:
+        batches = untuned((images[:count], labels[:count]), workloads.SMALL_BATCH)
+        return workloads.seconds(lambda: model.fit(batches, verbose=0, shuffle=False))
 
     # With the epoch's short last batch, so that nothing is traced while the clock runs.
-    fit(workloads.WARM_STEPS * workloads.SMALL_BATCH + len(images) % workloads.SMALL_BATCH)
-    return {"seconds": [workloads.seconds(lambda: fit(len(images)))]}
+    fit_seconds(workloads.WARM_STEPS * workloads.SMALL_BATCH + len(images) % workloads.SMALL_BATCH)
+    return {"seconds": [fit_seconds(len(images))]}
 
 
 def first_step(root: str, *, xla: bool) -> Result:
