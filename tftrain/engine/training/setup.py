@@ -1,6 +1,8 @@
 """Builds all that training needs, and so finds bad input before anything is written."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import tensorflow as tf
 from ml_collections import ConfigDict
@@ -121,7 +123,7 @@ class TrainingSetup:
         assigned = self.traced_tower.layout.statistic_shapes
         return list(dict.fromkeys([*self.network.trained, *assigned]))
 
-    def make_state(self, values: Arrays) -> State:
+    def make_state(self, values: Mapping[str, Any]) -> State:
         """Puts the values that training starts from on the devices.
 
         They take the place of the model's initial weights, unless a user's code may read those.
