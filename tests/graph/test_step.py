@@ -1,5 +1,7 @@
 """The step on worked cases, and each way in which stock Keras goes wrong on several replicas."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from tests.configs import make_config
 from tests.helpers import assert_same_state
 from tests.steps import make_setup, take_steps, worked_task
 from tftrain import InputError
+from tftrain.layers import winograd
+from tftrain.tasks import make_task
 
 
 def on_two_replicas(rows, *layers, **keys):
@@ -127,6 +131,16 @@ def test_the_loss_scale_doubles_after_each_streak_of_good_steps():
 def test_xla_is_independent_of_the_device_count():
     one, four = (take_steps(toy.Toy(make_config(train__xla=True)), count) for count in (1, 4))
     assert_same_state(one[-1].state, four[-1].state)
+
+
+def test_winograds_convolution_is_independent_of_the_device_count(monkeypatch):
+    spy = mock.Mock(wraps=winograd.convolve)
+    monkeypatch.setattr(winograd, "convolve", spy)
+    keys = {"train__steps": 2, "train__batch_size": 16, "train__tower_size": 8}
+    config = make_config("image/small", model__width=64, train__deterministic=True, **keys)
+    one, two = (take_steps(make_task(config), count) for count in (1, 2))
+    assert spy.called
+    assert_same_state(one[-1].state, two[-1].state)
 
 
 def test_frozen_layers_keep_weights_and_statistics_and_get_no_slots():
