@@ -5,6 +5,7 @@ import functools
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -21,68 +22,99 @@ from tftrain.tasks.image.idx import read_idx
 _HEADINGS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 _CLIPS = {"train": 12_000, "val": 2_000}
 _IDX_PREFIXES = {"train": "train", "val": "t10k"}
-_SIDE = 44
-_FRAMES = 20
-_PIXELS_PER_FRAME = (0.2, 0.5)  # The least and the greatest speed.
-_MAGNIFICATIONS = (0.6, 1.6)  # As in real video, a thing may be near or far.
+_SIDE = 72
+_FRAMES = 18
+_PIXELS_PER_FRAME = (0.3, 0.8)  # The least and the greatest speed.
+_MAGNIFICATIONS = (0.8, 1.8)  # As in real video, a thing may be near or far.
+_MOSAIC = 4  # Garments along each side. As in real video, any part of a frame shows the class.
 
 _SEEDS = range(3)
-_STEPS = 5000
-_KEYS = {  # Over video/small. The rate is the plain run's best on held-out training clips.
+_STEPS = 10_000
+_ABLATION_STEPS = 5000
+_KEYS = {  # Over video/small. On held-out clips, no rate suits the plain run much better.
     "model.name": "r3d",
     "model.motion_gain": 0,
     "model.dropout": 0,
     "data.frames": 16,
     "data.stride": 1,
     "data.resize": _SIDE,
-    "data.crop": 40,
+    "data.crop": 64,
+    "data.cache_gb": 8,
     "data.flip": False,
-    "train.batch_size": 8,
+    "train.batch_size": 4,
+    "train.tower_size": 4,
+    "multigrid.bn_group": 4,
     "train.steps": _STEPS,
     "train.deterministic": False,
     "train.clip_norm": 0,
     "optimizer.name": "sgd",
-    "optimizer.lr": 0.03,
+    "optimizer.lr": 0.04,
     "optimizer.weight_decay": 1e-4,
     "eval.every": 10**6,  # Only at the end.
     "checkpoint.every": 0,
     "log.every": 200,
 }
-_LONG = {"multigrid.long_cycle": True}
-_SHORT = {"multigrid.short_cycle": True}
-_IN_TIME = "long cycle, same crop"
+_MULTIGRID = {
+    "multigrid.long_cycle": True,
+    "multigrid.short_cycle": True,
+    "multigrid.zoom": True,
+    "multigrid.stretch": 2,
+}
+# The long cycle multiplies the rate by up to 8. On held-out clips, a lower base does better.
+_TUNED_MULTIGRID = _MULTIGRID | {"optimizer.lr": 0.02}
+_ABLATIONS: dict[str, Result] = {
+    "plain": {},
+    "long cycle": _MULTIGRID | {"multigrid.short_cycle": False},
+    "short cycle": _MULTIGRID | {"multigrid.long_cycle": False},
+    "both cycles": _MULTIGRID,
+    "half the rate": _TUNED_MULTIGRID,
+    "no zoom": _MULTIGRID | {"multigrid.zoom": False},
+    "stretch 1": _MULTIGRID | {"multigrid.stretch": 1},
+}
+_ABLATIONS_AT_ONCE = 2  # A run this small hardly gains from a second core.
 
 
 def multigrid(options: argparse.Namespace) -> Result:
-    """Trains on moving garments, with three seeds for the main runs. Times are whole commands'."""
+    """Times whole commands that train on moving garments, with three seeds for each kind."""
     if not options.fashion.is_dir():
         return {"skipped": f"There is no {options.fashion}. Set --fashion.", "ratios": {}}
-    root = made_once("benchmark-garments", functools.partial(_write_garments, options.fashion))
+    root = _cached_garments(options.fashion)
     results: dict[str, list[Result]] = {}
 
-    def train(name: str, keys: Result, seed: int = 0) -> None:
+    def train(name: str, keys: Result, seed: int) -> None:
         results.setdefault(name, []).append(_train(keys | {"data.root": root, "seed": seed}))
         print(name, results[name][-1], file=sys.stderr)
 
-    def median(name: str, figure: str) -> float:
-        return statistics.median(result[figure] for result in results[name])
+    def median_seconds(name: str) -> float:
+        return statistics.median(result["seconds"] for result in results[name])
 
-    _fill_cache(root)
     fixed_seconds = _train({"data.root": root, "train.steps": 1})["seconds"]
     for seed in _SEEDS:
         train("plain", {}, seed)
-        train(_IN_TIME, _LONG | {"multigrid.keep_crop": True}, seed)
-    plain, in_time = median("plain", "seconds"), median(_IN_TIME, "seconds")
-    equal_steps = round(_STEPS * (in_time - fixed_seconds) / (plain - fixed_seconds))
+        train("multigrid", _TUNED_MULTIGRID, seed)
+    plain, quick = median_seconds("plain"), median_seconds("multigrid")
+    equal_steps = round(_STEPS * (quick - fixed_seconds) / (plain - fixed_seconds))
     for seed in _SEEDS:
         train("plain, cut short", {"train.steps": equal_steps}, seed)
-    published = {"multigrid.zoom": True}
-    train("both cycles", _LONG | _SHORT | published)
-    train("long cycle", _LONG | published)
-    train("short cycle", _SHORT | published)
     if options.output:
         draw_accuracy_by_time(results, options.output.with_name("multigrid.png"))
-    return results | {"ratios": {"multigrid_vs_plain": plain / in_time}}
+    return results | {"ratios": {"multigrid_vs_plain": plain / quick}}
+
+
+def multigrid_ablations(options: argparse.Namespace) -> Result:
+    """Scores the parts of multigrid on held-out training clips. The runs are not timed."""
+    if not options.fashion.is_dir():
+        return {"skipped": f"There is no {options.fashion}. Set --fashion.", "ratios": {}}
+    root = _cached_garments(options.fashion)
+    common = {"data.root": root, "data.hold_out": 0.2, "train.steps": _ABLATION_STEPS}
+
+    def score(keys: Result) -> Result:
+        result = _train(common | keys)
+        return {"steps": result["steps"], "top1": result["top1"]}
+
+    with ThreadPoolExecutor(_ABLATIONS_AT_ONCE) as pool:
+        scores = pool.map(score, _ABLATIONS.values())
+    return dict(zip(_ABLATIONS, scores, strict=True)) | {"ratios": {}}
 
 
 def _train(keys: Result) -> Result:
@@ -94,33 +126,39 @@ def _train(keys: Result) -> Result:
     return {"seconds": round(seconds, 1), "steps": record["step"], "top1": record["top1"]}
 
 
-def _fill_cache(root: Path) -> None:
-    """Takes one epoch of tiny clips, so that no timed run decodes."""
+def _cached_garments(fashion: Path) -> Path:
+    """Returns the clips' folder, after one epoch of tiny clips, so that no later run decodes."""
+    root = made_once("benchmark-mosaics", functools.partial(_write_garments, fashion))
     batch = 100
     tiny = {"data.frames": 1, "train.batch_size": batch, "train.tower_size": batch}
     _train(tiny | {"data.root": root, "train.steps": _CLIPS["train"] // batch})
+    return root
 
 
 def _write_garments(fashion: Path, root: Path) -> None:
-    """Writes clips of drifting Fashion-MNIST images. A class is a garment and a heading."""
+    """Writes clips that pan over Fashion-MNIST's images. A class is a garment and a heading."""
     rng = np.random.default_rng(0)
     for split, prefix in _IDX_PREFIXES.items():
         images = read_idx(fashion / f"{prefix}-images-idx3-ubyte.gz", 3)
         garments = read_idx(fashion / f"{prefix}-labels-idx1-ubyte.gz", 1)
         for number in range(_CLIPS[split]):
+            garment = rng.choice(garments)
+            chosen = rng.choice(np.flatnonzero(garments == garment), (_MOSAIC, _MOSAIC))
+            mosaic = np.block([list(row) for row in images[chosen]])
             heading = str(rng.choice(list(_HEADINGS)))
-            velocity = np.multiply(_HEADINGS[heading], rng.uniform(*_PIXELS_PER_FRAME))
-            scale = rng.uniform(*_MAGNIFICATIONS)
-            folder = root / split / f"{garments[number]}_{heading}"
+            folder = root / split / f"{garment}_{heading}"
             folder.mkdir(parents=True, exist_ok=True)
-            write_video(folder / f"{number}.mp4", _drifting(images[number], scale, velocity))
+            write_video(folder / f"{number}.mp4", _drifting(mosaic, heading, rng))
 
 
-def _drifting(image: np.ndarray, scale: float, velocity: np.ndarray) -> list[np.ndarray]:
-    """Returns frames in which the image passes through the centre halfway."""
+def _drifting(mosaic: np.ndarray, heading: str, rng: np.random.Generator) -> list[np.ndarray]:
+    """Returns frames of a plane that is tiled with the mosaic, at a random size and speed."""
+    scale = rng.uniform(*_MAGNIFICATIONS)
+    start = rng.uniform(0, scale * len(mosaic), size=2)
+    velocity = np.multiply(_HEADINGS[heading], rng.uniform(*_PIXELS_PER_FRAME))
     frames = []
-    for moment in np.arange(_FRAMES) - _FRAMES / 2:
-        corner = (_SIDE - scale * len(image)) / 2 + moment * velocity
-        moved = cv2.warpAffine(image, np.column_stack([scale * np.eye(2), corner]), (_SIDE, _SIDE))
+    for moment in range(_FRAMES):
+        placement = np.column_stack([scale * np.eye(2), start + moment * velocity])
+        moved = cv2.warpAffine(mosaic, placement, (_SIDE, _SIDE), borderMode=cv2.BORDER_WRAP)
         frames.append(cv2.cvtColor(moved, cv2.COLOR_GRAY2RGB))
     return frames
