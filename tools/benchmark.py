@@ -29,6 +29,7 @@ _RACES = (
 _STUDIES = (
     studies.towers,
     studies.recompute,
+    studies.allocator,
     studies.deterministic,
     studies.lock,
     studies.handover,
@@ -42,6 +43,7 @@ _STUDIES = (
     studies.segmentation,
     studies.many_classes,
     multigrid.multigrid,
+    multigrid.multigrid_ablations,
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*_RACES, *_STUDIES)}
 

@@ -38,6 +38,26 @@ def recompute(options: argparse.Namespace) -> Result:
     return result | {"ratios": ratios}
 
 
+def allocator(options: argparse.Namespace) -> Result:
+    """Measures the CPU's step with oneDNN's pool, and with each large tensor mapped by itself."""
+    arguments = {"model": "r2plus1d", "devices": "cpu", "keys": {}}
+    unpooled = {
+        "TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1",
+        "MALLOC_TRIM_THRESHOLD_": "4000000",
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    }
+    sides = {
+        "pooled": [Entry("ours", "step", arguments)],
+        "unpooled": [Entry("ours", "step", arguments, unpooled)],
+    }
+    result: Result = race(sides, options.rounds)
+    ratios = {
+        "unpooled_memory_gain": result["pooled"]["megabytes"] / result["unpooled"]["megabytes"],
+        "unpooled_speed": result["pooled"]["median"] / result["unpooled"]["median"],
+    }
+    return result | {"ratios": ratios}
+
+
 def deterministic(options: argparse.Namespace) -> Result:
     """Measures what `train.deterministic` costs."""
     common = {"recipe": "video/small", "devices": first_device(options.devices), "count": 15}
