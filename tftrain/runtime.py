@@ -47,7 +47,7 @@ def import_libraries(*, tuned_layers: bool) -> None:
     set_environment()
     if tuned_layers and platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":  # oneDNN has a memory pool of its own.
+    if not uses_onednn():  # oneDNN has a memory pool of its own.
         _keep_freed_memory()
     with _no_garbage_collection(), _silence():
         import keras  # noqa: F401
@@ -71,6 +71,11 @@ def _silence() -> contextlib.AbstractContextManager[None]:
     return held_stderr() if _is_quiet() else contextlib.nullcontext()
 
 
+def uses_onednn() -> bool:
+    """Whether we or the user have turned TensorFlow's oneDNN kernels on."""
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+
+
 @functools.cache
 def has_bfloat16() -> bool:
     """Whether the processor has instructions for products in bfloat16."""
@@ -84,7 +89,7 @@ def is_slow_on_one_image() -> bool:
     TensorFlow gives oneDNN such a convolution's kernel in the plain layout, for which it has only
     its reference loops unless the processor has AVX-512.
     """
-    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and "avx512f" not in _processor()
+    return uses_onednn() and "avx512f" not in _processor()
 
 
 def _processor() -> str:

@@ -38,7 +38,9 @@ def layer_pass(layer, x, *, training):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("affine", [True, False], ids=["affine", "plain"])
-@pytest.mark.parametrize("shape", [(6, 5), (3, 4, 4, 5), (2, 3, 4, 4, 5), (1, 1, 1, 1, 5)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(6, 5), (3, 4, 5), (3, 4, 4, 8), (2, 3, 4, 4, 5), (1, 1, 1, 1, 5)], ids=str
+)
 def test_batch_norm_matches_stock_in_outputs_gradients_and_statistics(shape, affine):
     x = 2 + 3 * random_inputs(shape)
     ours, stock = ours_and_stock(shape, momentum=0.7, epsilon=0.01, scale=affine, center=affine)
@@ -143,3 +145,25 @@ def test_batch_norm_keeps_bfloat16_where_the_processor_has_it(monkeypatch):
     graph = tf.function(lambda x: ours(x, training=True)).get_concrete_function(x).graph
     (fused,) = (op for op in graph.get_operations() if op.type == "FusedBatchNormV3")
     assert fused.inputs[0].dtype == tf.bfloat16
+
+
+@pytest.mark.parametrize(
+    ("policy", "onednn", "channels", "in_kernel"),
+    [
+        ("float32", True, 45, 48),
+        ("float32", True, 24, 24),
+        ("float32", True, 1, 1),
+        ("float32", False, 45, 45),
+        ("mixed_bfloat16", True, 24, 32),
+    ],
+)
+def test_onednn_gets_whole_registers_of_channels(monkeypatch, policy, onednn, channels, in_kernel):
+    monkeypatch.setattr(runtime, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(runtime, "uses_onednn", lambda: onednn)
+    shape = (None, 3, None, channels)
+    norm, _ = ours_and_stock(shape, dtype=policy)
+    train = tf.function(lambda x: norm(x, training=True))
+    graph = train.get_concrete_function(tf.TensorSpec(shape)).graph
+    (fused,) = (op for op in graph.get_operations() if op.type == "FusedBatchNormV3")
+    assert fused.inputs[0].shape[-1] == in_kernel
+    assert graph.outputs[0].shape.as_list() == list(shape)

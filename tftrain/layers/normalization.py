@@ -23,6 +23,8 @@ IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 BATCH_NORM_MOMENTUM = 0.9
 
+_CHANNELS_PER_REGISTER = {tf.float32: 8, tf.bfloat16: 16}  # In oneDNN's fast batch norm.
+
 _MAX_GROUPS = 32
 _MIN_CHANNELS_PER_GROUP = 4
 
@@ -49,7 +51,7 @@ class _Normalized(NamedTuple):
 
     outputs: tf.Tensor  # The inputs' elements in their order, but not in their shape.
     mean: tf.Tensor  # [channels]
-    variance: tf.Tensor  # [channels], biased.
+    variance: tf.Tensor  # [channels]
 
 
 _Normalize = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], _Normalized]  # From x, gamma and beta.
@@ -111,21 +113,13 @@ class BatchNorm(keras.layers.BatchNormalization):
         # The kernel sums bfloat16 in float32 by itself, which spares a cast each way.
         if x.dtype != tf.bfloat16 or not runtime.has_bfloat16():
             x = tf.cast(x, tf.float32)
-        sizes = dimensions(x)
+        *sizes, channels = dimensions(x)
         # The kernel wants four axes, and cares only which is the last.
-        four_axes = [-1, *sizes[-3:]] if len(sizes) >= 4 else [-1, 1, 1, sizes[-1]]
-        fused = tf.raw_ops.FusedBatchNormV3(
-            x=tf.reshape(x, four_axes),
-            scale=gamma,
-            offset=beta,
-            mean=tf.zeros(0),
-            variance=tf.zeros(0),
-            epsilon=self.epsilon,
-        )
-        # The kernel reports the unbiased variance, and Keras keeps the biased one.
-        count = tf.cast(math.prod(sizes[:-1]), tf.float32)
-        biased_variance = fused.batch_variance * ((count - 1) / count)
-        return _Normalized(fused.y, fused.batch_mean, biased_variance)
+        four_axes = [-1, *sizes[-2:], channels] if len(sizes) >= 3 else [-1, 1, 1, channels]
+        fused = _fused_batch_norm(tf.reshape(x, four_axes), gamma, beta, self.epsilon)
+        # Keras keeps the biased variance.
+        count = tf.cast(math.prod(sizes), tf.float32)
+        return fused._replace(variance=fused.variance * ((count - 1) / count))
 
     def _normalize_groups(self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> _Normalized:
         """Normalises x, seen as [groups, values, channels], along its middle axis."""
@@ -165,6 +159,36 @@ class BatchNorm(keras.layers.BatchNormalization):
         variance = replicas.all_reduce("SUM", sum_kept(tf.square(x - mean))) / count
         outputs = tf.nn.batch_normalization(x, mean, variance, beta, gamma, self.epsilon)
         return _Normalized(outputs, mean, variance)
+
+
+def _fused_batch_norm(
+    x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float
+) -> _Normalized:
+    """Runs the kernel, with blank channels where they speed it up. The variance is unbiased."""
+    channels = x.shape[-1]
+    blanks = _blank_channels(x)
+    if blanks:
+        # These copy whole pixels. `tf.pad` and a slice take four times as long on the last axis.
+        x = tf.concat([x, tf.zeros([*dimensions(x)[:-1], blanks], x.dtype)], axis=-1)
+        gamma, beta = (tf.pad(each, [[0, blanks]]) for each in (gamma, beta))
+    fused = tf.raw_ops.FusedBatchNormV3(
+        x=x, scale=gamma, offset=beta, mean=tf.zeros(0), variance=tf.zeros(0), epsilon=epsilon
+    )
+    results = (fused.y, fused.batch_mean, fused.batch_variance)
+    if not blanks:
+        return _Normalized(*results)
+    return _Normalized(*(tf.split(each, [channels, blanks], axis=-1)[0] for each in results))
+
+
+def _blank_channels(x: tf.Tensor) -> int:
+    """Returns the channels that would fill oneDNN's last register.
+
+    Without them it falls back on plain loops, which take six times as long but for one channel.
+    """
+    channels = x.shape[-1]
+    if not runtime.uses_onednn() or channels in (None, 1):
+        return 0
+    return -channels % _CHANNELS_PER_REGISTER[x.dtype]
 
 
 def make_norm(kind: str, channels: int, epsilon: float, name: str) -> keras.Layer:

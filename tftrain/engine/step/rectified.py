@@ -71,9 +71,22 @@ def _is_large_rectified_norm(op: tf.Operation) -> bool:
 
 
 def _norm_of(relu: tf.Operation) -> tf.Operation:
-    """Returns the operation that a ReLU reads, behind the reshape that `BatchNorm` ends in."""
-    source = relu.inputs[0].op
-    return source.inputs[0].op if source.type == "Reshape" else source
+    """Returns the operation that a ReLU reads, behind the reshape that `BatchNorm` ends in.
+
+    Before that reshape, the layer splits off any blank channels that it has added.
+    """
+    source = relu.inputs[0]
+    if source.op.type == "Reshape":
+        source = source.op.inputs[0]
+    if _is_first_channels(source):
+        source = source.op.inputs[0]
+    return source.op
+
+
+def _is_first_channels(tensor: tf.Tensor) -> bool:
+    if tensor.op.type != "SplitV" or tensor.value_index:
+        return False
+    return tf.get_static_value(tensor.op.inputs[2]) == -1
 
 
 def _rectify_again(relu: tf.Operation) -> tf.Tensor:
@@ -91,4 +104,9 @@ def _rectify_again(relu: tf.Operation) -> tf.Tensor:
         epsilon=norm.get_attr("epsilon"),
         is_training=False,
     )
-    return tf.reshape(tf.nn.relu(normalized.y), relu.outputs[0].shape)
+    rectified = tf.nn.relu(normalized.y)  # Before the split, so that it is fused with the norm.
+    shape = relu.outputs[0].shape
+    channels = shape.num_elements() // count
+    if channels < x.shape[-1]:
+        rectified, _ = tf.split(rectified, [channels, -1], axis=-1)
+    return tf.reshape(rectified, shape)
