@@ -164,7 +164,8 @@ def _race_steps(
     if with_keras:
         sides["keras"] = keras_settings("step", device)
     result: Result = race(sides, options.rounds)
-    return result | {"limit_seconds": result["tftrain"]["flops"] / _flops_per_second(device)}
+    limit = result["tftrain"]["flops"] / _flops_per_second(device, precision)
+    return result | {"limit_seconds": limit}
 
 
 def _fit_sides(network: str, device: str) -> dict[str, list[Entry]]:
@@ -204,8 +205,9 @@ def _seeing_only(device: str) -> dict[str, str]:
 
 
 @functools.cache
-def _flops_per_second(device: str) -> float:
-    return Entry("ours", "matrix_product", {"devices": device}).run()["flops_per_second"]
+def _flops_per_second(device: str, precision: str = "float32") -> float:
+    product = Entry("ours", "matrix_product", {"devices": device, "precision": precision})
+    return product.run()["flops_per_second"]
 
 
 def _small_cnn_flops() -> int:

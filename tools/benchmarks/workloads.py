@@ -24,7 +24,7 @@ STEPS = {
     "resnet": StepWorkload((32, 112, 112, 3), classes=1000, parameters=11_689_512),
     "vit": StepWorkload((8, 224, 224, 3), classes=1000, parameters=22_004_200),
 }
-TIMED_STEPS = 3
+TIMED_STEPS = 7
 BLOCK_WIDTHS = (64, 64, 128, 128, 256, 256, 512, 512)  # Of a residual network of depth 18.
 STEM_MIDDLE_WIDTH = 45  # Between the two halves of R(2+1)D's stem.
 VIT_WIDTH = 384

@@ -79,7 +79,7 @@ def recipe_step(recipe: str, devices: str, keys: config.Flat, count: int) -> Res
     return {"seconds": workloads.warm_seconds(stepper, count)}
 
 
-def matrix_product(devices: str) -> Result:
+def matrix_product(devices: str, precision: str) -> Result:
     """Measures the device's rate of arithmetic, which sets the limit for a step."""
     runtime.import_tensorflow()
     import tensorflow as tf
@@ -87,7 +87,7 @@ def matrix_product(devices: str) -> Result:
     from tftrain.engine.distribute.devices import claim_devices
 
     side = 16384 if claim_devices(devices).kind == "GPU" else 3072
-    matrix = tf.random.normal((side, side))
+    matrix = tf.cast(tf.random.normal((side, side)), precision)
     best = min(workloads.warm_seconds(lambda: (matrix @ matrix)[0, 0].numpy(), 5))
     return {"flops_per_second": 2 * side**3 / best}
 
