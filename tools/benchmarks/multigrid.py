@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import statistics
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -28,8 +27,8 @@ _PIXELS_PER_FRAME = (0.3, 0.8)  # The least and the greatest speed.
 _MAGNIFICATIONS = (0.8, 1.8)  # As in real video, a thing may be near or far.
 _MOSAIC = 4  # Garments along each side. As in real video, any part of a frame shows the class.
 
-_SEEDS = range(3)
-_STEPS = 10_000
+_FURTHER_SEEDS = (1, 2)
+_STEPS = 20_000
 _ABLATION_STEPS = 5000
 _KEYS = {  # Over video/small. On held-out clips, no rate suits the plain run much better.
     "model.name": "r3d",
@@ -61,41 +60,42 @@ _MULTIGRID = {
     "multigrid.stretch": 2,
 }
 # The long cycle multiplies the rate by up to 8. On held-out clips, a lower base does better.
-_TUNED_MULTIGRID = _MULTIGRID | {"optimizer.lr": 0.02}
+_HALF_RATE = _MULTIGRID | {"optimizer.lr": 0.02}
+# So do drops of the rate, as published. A cosine leaves almost none for the steps on whole clips.
+_TUNED_MULTIGRID = _HALF_RATE | {
+    "schedule.name": "boundaries",
+    "schedule.boundaries": "0.5,0.8",
+    "schedule.factor": 0.25,
+}
 _ABLATIONS: dict[str, Result] = {
     "plain": {},
     "long cycle": _MULTIGRID | {"multigrid.short_cycle": False},
     "short cycle": _MULTIGRID | {"multigrid.long_cycle": False},
     "both cycles": _MULTIGRID,
-    "half the rate": _TUNED_MULTIGRID,
+    "half the rate": _HALF_RATE,
     "no zoom": _MULTIGRID | {"multigrid.zoom": False},
     "stretch 1": _MULTIGRID | {"multigrid.stretch": 1},
 }
-_ABLATIONS_AT_ONCE = 2  # A run this small hardly gains from a second core.
+_UNTIMED_AT_ONCE = 2  # A run this small gains little from a second core.
 
 
 def multigrid(options: argparse.Namespace) -> Result:
-    """Times whole commands that train on moving garments, with three seeds for each kind."""
+    """Times whole commands that train on moving garments, and scores further seeds of them."""
     if not options.fashion.is_dir():
         return {"skipped": f"There is no {options.fashion}. Set --fashion.", "ratios": {}}
-    root = _cached_garments(options.fashion)
-    results: dict[str, list[Result]] = {}
-
-    def train(name: str, keys: Result, seed: int) -> None:
-        results.setdefault(name, []).append(_train(keys | {"data.root": root, "seed": seed}))
-        print(name, results[name][-1], file=sys.stderr)
-
-    def median_seconds(name: str) -> float:
-        return statistics.median(result["seconds"] for result in results[name])
-
-    fixed_seconds = _train({"data.root": root, "train.steps": 1})["seconds"]
-    for seed in _SEEDS:
-        train("plain", {}, seed)
-        train("multigrid", _TUNED_MULTIGRID, seed)
-    plain, quick = median_seconds("plain"), median_seconds("multigrid")
+    common = {"data.root": _cached_garments(options.fashion)}
+    kinds = {"plain": common, "multigrid": common | _TUNED_MULTIGRID}
+    timed = {name: _train(keys) for name, keys in kinds.items()}
+    plain, quick = timed["plain"]["seconds"], timed["multigrid"]["seconds"]
+    fixed_seconds = _train(common | {"train.steps": 1})["seconds"]
     equal_steps = round(_STEPS * (quick - fixed_seconds) / (plain - fixed_seconds))
-    for seed in _SEEDS:
-        train("plain, cut short", {"train.steps": equal_steps}, seed)
+    timed["plain, cut short"] = _train(common | {"train.steps": equal_steps})
+
+    results = {name: [result] for name, result in timed.items()}
+    for name, keys in kinds.items():
+        # Every seed takes the same steps, so the first one's time stands for all.
+        scores = _score([keys | {"seed": seed} for seed in _FURTHER_SEEDS])
+        results[name] += [timed[name] | score for score in scores]
     if options.output:
         draw_accuracy_by_time(results, options.output.with_name("multigrid.png"))
     return results | {"ratios": {"multigrid_vs_plain": plain / quick}}
@@ -107,14 +107,15 @@ def multigrid_ablations(options: argparse.Namespace) -> Result:
         return {"skipped": f"There is no {options.fashion}. Set --fashion.", "ratios": {}}
     root = _cached_garments(options.fashion)
     common = {"data.root": root, "data.hold_out": 0.2, "train.steps": _ABLATION_STEPS}
-
-    def score(keys: Result) -> Result:
-        result = _train(common | keys)
-        return {"steps": result["steps"], "top1": result["top1"]}
-
-    with ThreadPoolExecutor(_ABLATIONS_AT_ONCE) as pool:
-        scores = pool.map(score, _ABLATIONS.values())
+    scores = _score([common | keys for keys in _ABLATIONS.values()])
     return dict(zip(_ABLATIONS, scores, strict=True)) | {"ratios": {}}
+
+
+def _score(configs: list[Result]) -> list[Result]:
+    """Trains side by side, and so gives no times."""
+    with ThreadPoolExecutor(_UNTIMED_AT_ONCE) as pool:
+        results = pool.map(_train, configs)
+    return [{"steps": result["steps"], "top1": result["top1"]} for result in results]
 
 
 def _train(keys: Result) -> Result:
@@ -123,7 +124,9 @@ def _train(keys: Result) -> Result:
         flags = ["--config=video/small", *runs.as_flags(_KEYS | keys)]
         seconds = workloads.seconds(lambda: runs.finish(runs.train(run, *flags)))
         (record,) = runs.records(run, "eval")
-    return {"seconds": round(seconds, 1), "steps": record["step"], "top1": record["top1"]}
+    result = {"seconds": round(seconds, 1), "steps": record["step"], "top1": record["top1"]}
+    print(keys, result, file=sys.stderr)
+    return result
 
 
 def _cached_garments(fashion: Path) -> Path:
