@@ -83,7 +83,7 @@ def multigrid(options: argparse.Namespace) -> Result:
     """Times whole commands that train on moving garments, and scores further seeds of them."""
     if not options.fashion.is_dir():
         return {"skipped": f"There is no {options.fashion}. Set --fashion.", "ratios": {}}
-    common = {"data.root": _cached_garments(options.fashion)}
+    common: Result = {"data.root": _cached_garments(options.fashion)}
     kinds = {"plain": common, "multigrid": common | _TUNED_MULTIGRID}
     timed = {name: _train(keys) for name, keys in kinds.items()}
     plain, quick = timed["plain"]["seconds"], timed["multigrid"]["seconds"]
