@@ -66,7 +66,7 @@ def small(options: argparse.Namespace) -> Result:
     }
     result: Result = race(sides, options.rounds)
     images = workloads.SMALL_BATCH * workloads.EPOCH_STEPS
-    result["limit_seconds"] = _small_cnn_flops() * images / _flops_per_second(device)
+    result["limit_seconds"] = _small_cnn_flops() * images / _flops_per_second(device, "float32")
     return result | {"ratios": {"small_model_vs_keras_fit": _speedup(result, "keras")}}
 
 
@@ -205,7 +205,7 @@ def _seeing_only(device: str) -> dict[str, str]:
 
 
 @functools.cache
-def _flops_per_second(device: str, precision: str = "float32") -> float:
+def _flops_per_second(device: str, precision: str) -> float:
     product = Entry("ours", "matrix_product", {"devices": device, "precision": precision})
     return product.run()["flops_per_second"]
 
