@@ -32,6 +32,11 @@ def ours_and_stock(shape, **settings):
     return ours, stock
 
 
+def fused_kernel_input(graph):
+    (fused,) = (op for op in graph.get_operations() if op.type == "FusedBatchNormV3")
+    return fused.inputs[0]
+
+
 def layer_pass(layer, x, *, training):
     return run_pass(functools.partial(layer, training=training), x, layer.trainable_weights)
 
@@ -143,8 +148,7 @@ def test_batch_norm_keeps_bfloat16_where_the_processor_has_it(monkeypatch):
         assert_allclose(actual, expected, atol=2**-7 * np.abs(expected).max())
     assert_all_close(ours.get_weights(), stock.get_weights())
     graph = tf.function(lambda x: ours(x, training=True)).get_concrete_function(x).graph
-    (fused,) = (op for op in graph.get_operations() if op.type == "FusedBatchNormV3")
-    assert fused.inputs[0].dtype == tf.bfloat16
+    assert fused_kernel_input(graph).dtype == tf.bfloat16
 
 
 @pytest.mark.parametrize(
@@ -164,6 +168,5 @@ def test_onednn_gets_whole_registers_of_channels(monkeypatch, policy, onednn, ch
     norm, _ = ours_and_stock(shape, dtype=policy)
     train = tf.function(lambda x: norm(x, training=True))
     graph = train.get_concrete_function(tf.TensorSpec(shape)).graph
-    (fused,) = (op for op in graph.get_operations() if op.type == "FusedBatchNormV3")
-    assert fused.inputs[0].shape[-1] == in_kernel
+    assert fused_kernel_input(graph).shape[-1] == in_kernel
     assert graph.outputs[0].shape.as_list() == list(shape)
